@@ -6,7 +6,7 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from briskmcp import Exchange, MCPError, MCPServer, RequestStateSecurity
+from briskmcp import Exchange, Limits, MCPError, MCPServer, RequestStateSecurity
 from briskmcp.host.config import ConfigError, load_config
 from briskmcp.protocol import codec, headers, jsonrpc, sse
 from briskmcp.protocol.uri_template import UriTemplate
@@ -34,7 +34,7 @@ def messages(data):
     """Through the whole server, where no input may cause an internal error."""
     jsonrpc.guess_id(data)
     try:
-        request = jsonrpc.read_request(codec.parse(data, 128))
+        request = jsonrpc.read_request(codec.parse(data, Limits()))
         jsonrpc.check_meta(request)
         if request.method != "subscriptions/listen":
             result = _loop.run_until_complete(_server(request, Exchange()))
@@ -60,7 +60,7 @@ def header_values(data):
         text = headers.decode_value(data.decode("latin-1"))
         assert headers.decode_value(headers.encode_value(text)) == text
     with suppress(MCPError):
-        schema = codec.parse(data, 128)
+        schema = codec.parse(data, Limits())
         with suppress(ValueError):
             parameters = headers.header_parameters(schema) if isinstance(schema, dict) else ()
             headers.derive("tools/call", {"arguments": schema}, parameters)

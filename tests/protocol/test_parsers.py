@@ -8,7 +8,7 @@ import time
 import pytest
 from hypothesis import given, strategies as st
 
-from briskmcp import MCPError
+from briskmcp import Limits, MCPError
 from briskmcp.protocol import codec, headers, jsonrpc, sse
 from briskmcp.protocol.uri_template import UriTemplate
 from briskmcp.transport.lines import LineSplitter
@@ -37,10 +37,10 @@ cuts = st.lists(st.integers(0, 10_000), max_size=8)
 def test_the_depth_limit_is_exact_whatever_strings_hold(value, limit):
     data = json.dumps(value).encode()
     if depth(value) <= limit:
-        assert codec.parse(data, limit) == value
+        assert codec.parse(data, Limits(max_depth=limit)) == value
     else:
         with pytest.raises(MCPError, match="max_depth"):
-            codec.parse(data, limit)
+            codec.parse(data, Limits(max_depth=limit))
 
 
 members = st.sampled_from(["jsonrpc", "id", "method", "params", "_meta", "result", "error", "code", "progressToken"])
@@ -53,7 +53,7 @@ messages = st.recursive(
 def test_any_bytes_give_a_request_or_a_protocol_error(data):
     assert type(jsonrpc.guess_id(data)) in (int, str, type(None))
     with pytest.raises(MCPError):  # none of these has the required _meta
-        jsonrpc.check_meta(jsonrpc.read_request(codec.parse(data, 128)))
+        jsonrpc.check_meta(jsonrpc.read_request(codec.parse(data, Limits())))
 
 
 @given(st.lists(st.binary(max_size=20).map(lambda line: b"x" + line.replace(b"\n", b"") + b"x")), cuts)

@@ -129,7 +129,7 @@ async def test_oversized_deep_and_slow_bodies_are_refused_by_name(http):
                 yield b" " * 2**20
 
         assert (await http.post(url, content=endless())).status_code == 413
-        for deep in (b"[" * 100_000, b"[" * 200 + b"]" * 200):
+        for deep in (b"[" * 20_000, b"[" * 200 + b"]" * 200):
             assert "max_depth" in (await http.post(url, content=deep)).text
         halves = asyncio.gather(*(reply_to(url, http_head(ADD, 4 * 2**20) + b" " * 2**21) for _ in range(20)))
         assert (await post(http, url, message("tools/list"))).status_code == 200

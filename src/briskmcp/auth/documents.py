@@ -10,11 +10,12 @@ from briskmcp.auth.errors import AuthorizationError
 from briskmcp.protocol.codec import parse
 from briskmcp.protocol.errors import MCPError, TransportError, clip
 from briskmcp.protocol.handler import JSON
+from briskmcp.protocol.limits import Limits
 from briskmcp.transport.http import HttpClient, read_body, send_following, shown
 
 _SECONDS = 30
 _MAX_SIZE = 2**20
-_MAX_DEPTH = 32
+_LIMITS = Limits(max_depth=32)
 FORM = {"Content-Type": "application/x-www-form-urlencoded"}
 
 T = TypeVar("T")
@@ -53,7 +54,7 @@ async def request_json(
             fields = {"Accept": "application/json", **(headers or {})}
             response = await send_following(http, "GET" if body is None else "POST", url, fields, body)
             try:
-                document = parse(await read_body(response, _MAX_SIZE), _MAX_DEPTH)
+                document = parse(await read_body(response, _MAX_SIZE), _LIMITS)
             except TransportError:
                 raise
             except MCPError:

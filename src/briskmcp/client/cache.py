@@ -4,7 +4,7 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from briskmcp.protocol import meta, methods
 from briskmcp.protocol.codec import decode, encode
@@ -13,7 +13,6 @@ from briskmcp.protocol.handler import JSON, Exchange, Handler, Request, Result
 from briskmcp.protocol.limits import MiB
 from briskmcp.protocol.rounds import digest, is_retry
 
-CacheMode = Literal["use", "refresh", "bypass"]
 _MAX_TTL_SECONDS = 24 * 3600
 # These change with every request, and never change its result.
 _INCIDENTAL_META = frozenset([meta.PROGRESS_TOKEN, meta.CLIENT_INFO, meta.LOG_LEVEL, "traceparent", "tracestate"])
@@ -46,11 +45,7 @@ class ResultCache:
         facts = methods.METHODS.get(request.method, methods.UNKNOWN)
         if request.method == methods.LISTEN:
             return await call_next(request, exchange.redirect(lambda m, p: self._pass_notice(m, p, exchange)))
-        if (
-            not facts.cacheable
-            or is_retry(request.params)
-            or (mode := getattr(exchange, "cache_mode", "use")) == "bypass"
-        ):
+        if not facts.cacheable or is_retry(request.params) or (mode := exchange.cache_mode) == "bypass":
             return await call_next(request, exchange)
         identity, changes = self._identity(exchange), self._changes
         changed_by = facts.changed_by or request.method  # so that a dead cursor can drop a list with no notification

@@ -3,13 +3,14 @@
 import asyncio
 from collections.abc import Awaitable, Mapping, Sequence
 from contextlib import AsyncExitStack
+from functools import partial
 from typing import Any, Self, TypeVar
 
 import msgspec
 
 from briskmcp import types
 from briskmcp.client import callbacks as user
-from briskmcp.client.cache import CacheConfig, CacheMode, ResultCache
+from briskmcp.client.cache import CacheConfig, ResultCache
 from briskmcp.client.connect import ConnectOptions, connector, normalize
 from briskmcp.client.subscriptions import Subscription, listen_filter
 from briskmcp.client.timeouts import Timeouts
@@ -25,7 +26,19 @@ from briskmcp.protocol.errors import (
     RemoteError,
     clip,
 )
-from briskmcp.protocol.handler import JSON, Connection, Exchange, Handler, Middleware, Notify, Request, Result, stack
+from briskmcp.protocol.handler import (
+    JSON,
+    CacheMode,
+    Connection,
+    Exchange,
+    Handler,
+    Middleware,
+    Notify,
+    Request,
+    Result,
+    for_current_caller,
+    stack,
+)
 from briskmcp.protocol.limits import DEFAULT_LIMITS, Limits
 from briskmcp.protocol.pages import all_pages, well_formed
 from briskmcp.protocol.rounds import DEFAULT_MAX_ROUNDS, digest, run_rounds
@@ -37,28 +50,6 @@ from briskmcp.transport.wiretap import Trace
 E = TypeVar("E", bound=Extension)
 R = TypeVar("R", bound=types.Model)
 _DEFAULT_CACHE = CacheConfig()
-
-
-class _Call(Exchange):
-    """One call's own settings, which the layers below read."""
-
-    __slots__ = ("cache_mode", "callbacks", "progress", "read_timeout")
-
-    def __init__(
-        self,
-        callbacks: user.Callbacks,
-        progress: user.ProgressCallback | None = None,
-        read_timeout: float | None = None,
-        cache_mode: CacheMode = "use",
-    ) -> None:
-        self.principal = self.headers = self.journal = None
-        self.callbacks = callbacks
-        self.progress = progress
-        self.read_timeout = read_timeout
-        self.cache_mode = cache_mode
-
-    def notify(self, method: str, params: JSON) -> Any:
-        return self.callbacks.notice(method, params, self.progress)
 
 
 class Client:
@@ -103,6 +94,8 @@ class Client:
         self._target = normalize(server)
         url = getattr(self._target, "url", None)
         self.address = shown(url) if url else getattr(self._target, "name", None) or str(self._target)
+        # A server in this process would otherwise give a tool's caller all the rights of the process.
+        self._exchange = for_current_caller if callable(self._target) else Exchange
         self.total_timeout_seconds = total_timeout_seconds
         self._name = name
         self._max_rounds = input_required_max_rounds
@@ -259,7 +252,8 @@ class Client:
         if progress_callback is not None or methods.METHODS.get(method, methods.UNKNOWN).may_ask:
             # Even with no callback, progress shows that the server is alive.
             fields = {**fields, keys.PROGRESS_TOKEN: 0}
-        call = _Call(self.callbacks, progress_callback, read_timeout_seconds, cache_mode)
+        call = self._exchange(partial(self.callbacks.notice, progress=progress_callback))
+        call.read_timeout, call.cache_mode = read_timeout_seconds, cache_mode
         result = await self._to_completion(Request(method, plain(params or {}), fields), call)
         if result.get("resultType", "complete") != "complete":
             if result["resultType"] == "task" and method == "tools/call" and TasksClient.identifier in self.extensions:
@@ -310,7 +304,9 @@ class Client:
         self, task_id: str, progress_callback: user.ProgressCallback | None = None
     ) -> types.CallToolResult:
         """Follow a task that any process started, answering its questions. Giving up leaves it running."""
-        result = await self.extension(TasksClient).wait(task_id, _Call(self.callbacks, progress_callback).notify)
+        result = await self.extension(TasksClient).wait(
+            task_id, partial(self.callbacks.notice, progress=progress_callback)
+        )
         return self.typed(result, types.CallToolResult)
 
     async def cancel_task(self, task_id: str) -> None:
@@ -372,7 +368,7 @@ class Client:
         request = Request(methods.LISTEN, {"notifications": {**wanted, **(extra or {})}}, self.meta)
 
         def open_stream(notify: Notify) -> Awaitable[Result]:
-            return self.handler(request, Exchange(notify))
+            return self.handler(request, self._exchange(notify))
 
         return Subscription(open_stream, lambda: self._connection is not None)
 
@@ -386,7 +382,9 @@ class Client:
         return run_rounds(self.handler, request, exchange, self.answer, self._max_rounds)
 
     def _fresh(self, request: Request, exchange: Exchange) -> Awaitable[Result]:
-        return self.handler(request, _Call(self.callbacks, cache_mode="refresh"))
+        call = self._exchange(self.callbacks.notice)
+        call.cache_mode = "refresh"
+        return self.handler(request, call)
 
     def _transmit(self, request: Request, exchange: Exchange) -> Awaitable[Result]:
         if self._connection is None:

@@ -1,5 +1,6 @@
 """A server object as a Connection. Messages still pass through JSON, so it behaves as it would on a wire."""
 
+import dataclasses
 import itertools
 from contextlib import AsyncExitStack
 
@@ -15,10 +16,10 @@ from briskmcp.transport.outgoing import encode_outgoing, restore
 class InProcessConnection:
     def __init__(self, handler: Handler, limits: Limits, raise_exceptions: bool) -> None:
         self._handler = handler
-        both = (limits, getattr(handler, "limits", limits))
-        self._max_size = min(side.max_message_size for side in both)
-        self._max_depth = min(side.max_depth for side in both)
-        self._max_reply_depth = limits.max_depth
+        theirs: Limits = getattr(handler, "limits", limits)
+        self._max_size = min(limits.max_message_size, theirs.max_message_size)
+        self._request_limits = dataclasses.replace(theirs, max_depth=min(limits.max_depth, theirs.max_depth))
+        self._limits = limits
         self._raise_exceptions = raise_exceptions
         self._ids = itertools.count(1)
         self._lifespan: AsyncExitStack | None = None
@@ -37,12 +38,14 @@ class InProcessConnection:
         params, texts = set_aside(request.params, max_size)
         data = encode_outgoing(request.replace(params=params), wire_id, max_size)
         try:
-            message = parse(data, self._max_depth)
+            message = parse(data, self._request_limits)
             put_back(message["params"], texts)
             received = read_request(message)
             check_meta(received)
-            # No principal: as on any transport, the server learns of the caller only what it verifies itself.
-            result, texts = set_aside(await self._handler(received, Exchange(notify)), max_size)
+            # The server sees the caller on whose behalf it is reached, and nothing of this hop's own settings.
+            caller = Exchange(notify, exchange.principal, exchange.headers, None, exchange.address, exchange.claim)
+            caller.held = exchange.held
+            result, texts = set_aside(await self._handler(received, caller), max_size)
             reply = encode_result(wire_id, result, max_size)
         except Exception as error:
             cause = error.__cause__ if isinstance(error, MCPError) and error.code == INTERNAL_ERROR else error
@@ -50,7 +53,7 @@ class InProcessConnection:
                 raise RemoteError(INTERNAL_ERROR, str(cause)) from cause
             reply, texts = encode_error(wire_id, as_mcp_error(error, request.method)), []
         try:
-            message = parse(reply, self._max_reply_depth)
+            message = parse(reply, self._limits)
         except MCPError as error:
             raise TransportError(error.message) from None
         return restore(request, put_back(read_reply(message), texts))

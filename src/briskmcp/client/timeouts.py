@@ -11,13 +11,12 @@ from briskmcp.protocol.waiting import hold_timeouts
 _CLOSED = "closed"
 
 
-class _Watch(Exchange):
+class _Watch:
     """As a context manager, it holds the idle timeout."""
 
     __slots__ = ("expired", "heard_at", "holds", "idle", "loop", "outer", "task", "timer", "until")
 
     def __init__(self, outer: Exchange, idle: float, total: float) -> None:
-        self.principal, self.headers, self.journal = outer.principal, outer.headers, outer.journal
         self.outer = outer
         self.task = asyncio.current_task()
         self.loop = asyncio.get_running_loop()
@@ -78,13 +77,13 @@ class Timeouts:
             watch.end(_CLOSED)
 
     async def __call__(self, request: Request, exchange: Exchange, call_next: Handler) -> Result:
-        own = getattr(exchange, "read_timeout", None)
+        own = exchange.read_timeout
         idle, total = (self._idle, self._total) if own is None else (own, max(own, self._total))
         watch = (_ListenWatch if request.method == LISTEN else _Watch)(exchange, idle, total)
         self._watches.add(watch)
         outer = hold_timeouts.set(watch)
         try:
-            return await call_next(request, watch)
+            return await call_next(request, exchange.redirect(watch.notify))
         except asyncio.CancelledError:
             if not watch.expired or watch.task is None or watch.task.uncancel():
                 raise

@@ -1,7 +1,7 @@
 """What stands before every round to an upstream, on any path. All names here are that upstream's own."""
 
 from briskmcp.gateway.binding import Binding
-from briskmcp.gateway.hop import for_caller, in_our_revision
+from briskmcp.gateway.hop import in_our_revision
 from briskmcp.gateway.pins import Pins
 from briskmcp.gateway.policy import Policy, Use
 from briskmcp.gateway.replicas import Replicas
@@ -10,8 +10,9 @@ from briskmcp.host.host import Host
 from briskmcp.host.names import LISTS
 from briskmcp.host.subject import RESOURCE, TOOL
 from briskmcp.protocol import methods
-from briskmcp.protocol.errors import MCPError
+from briskmcp.protocol.errors import MCPError, clip
 from briskmcp.protocol.handler import JSON, Exchange, Request, Result
+from briskmcp.protocol.hop import for_caller
 from briskmcp.server.service import Service
 
 _LISTINGS = LISTS | {"resources/directory/read": LISTS["resources/list"]}
@@ -54,7 +55,7 @@ class Gate:
                 return await self.replicas.listen(server, request, exchange)
             return await self._roster.send(server, request, exchange)
         except MCPError as error:
-            raise for_caller(server, error) from None
+            raise for_caller(error, request.method, f"The server {clip(server)} behind this gateway") from None
 
     def _with_own_logs(self, server: str, exchange: Exchange) -> Exchange:
         """On stdio or in a session, a log message names no request, and may stem from another caller's work."""

@@ -97,12 +97,6 @@ async def approve(store: Store, server: str, tool: JSON) -> None:
     await store.publish(_CHANNEL, server.encode())
 
 
-class _Uncached(Exchange):
-    """A server's own `ttlMs` must not decide when its tools are looked at again."""
-
-    cache_mode = "refresh"
-
-
 class _Verdicts(NamedTuple):
     callable: dict[str, bool]
     version: tuple[Upstream, int]
@@ -126,7 +120,9 @@ class Pins:
             self._roster.announce(server, methods.TOOLS_CHANGED, {})
 
     async def _list(self, server: str, fields: JSON) -> list[JSON]:
-        page = await all_pages(lambda p: self._send(server, Request("tools/list", p, fields), _Uncached()), "tools")
+        # A server's own `ttlMs` must not decide when its tools are looked at again.
+        uncached = Exchange(cache_mode="refresh")
+        page = await all_pages(lambda p: self._send(server, Request("tools/list", p, fields), uncached), "tools")
         return list(page["tools"])
 
     async def _review(self, server: str, capabilities: JSON) -> dict[str, bool]:

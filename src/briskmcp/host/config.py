@@ -27,6 +27,7 @@ class ServerConfig:
     raw: Any = field(default=None, repr=False, hash=False)
     _target: StdioServerParameters | str | None = field(default=None, repr=False, hash=False)
     _options: JSON = field(default_factory=dict, repr=False, hash=False)
+    shared: bool = False  # one older server's session may serve all of a gateway's callers
 
     def client_arguments(self) -> tuple[Any, dict[str, Any]]:
         """For `Client(target, **options)`. The entry's tool filter is in `options["middleware"]`: keep it."""
@@ -130,6 +131,6 @@ def _server(name: str, raw: Any, variables: Variables, off: bool, hidden: list[s
             return ServerConfig(name, disabled=True, raw=raw)
         # Gemini CLI's list for all servers has a tool by its own name or behind its server's.
         excluded = [tool.removeprefix(prefix) for tool in hidden for prefix in (f"{name}__", f"mcp_{name}_")]
-        return ServerConfig(name, False, None, raw, *resolve(entry, excluded, use_logins))
+        return ServerConfig(name, False, None, raw, *resolve(entry, excluded, use_logins), bool(entry.flag("shared")))
     except ConfigError as error:
         return ServerConfig(name, error=printable(str(error)), raw=raw)

@@ -27,7 +27,8 @@ _REFUSED = {
 _FIELDS = (
     *("type", "transport", "disabled", "enabled", "command", "args", "cwd", "env", "envFile", "env_vars", "headers"),
     *("http_headers", "env_http_headers", "bearer_token", "bearer_token_env_var", "timeout", "tool_timeout_sec"),
-    *("startup_timeout_sec", "startup_timeout_ms", "oauth", "auth", *_URLS, *_INCLUDES, *_EXCLUDES, *_REFUSED),
+    *("startup_timeout_sec", "startup_timeout_ms", "oauth", "auth", "shared", *_URLS, *_INCLUDES, *_EXCLUDES),
+    *_REFUSED,
 )
 _LOCAL_TYPES = ("stdio", "local")
 _REMOTE_TYPES = ("http", "streamablehttp", "sse", "remote")

@@ -22,7 +22,7 @@ from briskmcp.host.subject import PROMPT, RESOURCE, TOOL, Subject, subject_of
 from briskmcp.host.upstream import ServerStatus, Upstream, seeing_apps
 from briskmcp.protocol import methods
 from briskmcp.protocol.errors import ConnectionClosedError, clip, invalid_params
-from briskmcp.protocol.handler import JSON, Exchange, Request, Result
+from briskmcp.protocol.handler import JSON, Exchange, Request, Result, for_current_caller
 from briskmcp.protocol.limits import DEFAULT_LIMITS
 from briskmcp.protocol.pages import well_formed
 from briskmcp.protocol.rounds import INPUT_REQUIRED, binding, digest, is_retry
@@ -171,7 +171,7 @@ class Host:
     async def _list(self, method: str, kind: type[R], item: type, fields: JSON) -> R:
         self._require_open()
         member = names.LISTS[method].member
-        result = await self._own(Request(method, {}, fields), Exchange())
+        result = await self._own(Request(method, {}, fields), for_current_caller())
         return kind.model_validate({**result, member: well_formed(result[member], item)})
 
     async def call_tool(
@@ -220,7 +220,7 @@ class Host:
 
     async def _locate(self, kind: str, name: str) -> Target:
         self._require_open()
-        return await self._own.locate(Subject(kind, name), Exchange())
+        return await self._own.locate(Subject(kind, name), for_current_caller())
 
     def _public(self, target: Target, method: str, result: R) -> R:
         return result.model_validate(names.public_result(self.roster.labels[target.server], method, result.to_json()))
@@ -237,4 +237,4 @@ class Host:
         self._require_open()
         wanted = listen_filter(tools_list_changed, prompts_list_changed, resources_list_changed, resource_subscriptions)
         request = Request(methods.LISTEN, {"notifications": wanted})
-        return Subscription(lambda notify: self._own(request, Exchange(notify)), lambda: self._is_open)
+        return Subscription(lambda notify: self._own(request, for_current_caller(notify)), lambda: self._is_open)

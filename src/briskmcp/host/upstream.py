@@ -139,7 +139,7 @@ class Upstream:
         if self.state != "ready":
             doing = {"starting": "is still starting", "failed": "is down", "invalid": "has a bad config entry"}
             message = f"The server {clip(self.name)} {doing.get(self.state, 'is disabled')}"
-            raise NotRunningError(message, excerpt=self.error or "")
+            raise NotRunningError(message, excerpt=self.error or "", may_have_run=False)
 
     # Calls
 

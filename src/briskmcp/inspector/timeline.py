@@ -120,7 +120,7 @@ class Timeline:
 
 def _object_in(data: bytes) -> JSON:
     try:
-        message = parse(data, DEFAULT_LIMITS.max_depth)
+        message = parse(data, DEFAULT_LIMITS)
     except MCPError:
         return {}
     return message if isinstance(message, dict) else {}

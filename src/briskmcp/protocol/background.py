@@ -1,25 +1,52 @@
-"""Work that no request waits for."""
+"""Whose ContextVars work sees: a request has its own, and work that no request waits for has nobody's."""
 
 import asyncio
 import contextvars
-from collections.abc import Coroutine
-from typing import Any
+import types
+from collections.abc import Coroutine, Generator
+from typing import Any, TypeVar
 
 from briskmcp.protocol.errors import MCPError, logger
 
+T = TypeVar("T")
+
+
+def start_clean(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+    """A task that may outlive the request that happens to start it, and so must see nothing of that request."""
+    return asyncio.create_task(work, context=contextvars.Context())
+
+
+@types.coroutine
+def run_in(context: contextvars.Context, work: Coroutine[Any, Any, T]) -> Generator[Any, Any, T]:
+    """Await `work` in `context`. A task would do the same, and cost a quick call two turns of the event loop."""
+    step: Any = work.send
+    value: Any = None
+    while True:
+        try:
+            waiting_for = context.run(step, value)
+        except StopIteration as stop:
+            return stop.value  # type: ignore[no-any-return]
+        finally:
+            value = None  # an exception that was thrown in refers to this frame
+        try:
+            value, step = (yield waiting_for), work.send
+        except BaseException as error:
+            value, step = error, work.throw
+
 
 class Background:
-    """Each piece of work runs in a copy of `context`, or else of its caller's."""
+    """Each piece of work runs in a copy of `context`, which by default is empty."""
 
     def __init__(self, context: contextvars.Context | None = None) -> None:
-        self._context = context
+        self._context = context or contextvars.Context()
         self._tasks: set[asyncio.Task[Any]] = set()
 
     def __len__(self) -> int:
         return len(self._tasks)
 
-    def spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
-        task = asyncio.create_task(work, context=None if self._context is None else self._context.copy())
+    def spawn(self, work: Coroutine[Any, Any, Any], *, is_request: bool = False) -> asyncio.Task[Any]:
+        """With `is_request`, the work is the caller's own request, and gets a copy of the caller's context."""
+        task = asyncio.create_task(work, context=None if is_request else self._context.copy())
         self._tasks.add(task)
         task.add_done_callback(self._on_done)
         return task

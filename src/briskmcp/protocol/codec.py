@@ -3,13 +3,14 @@
 import functools
 import math
 from collections.abc import Callable, Iterable
-from itertools import accumulate
 from typing import Any, NoReturn
 
 import msgspec
 
-from briskmcp.protocol.allocator import LARGE_MESSAGE, keep_freed_memory
-from briskmcp.protocol.errors import INVALID_REQUEST, PARSE_ERROR, MCPError
+from briskmcp.protocol.budget import UNCOUNTED, Claim
+from briskmcp.protocol.errors import INVALID_REQUEST, PARSE_ERROR, TOO_LARGE, MCPError
+from briskmcp.protocol.limits import Limits
+from briskmcp.protocol.weight import depth_of, weigh
 
 
 def _foreign_to_json(value: Any) -> Any:
@@ -32,9 +33,6 @@ encode = msgspec.json.Encoder(enc_hook=_foreign_to_json).encode
 decode = msgspec.json.Decoder().decode
 to_builtins = functools.partial(msgspec.to_builtins, str_keys=True, enc_hook=_foreign_to_json)
 
-# Opening brackets become +1 and closing ones -1, as signed bytes.
-_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
-_NOT_STRUCTURE = bytes(byte for byte in range(256) if byte not in b'[]{}"')
 _ALWAYS_FINITE = frozenset([str, int, bool, type(None)])
 _FEW = 16
 _ARRAYS = (list, tuple, set, frozenset)
@@ -70,42 +68,32 @@ def derived(result: dict[str, Any], key: object, make: Callable[[], dict[str, An
     return result.variants[key]
 
 
-def parse(data: bytes, max_depth: int) -> Any:
-    """Decode a peer's JSON. Of a repeated key only the last value exists from here on."""
-    if len(data) > LARGE_MESSAGE:
-        keep_freed_memory()
+def parse(data: bytes, limits: Limits, claim: Claim = UNCOUNTED) -> Any:
+    """Decode a peer's JSON, which `claim` counts. Of a repeated key only the last value exists from here on."""
+    weight, structure = weigh(data, limits.max_depth)
+    # Half, since a function's arguments are a second copy.
+    if weight * 2 > limits.memory:
+        message = f"Decoded, the message would take {weight} bytes: more than half of Limits.max_buffered_bytes"
+        raise MCPError(TOO_LARGE, message)
+    claim.add(weight)
     try:
         value = decode(data)
     except (msgspec.DecodeError, UnicodeError) as error:
         raise MCPError(PARSE_ERROR, f"The message is not valid UTF-8 JSON: {error}") from None
     except RecursionError:
-        raise _too_deep(max_depth) from None
-    if _nests_deeper(data, max_depth):
-        raise _too_deep(max_depth)
+        raise _too_deep(limits.max_depth) from None
+    if structure and depth_of(structure) > limits.max_depth:
+        raise _too_deep(limits.max_depth)
     return value
+
+
+def weight_of(value: Any) -> int:
+    """About how many bytes JSON data takes in memory."""
+    return weigh(encode(value))[0]
 
 
 def _too_deep(max_depth: int) -> MCPError:
     return MCPError(INVALID_REQUEST, f"The message is nested more than {max_depth} levels deep (Limits.max_depth)")
-
-
-def _count(data: bytes, bracket: bytes, limit: int) -> int:
-    """Up to one more than `limit`. Through long text, `find` is ten times as quick as `count`."""
-    count = at = 0
-    while count <= limit and (at := data.find(bracket, at) + 1):
-        count += 1
-    return count
-
-
-def _nests_deeper(data: bytes, limit: int) -> bool:
-    # Only bytes methods: walking the decoded value in Python would cost several times the decoding.
-    if _count(data, b"{", limit) + _count(data, b"[", limit) <= limit:
-        return False
-    if b"\\" in data:
-        data = data.replace(b"\\\\", b"").replace(b'\\"', b"")
-    steps = data.translate(_STEPS, _NOT_STRUCTURE)
-    outside_strings = b"".join(steps.replace(b'""', b"").split(b'"')[::2])
-    return max(accumulate(memoryview(outside_strings).cast("b")), default=0) > limit
 
 
 def base64_text(data: bytes | bytearray) -> str:

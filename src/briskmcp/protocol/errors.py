@@ -95,7 +95,10 @@ class RemoteError(MCPError):
 
 
 class TransportError(MCPError):
-    """No usable answer came. `status` and `excerpt` are set when an HTTP reply did."""
+    """No usable answer came. `status` and `excerpt` are set when an HTTP reply did.
+
+    `may_have_run` is false only when the request was never sent, or was refused before it ran.
+    """
 
     default_code = TRANSPORT_FAILED
 
@@ -107,6 +110,7 @@ class TransportError(MCPError):
         status: int | None = None,
         excerpt: str = "",
         headers: Mapping[str, str] | None = None,
+        may_have_run: bool = True,
     ) -> None:
         parts = [address, message, excerpt]
         super().__init__(self.default_code, ": ".join(part for part in parts if part))
@@ -114,6 +118,7 @@ class TransportError(MCPError):
         self.status = status
         self.excerpt = excerpt
         self.headers = headers or {}
+        self.may_have_run = may_have_run
 
 
 class RequestTimeoutError(TransportError):
@@ -168,9 +173,14 @@ def unavailable(message: str) -> MCPError:
     return MCPError(UNAVAILABLE, message, http_headers={"retry-after": "1"})
 
 
+def interrupted(why: str) -> MCPError:
+    """The call began to run. Unlike `unavailable`, this invites no proxy or client to send it again."""
+    advice = "It may have taken effect, so check before you start a new call"
+    return MCPError(INTERRUPTED, f"The call was interrupted: {why}. Nothing was run twice. {advice}.")
+
+
 def cut_short() -> MCPError:
-    """The request began to run, so unlike `unavailable` this invites no proxy or client to send it again."""
-    return MCPError(INTERRUPTED, "The server shut down before the call finished; check what took effect")
+    return interrupted("the server shut down before the call finished")
 
 
 def is_passing(error: MCPError) -> bool:

@@ -7,18 +7,20 @@ Results are returned, protocol errors are raised, and cancellation is task cance
 import inspect
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextvars import ContextVar
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import msgspec
 
 from briskmcp.protocol import meta
+from briskmcp.protocol.budget import UNCOUNTED, Claim
 
 JSON = dict[str, Any]
 Result = dict[str, Any]
 RequestId = str | int
 Notify = Callable[[str, JSON], Awaitable[None]]
+CacheMode = Literal["use", "refresh", "bypass"]
 
-
+_THIS_MACHINE = frozenset(["", "127.0.0.1", "::1", "::ffff:127.0.0.1"])
 # Never written to the store.
 SECRET_HEADERS = ("authorization", "proxy-authorization", "cookie", "dpop")
 
@@ -77,10 +79,28 @@ class Journal(Protocol):
         """No step is running, so a worker that is shutting down can stop the call here."""
 
 
-class Exchange:
-    """What a request comes with that cannot be serialised. It has no way to send the client a request."""
+async def _tell_nobody(method: str, params: JSON) -> None:
+    pass
 
-    __slots__ = ("_address", "_notify", "headers", "journal", "principal")
+
+class Exchange:
+    """What a request comes with that cannot be serialised. It has no way to send the client a request.
+
+    Attributes:
+        notify: `await notify(method, params)` sends a notification that belongs to this request. It waits while
+            the reader is slow.
+        principal: The verified caller, if there is one.
+        headers: The HTTP request's headers, with names in lower case; None on other transports.
+        journal: Where finished steps are kept, when the call runs as a task.
+        address: The caller's network address, as the HTTP server reports it; empty on other transports.
+        claim: The memory that this request holds. Whatever keeps more of it, or keeps it longer, says so here.
+        read_timeout: On a client, this call's own idle timeout in seconds.
+        cache_mode: On a client, whether this call may be answered from the cache.
+        held: Given by a caller in this process who goes through the rounds. Whatever holds the call between two
+            rounds adds a function that ends it, for when that caller gives up.
+    """
+
+    __slots__ = ("address", "cache_mode", "claim", "headers", "held", "journal", "notify", "principal", "read_timeout")
 
     def __init__(
         self,
@@ -89,31 +109,64 @@ class Exchange:
         headers: Mapping[str, str] | None = None,
         journal: Journal | None = None,
         address: str = "",
+        claim: Claim = UNCOUNTED,
+        read_timeout: float | None = None,
+        cache_mode: CacheMode = "use",
+        held: list[Callable[[], None]] | None = None,
     ) -> None:
-        self._address = address
-        self._notify = notify
+        self.notify: Notify = notify or _tell_nobody
         self.principal = principal
         self.headers = headers
         self.journal = journal
-
-    async def notify(self, method: str, params: JSON) -> None:
-        """Send a notification that belongs to this request. It waits while the reader is slow."""
-        if self._notify is not None:
-            await self._notify(method, params)
-
-    @property
-    def address(self) -> str:
-        """The caller's network address, as the HTTP server reports it; empty on other transports."""
-        return getattr(self, "_address", "")  # subclasses on hot paths skip __init__
+        self.address = address
+        self.claim = claim
+        self.read_timeout = read_timeout
+        self.cache_mode: CacheMode = cache_mode
+        self.held = held
 
     @property
     def owner(self) -> str:
         """Whom state made by this request belongs to; empty for anonymous callers."""
         return "" if self.principal is None else self.principal.identity
 
+    @property
+    def account(self) -> str:
+        """Whom limits count this request against: a person, whichever client they use, or else a network."""
+        return account_of(self.principal, self.address)
+
     def redirect(self, notify: Notify | None) -> "Exchange":
-        """The same caller, with notifications sent elsewhere or nowhere."""
-        return Exchange(notify, self.principal, self.headers, self.journal, self.address)
+        """A copy for the same caller and call, with notifications sent elsewhere or nowhere."""
+        return Exchange(
+            notify,
+            self.principal,
+            self.headers,
+            self.journal,
+            self.address,
+            self.claim,
+            self.read_timeout,
+            self.cache_mode,
+            self.held,
+        )
+
+
+def account_of(principal: AccessToken | None, address: str) -> str:
+    """Empty for the machine's own user, which is also how a local proxy that names nobody looks."""
+    if principal is not None:
+        return f"{(principal.claims or {}).get('iss')!r} {principal.subject or principal.client_id}"
+    return "" if address in _THIS_MACHINE else network_of(address)
+
+
+def network_of(address: str) -> str:
+    """A machine may use any address of its IPv6 /64."""
+    if ":" not in address:
+        return address
+    import ipaddress
+
+    try:
+        parsed = ipaddress.IPv6Address(address)
+    except ValueError:
+        return address
+    return str(parsed.ipv4_mapped or ipaddress.IPv6Network((int(parsed), 64), strict=False))
 
 
 Handler = Callable[[Request, Exchange], Awaitable[Result]]
@@ -143,9 +196,19 @@ def _bind(layer: Middleware, call_next: Handler) -> Handler:
     return lambda request, exchange: layer(request, exchange, call_next)
 
 
-current_principal: ContextVar[AccessToken | None] = ContextVar("briskmcp.principal", default=None)
+# The request that is being served. Each has a context of its own, and background work has none of them.
+current_caller: ContextVar[Exchange | None] = ContextVar("briskmcp.caller", default=None)
 
 
 def get_access_token() -> AccessToken | None:
     """The verified caller of the request being served, if there is one."""
-    return current_principal.get()
+    caller = current_caller.get()
+    return None if caller is None else caller.principal
+
+
+def for_current_caller(notify: Notify | None = None) -> Exchange:
+    """For a call that code in this process makes: on behalf of the request being served, if there is one."""
+    caller = current_caller.get()
+    if caller is None:
+        return Exchange(notify)
+    return Exchange(notify, caller.principal, caller.headers, None, caller.address, caller.claim)

@@ -12,19 +12,15 @@ from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any, NamedTuple, NoReturn
 
-from briskmcp.protocol.errors import INTERRUPTED, MCPError, invalid_params
+from briskmcp.protocol.errors import MCPError, interrupted, invalid_params
 from briskmcp.protocol.handler import JSON, SECRET_HEADERS, Exchange, Request, Result
-from briskmcp.protocol.rounds import answers_in, binding, digest, drop_held, require_capability
+from briskmcp.protocol.rounds import answers_in, binding, digest, require_capability
 
 # How many turns of the loop a round waits, after the latest question, for sibling tasks to ask theirs.
 _SETTLING_TURNS = 4
 # How long, and for how many calls, a last result is kept for a retry that is sent again.
 _REPEAT_SECONDS = 60
 _REPEAT_COUNT = 256
-
-
-def interrupted(why: str) -> MCPError:
-    return MCPError(INTERRUPTED, f"The call was interrupted: {why}. Nothing was run twice; start a new call.")
 
 
 class Question(NamedTuple):
@@ -153,7 +149,9 @@ def _with_credentials(retry: Exchange, earlier: Exchange) -> Exchange:
         return retry
     principal = retry.principal if retry.principal is None or retry.principal.token else earlier.principal
     kept = {name: earlier.headers[name] for name in SECRET_HEADERS if name in earlier.headers}
-    return Exchange(retry.notify, principal, {**kept, **retry.headers}, retry.journal)
+    restored = retry.redirect(retry.notify)
+    restored.principal, restored.headers = principal, {**kept, **retry.headers}
+    return restored
 
 
 class Paused(NamedTuple):
@@ -193,7 +191,7 @@ class HeldCalls:
             raise interrupted(f"{self._limit} calls already wait for an answer (Limits.max_held_calls)")
         call_id = secrets.token_urlsafe(18)
         held = self._waiting[call_id] = _Held(call, ttl)
-        drop_held.set(functools.partial(self.drop, call_id))
+        self._offer_drop(call_id, call.exchange)
         return self._pause(call_id, held)
 
     async def resume(self, ticket: str, request: Request, exchange: Exchange) -> Result | Paused:
@@ -212,8 +210,12 @@ class HeldCalls:
             held.retry = asyncio.create_task(self._continue(call_id, held))
         elif number != str(held.retried_round) or held.retry is None:
             raise invalid_params("The requestState is from an earlier round: send the latest one")
-        drop_held.set(functools.partial(self.drop, call_id))
+        self._offer_drop(call_id, exchange)
         return await self._join(held, held.retry)
+
+    def _offer_drop(self, call_id: str, exchange: Exchange) -> None:
+        if exchange.held is not None:
+            exchange.held[:] = [functools.partial(self.drop, call_id)]
 
     async def _join(self, held: _Held, retry: asyncio.Task[Result | Paused]) -> Result | Paused:
         held.waiters += 1

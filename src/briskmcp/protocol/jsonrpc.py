@@ -4,10 +4,11 @@ import re
 from typing import Any
 
 from briskmcp.protocol import meta
-from briskmcp.protocol.allocator import LARGE_MESSAGE, keep_freed_memory
+from briskmcp.protocol.budget import UNCOUNTED, Claim
 from briskmcp.protocol.codec import Frozen, encode
 from briskmcp.protocol.errors import (
     INTERNAL_ERROR,
+    INTERRUPTED,
     INVALID_PARAMS,
     INVALID_REQUEST,
     UNSUPPORTED_PROTOCOL_VERSION,
@@ -103,17 +104,19 @@ def encode_notification(method: str, params: JSON) -> bytes:
     return encode({"jsonrpc": "2.0", "method": method, "params": params})
 
 
-def encode_result(request_id: RequestId, result: Result, max_size: int) -> bytes:
-    """Raises MCPError for a result that cannot go on the wire."""
+def encode_result(request_id: RequestId, result: Result, max_size: int, claim: Claim = UNCOUNTED) -> bytes:
+    """Raises MCPError for a result that cannot go on the wire. `claim` counts it until it has been read."""
     try:
         data = encode({"jsonrpc": "2.0", "id": request_id, "result": result.json if type(result) is Frozen else result})
     except (TypeError, ValueError, RecursionError) as error:
         raise MCPError(INTERNAL_ERROR, conceal(error, "Writing the result as UTF-8 JSON")) from None
     if len(data) > max_size:
-        message = f"The result is {len(data)} bytes, and the limit is {max_size} (Limits.max_message_size)"
-        raise MCPError(INTERNAL_ERROR, message)
-    if len(data) > LARGE_MESSAGE:
-        keep_freed_memory()
+        sizes = f"its result is {len(data)} bytes, and the limit is {max_size}"
+        raise MCPError(INTERNAL_ERROR, f"The request ran, but {sizes} (Limits.max_message_size)")
+    try:
+        claim.add_result(len(data))
+    except MCPError as error:
+        raise MCPError(INTERRUPTED, f"The request ran, but its result was dropped. {error.message}") from None
     return data
 
 

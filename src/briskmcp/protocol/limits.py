@@ -16,7 +16,7 @@ class Limits:
     max_subscriptions: int = 4096
     max_held_calls: int = 10_000
     max_sessions: int = 100_000
-    max_buffered_bytes: int = 128 * MiB
+    max_buffered_bytes: int | None = None
     threads: int = 40
     read_timeout: float = 30
     write_timeout: float = 30
@@ -27,8 +27,15 @@ class Limits:
 
     def __post_init__(self) -> None:
         for name in self.__dataclass_fields__:
-            if not getattr(self, name) > 0:
-                raise ValueError(f"Limits.{name} must be greater than 0, not {getattr(self, name)!r}")
+            value = self.memory if name == "max_buffered_bytes" else getattr(self, name)
+            if not value > 0:
+                raise ValueError(f"Limits.{name} must be greater than 0, not {value!r}")
+
+    @property
+    def memory(self) -> int:
+        """`max_buffered_bytes`, which by default is 512 MiB, and grows with a larger `max_message_size`."""
+        given = self.max_buffered_bytes
+        return max(512 * MiB, 16 * self.max_message_size) if given is None else given
 
 
 DEFAULT_LIMITS = Limits()

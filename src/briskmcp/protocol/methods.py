@@ -60,6 +60,11 @@ LIST_FILTERS = {
 }
 
 
+def is_safe_to_repeat(method: str) -> bool:
+    """A method that may ask runs a user's function, and an unknown one may do anything."""
+    return method in METHODS and not METHODS[method].may_ask
+
+
 def name_of(method: str, params: JSON) -> str | None:
     """The tool, prompt, resource or task that a request is about."""
     member = METHODS.get(method, UNKNOWN).name_param

@@ -6,7 +6,6 @@ The client, the front for older clients and the task runner differ only in where
 import asyncio
 import hashlib
 from collections.abc import Awaitable, Callable
-from contextvars import ContextVar
 from typing import Any
 
 import msgspec
@@ -22,9 +21,6 @@ RETRY_MEMBERS = ("inputResponses", "requestState")
 # Given a round's `inputRequests`, returns its `inputResponses`.
 Answerer = Callable[[JSON], Awaitable[JSON]]
 
-# Set by whatever holds a call in this process, so that a caller here who gives up between rounds can end it.
-drop_held: ContextVar[Callable[[], None] | None] = ContextVar("briskmcp.drop_held", default=None)
-
 _canonical = msgspec.json.Encoder(order="sorted").encode
 
 
@@ -32,14 +28,15 @@ async def run_rounds(
     handler: Handler, request: Request, exchange: Exchange, answer: Answerer, max_rounds: int = DEFAULT_MAX_ROUNDS
 ) -> Result:
     """Call `handler` until its result is something other than `input_required`."""
-    earlier = drop_held.get()
+    exchange = exchange.redirect(exchange.notify)
+    held = exchange.held = []
     result = await handler(request, exchange)
     if result.get("resultType") != INPUT_REQUIRED:
         return result
     try:
         return await _later_rounds(result, handler, request, exchange, answer, max_rounds)
     except BaseException:
-        if (drop := drop_held.get()) is not earlier and drop is not None:
+        for drop in held:
             drop()
         raise
 

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 
+from briskmcp.protocol.background import start_clean
 from briskmcp.protocol.errors import logger
 
 _CLEAN_UP_SECONDS = 20
@@ -30,7 +31,7 @@ class Lifespan:
             self.loop = loop
             self._stop = asyncio.Event()
             self._started: asyncio.Future[None] = loop.create_future()
-            self._task = loop.create_task(self._run())
+            self._task = start_clean(self._run())
         elif self._task.get_loop() is not loop:
             raise RuntimeError("This server already runs on another event loop: reach it over its transport")
         await asyncio.shield(self._started)

@@ -11,7 +11,7 @@ from briskmcp import types
 from briskmcp.extensions.base import Extension
 from briskmcp.protocol import methods
 from briskmcp.protocol.errors import MCPError, ResourceError, ResourceNotFoundError
-from briskmcp.protocol.handler import JSON, Exchange, Middleware, Request, Result
+from briskmcp.protocol.handler import JSON, Exchange, Middleware, Request, Result, for_current_caller
 from briskmcp.protocol.headers import HeaderParameter
 from briskmcp.protocol.limits import DEFAULT_LIMITS, Limits
 from briskmcp.protocol.uri_template import UriTemplate
@@ -281,7 +281,7 @@ class MCPServer(Service):
         request = Request(method, params)
         if context is None:
             # It declares no capability, so a function that asks fails instead of waiting for ever.
-            result = await self._dispatcher.dispatch(request, Exchange())
+            result = await self._dispatcher.dispatch(request, for_current_caller())
         else:
             # As a part of the outer call, whose rights, questions and progress it shares.
             item = self._dispatcher.item_for(request, context._run.exchange)

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 from briskmcp.extensions.tasks.names import BECOME_TASK, IDENTIFIER as TASKS
 from briskmcp.protocol import methods
 from briskmcp.protocol.codec import decode, encode
-from briskmcp.protocol.errors import INTERNAL_ERROR, MCPError
+from briskmcp.protocol.errors import INTERNAL_ERROR, MCPError, interrupted
 from briskmcp.protocol.handler import JSON, Exchange, Request, Result
-from briskmcp.protocol.held import HeldCalls, Paused, interrupted
+from briskmcp.protocol.held import HeldCalls, Paused
 from briskmcp.protocol.rounds import INPUT_REQUIRED, answers_in, binding, require_capability
 from briskmcp.server.catalog import Item
 from briskmcp.server.context import Context

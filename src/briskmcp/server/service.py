@@ -1,6 +1,7 @@
 """A Handler with all that serving it takes: a name, limits, a store, a lifespan and the transports."""
 
 import asyncio
+import contextvars
 import os
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
@@ -9,9 +10,10 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from briskmcp.extensions.base import Extension, identifier_of
 from briskmcp.protocol import meta
-from briskmcp.protocol.background import Background
+from briskmcp.protocol.background import Background, run_in
+from briskmcp.protocol.budget import Budget
 from briskmcp.protocol.codec import Frozen, thaw
-from briskmcp.protocol.errors import MCPError, as_mcp_error, unavailable
+from briskmcp.protocol.errors import MCPError, TransportError, as_mcp_error, unavailable
 from briskmcp.protocol.handler import (
     JSON,
     AccessToken,
@@ -20,12 +22,14 @@ from briskmcp.protocol.handler import (
     Middleware,
     Request,
     Result,
-    current_principal,
+    current_caller,
     stack,
 )
 from briskmcp.protocol.headers import HeaderParameter
+from briskmcp.protocol.hop import for_caller
 from briskmcp.protocol.limits import DEFAULT_LIMITS, Limits
 from briskmcp.protocol.methods import LISTEN
+from briskmcp.protocol.rounds import is_retry
 from briskmcp.protocol.tracing import tracing_middleware
 from briskmcp.server.lifespan import Lifespan
 from briskmcp.server.subscriptions import Subscriptions
@@ -37,6 +41,7 @@ if TYPE_CHECKING:
 
 E = TypeVar("E", bound=Extension)
 F = TypeVar("F", bound=Callable[..., Any])
+_SMALL_BYTES = 16 * 1024
 
 
 class Service:
@@ -72,7 +77,9 @@ class Service:
         self.shared = self.store_url is not None
         self.subscriptions = Subscriptions(self)
         self.lifespan = Lifespan(self._run_lifespan)
+        self.memory = Budget(limits.memory, "bytes in memory", "Limits.max_buffered_bytes")
         self.active_calls = 0
+        self._calls = Budget(limits.max_concurrent_calls, "calls running", "Limits.max_concurrent_calls")
         self.draining = False
         self.result_meta = {meta.SERVER_INFO: info}
         self.worker_id = ""
@@ -93,27 +100,34 @@ class Service:
         self._build_stack()
 
     async def __call__(self, request: Request, exchange: Exchange) -> Result:
+        return await run_in(contextvars.copy_context(), self._answer(request, exchange))
+
+    async def _answer(self, request: Request, exchange: Exchange) -> Result:
         if self.draining:
             raise unavailable("The server is shutting down; send the request again")
-        counted = request.method != LISTEN
-        if counted and self.active_calls >= self.limits.max_concurrent_calls:
-            raise unavailable(f"{self.active_calls} calls are already running (Limits.max_concurrent_calls)")
-        outer = current_principal.get()
-        reset = None if exchange.principal is outer else current_principal.set(exchange.principal)
-        self.active_calls += counted
+        if exchange.claim.size > _SMALL_BYTES and not is_retry(request.params):
+            # Room for its arguments' copy, and for the retry that answers its question.
+            exchange.claim.require(exchange.claim.size)
+        current_caller.set(exchange)
+        account, counted = exchange.account, request.method != LISTEN
+        if counted:
+            self._calls.take(account)
+            self.active_calls += 1
         try:
             if not self.lifespan.running:
                 await self.lifespan.start()
             result = await self._handler(request, exchange)
             return result if type(result) is Frozen else self.stamp(result)
+        except TransportError as error:
+            raise for_caller(error, request.method, "The server behind this one") from None
         except MCPError:
             raise
         except Exception as error:
             raise as_mcp_error(error, request.method) from error
         finally:
-            self.active_calls -= counted
-            if reset is not None:
-                current_principal.reset(reset)
+            if counted:
+                self._calls.give_back(account)
+                self.active_calls -= 1
 
     def stamp(self, result: Result) -> Result:
         """Add what every result carries."""

@@ -28,11 +28,10 @@ if TYPE_CHECKING:
 _MAX_GRACE_SECONDS = 3
 
 
-class _Call(Exchange):
+class _Call:
     __slots__ = ("streams", "task")
 
     def __init__(self, streams: StandardStreams) -> None:
-        self.principal = self.headers = self.journal = None
         self.streams: StandardStreams | None = streams  # None once nothing more may be sent
         self.task: asyncio.Task[None]
 
@@ -88,7 +87,7 @@ class StdioEdge:
 
     def _on_line(self, line: bytes) -> None:
         try:
-            message = parse(line, self._limits.max_depth)
+            message = parse(line, self._limits)
         except MCPError as error:
             self._refuse(guess_id(line), error)
             return
@@ -101,7 +100,7 @@ class StdioEdge:
 
     def _on_message(self, message: Any) -> None:
         if self._older is not None and (type(message) is not dict or "method" not in message):
-            self._older.receive(message)  # a batch, or the answer to a question
+            self._older.receive(message, Exchange())  # a batch, or the answer to a question
             return
         request = read_request(message)
         if "id" not in message:
@@ -110,7 +109,7 @@ class StdioEdge:
                 logger.debug("Request %s was cancelled: %s", clip(request.params["requestId"]), reason)
                 self._cancel(request.params["requestId"])
             if self._older is not None:
-                self._older.receive(message)
+                self._older.receive(message, Exchange())
         elif meta.VERSION not in request.meta and (self._older or request.method in ("initialize", "ping")):
             self._hand_over(message)
         else:
@@ -122,7 +121,7 @@ class StdioEdge:
             from briskmcp.legacy.server.duplex import Duplex
 
             self._older = Duplex(self._service, self._send)
-        self._older.receive(message)
+        self._older.receive(message, Exchange())
 
     async def _send(self, message: bytes) -> None:
         self._streams.write_line(message)
@@ -144,7 +143,9 @@ class StdioEdge:
 
     async def _answer(self, handler: Handler, request: Request, call: _Call) -> None:
         try:
-            reply = encode_result(request.id, await handler(request, call), self._limits.max_message_size)
+            reply = encode_result(
+                request.id, await handler(request, Exchange(call.notify)), self._limits.max_message_size
+            )
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             if call.streams is None:
                 return

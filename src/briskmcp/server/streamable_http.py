@@ -48,7 +48,7 @@ class Endpoint:
         self._limits = service.limits
         self._json_response = json_response
         self._admits_all = type(service).admit is Service.admit
-        self.calls = OpenCalls(service.limits)
+        self.calls = OpenCalls(service.limits, service.memory)
         self._sse: SseEndpoints | None = None
         if sse_path is not None:
             from briskmcp.legacy.server import http_sse
@@ -82,7 +82,7 @@ class Endpoint:
         call.may_stream = False
         if not self._admits_all:
             await service.admit(headers, call.principal)
-        message = parse(await call.read_body(), self._limits.max_depth)
+        message = parse(await call.read_body(), self._limits, call.claim)
         call.request_id = id_of(message)
         if (type(message) is not dict or "method" not in message) and _is_older(headers, None):
             return await self._older.post(call, message, None)
@@ -93,9 +93,10 @@ class Endpoint:
             return None
         mirrored.check_standard(headers, request)
         check_meta(request)
-        if request.method == "tools/call" and (parameters := service.header_parameters(request, call)):
+        exchange = call.exchange()
+        if request.method == "tools/call" and (parameters := service.header_parameters(request, exchange)):
             mirrored.check_parameters(headers, request, parameters)
         call.method = request.method
         call.may_stream = request.method == LISTEN or (not self._json_response and call.takes_events())
         del message
-        return encode_result(request.id, await service(request, call), self._limits.max_message_size)
+        return encode_result(request.id, await service(request, exchange), self._limits.max_message_size, call.claim)

@@ -1,5 +1,6 @@
 """The contract that every store engine meets."""
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
@@ -64,6 +65,10 @@ class Store(ABC):
 
     @abstractmethod
     async def close(self) -> None: ...
+
+    async def now(self) -> float:
+        """The time by the store's own clock, which is the one clock that all its workers share."""
+        return time.time()
 
     async def subscribe(self, channel: str, subscriber: Subscriber) -> None:
         """Deliver what is published from now until the store is closed."""

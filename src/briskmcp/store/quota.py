@@ -4,9 +4,8 @@ Anonymous callers share a quota, since nothing reliable tells them apart. So tha
 out, each network has a small allowance for when the quota is gone. The allowances add up to at most a second quota.
 """
 
-import ipaddress
-
 from briskmcp.protocol.errors import logger
+from briskmcp.protocol.handler import network_of
 from briskmcp.protocol.rounds import digest
 from briskmcp.store.base import Store
 
@@ -32,15 +31,6 @@ class Quota:
             return True
         if used - amount <= self._limit:
             logger.warning("%s", self.complaint)
-        if owner or not address or await add("network", _network_of(address)) > self._limit // _ALLOWANCES:
+        if owner or not address or await add("network", network_of(address)) > self._limit // _ALLOWANCES:
             return False
         return await add("allowances") <= self._limit
-
-
-def _network_of(address: str) -> str:
-    """A machine may use any address of its IPv6 /64."""
-    try:
-        parsed = ipaddress.IPv6Address(address)
-    except ValueError:
-        return address
-    return str(parsed.ipv4_mapped or ipaddress.IPv6Network((int(parsed), 64), strict=False))

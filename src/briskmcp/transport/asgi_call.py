@@ -10,8 +10,9 @@ from collections.abc import Awaitable, Callable, Mapping
 
 from briskmcp.protocol import sse
 from briskmcp.protocol.background import Background
+from briskmcp.protocol.budget import UNCOUNTED, Budget, Claim
 from briskmcp.protocol.errors import READ_TIMEOUT, UNAUTHORIZED, MCPError, as_mcp_error, too_large, unavailable
-from briskmcp.protocol.handler import JSON, Exchange, RequestId
+from briskmcp.protocol.handler import JSON, AccessToken, Exchange, RequestId, account_of
 from briskmcp.protocol.jsonrpc import encode_error, encode_notification
 from briskmcp.protocol.limits import Limits
 from briskmcp.transport.asgi import HEADERS, PRINCIPAL, RawHeaders, Receive, Scope, Send, raw_headers, respond
@@ -28,9 +29,9 @@ _STREAM_HEADERS = [
 class OpenCalls:
     """The requests in flight on one endpoint."""
 
-    def __init__(self, limits: Limits) -> None:
+    def __init__(self, limits: Limits, memory: Budget) -> None:
         self.limits = limits
-        self.buffered = 0
+        self.memory = memory
         self.keep_alives = Background()
         self.young: set[HttpCall] = set()
         self.watched: set[HttpCall] = set()
@@ -48,7 +49,7 @@ class OpenCalls:
             call.abort(error)
 
 
-class HttpCall(Exchange):
+class HttpCall:
     """Set `request_id` and `method` once they are known; `may_stream = False` forces a JSON reply.
 
     `linger` is how many seconds the work may go on after the client has disconnected.
@@ -57,13 +58,14 @@ class HttpCall(Exchange):
     __slots__ = (
         *("_aborted", "_calls", "_gone", "_reading", "_receive", "_scope", "_send", "_task", "_timer", "_watcher"),
         *("_writing_since", "linger", "may_stream", "method", "reply_headers", "request_id", "streaming"),
+        *("address", "claim", "headers", "principal"),
     )
-    headers: Mapping[str, str]
 
     def __init__(self, calls: OpenCalls, scope: Scope, receive: Receive, send: Send) -> None:
-        self.headers = scope[HEADERS]
-        self.principal = scope.get(PRINCIPAL)
-        self.journal = None
+        self.headers: Mapping[str, str] = scope[HEADERS]
+        self.principal: AccessToken | None = scope.get(PRINCIPAL)
+        self.address = client[0] if (client := scope.get("client")) else ""
+        self.claim = Claim(calls.memory, account_of(self.principal, self.address))
         self.request_id: RequestId | None = None
         self.method = "HTTP"
         self.may_stream = True
@@ -82,9 +84,8 @@ class HttpCall(Exchange):
         self._watcher: asyncio.Task[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
 
-    @property
-    def address(self) -> str:
-        return str((self._scope.get("client") or [""])[0])
+    def exchange(self) -> Exchange:
+        return Exchange(self.notify, self.principal, self.headers, None, self.address, self.claim)
 
     async def run(self, work: Callable[["HttpCall"], Awaitable[bytes | None]]) -> None:
         """Reply with the message that `work` returns (None: 202, or the end of the stream) or the error it raises."""
@@ -118,6 +119,7 @@ class HttpCall(Exchange):
                 raise
         finally:
             self._gone = True
+            self.claim.release()
             calls.young.discard(self)
             if self._timer is not None:
                 calls.watched.discard(self)
@@ -142,13 +144,13 @@ class HttpCall(Exchange):
             task.cancel()
 
     async def read_body(self) -> bytes:
-        calls, limits = self._calls, self._calls.limits
+        limits = self._calls.limits
+        declared = self.headers.get("content-length", "")
+        if len(declared) > 2 and declared.isdecimal() and int(declared[:20]) > limits.max_message_size:
+            raise too_large(limits.max_message_size)
         chunks: list[bytes] = []
-        size = held = 0
+        size, arriving = 0, UNCOUNTED
         try:
-            declared = self.headers.get("content-length", "")
-            if len(declared) > 2 and declared.isdecimal() and int(declared[:20]) > limits.max_message_size:
-                raise too_large(limits.max_message_size)
             while True:
                 message = await self._receive()
                 if message["type"] != "http.request":
@@ -160,11 +162,10 @@ class HttpCall(Exchange):
                     raise too_large(limits.max_message_size)
                 if not message.get("more_body"):
                     break
-                calls.buffered, held = calls.buffered + size - held, size
-                if calls.buffered > limits.max_buffered_bytes and calls.buffered > size:
-                    raise unavailable("Too many unfinished request bodies are buffered (Limits.max_buffered_bytes)")
+                arriving = self.claim.another() if arriving is UNCOUNTED else arriving
+                arriving.add(len(chunks[-1]))
         finally:
-            calls.buffered -= held
+            arriving.release()
         self._reading = False
         if self._timer is not None:
             self._timer.cancel()

@@ -81,7 +81,7 @@ class Channel:
 
     def receive(self, data: bytes) -> None:
         try:
-            message = parse(data, self._limits.max_depth)
+            message = parse(data, self._limits)
         except MCPError as error:
             self._refuse(data, error)
             return

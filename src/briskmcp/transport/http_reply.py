@@ -53,7 +53,7 @@ async def _read_json(response: HttpResponse, url: str, wire_id: RequestId, limit
     body = b""
     try:
         body = await read_body(response, limits.max_message_size)
-        reply = parse(body, limits.max_depth)
+        reply = parse(body, limits)
     except TransportError:
         raise
     except MCPError as error:
@@ -89,7 +89,7 @@ async def read_events(
     while chunk := await response.read_chunk():
         try:
             events = parser.feed(chunk)
-            messages = [parse(e.data, limits.max_depth) for e in events if e.name == "message" and e.data]
+            messages = [parse(e.data, limits) for e in events if e.name == "message" and e.data]
         except MCPError as error:
             raise TransportError(error.message, address=shown(url), status=response.status) from None
         for message in (item for batch in messages for item in (batch if type(batch) is list else (batch,))):

@@ -77,7 +77,7 @@ class Patient:
 
 def _is_message(line: bytes) -> bool:
     try:
-        message = parse(line, DEFAULT_LIMITS.max_depth)
+        message = parse(line, DEFAULT_LIMITS)
     except MCPError:
         return False
     return isinstance(message, dict) and "jsonrpc" in message

@@ -15,7 +15,7 @@ from briskmcp.extensions.tasks.records import ANSWER, CALL, STEP, Call, State, r
 from briskmcp.protocol import methods
 from briskmcp.protocol.codec import decode, encode
 from briskmcp.protocol.errors import INTERRUPTED, RATE_LIMITED, MCPError, as_mcp_error, logger
-from briskmcp.protocol.handler import JSON, Exchange, current_principal
+from briskmcp.protocol.handler import JSON, Exchange, current_caller
 from briskmcp.protocol.jsonrpc import encode_error, encode_result
 from briskmcp.protocol.rounds import INPUT_REQUIRED, digest, run_rounds
 from briskmcp.store.base import StoreError
@@ -87,7 +87,7 @@ class Job:
         self.stored = True
         if not stored.done():
             stored.set_result(None)
-        await self._run(Exchange(self._notify, exchange.principal, exchange.headers, self))
+        await self._run(Exchange(self._notify, exchange.principal, exchange.headers, self, exchange.address))
 
     async def resume(self) -> None:
         """A task whose lease was claimed. If the store fails here, the lease runs out and it is claimed again."""
@@ -119,7 +119,7 @@ class Job:
     # Running
 
     async def _run(self, exchange: Exchange) -> None:
-        current_principal.set(exchange.principal)
+        current_caller.set(exchange)
         self.expires_in = max(self.state.time_left, 1)
         begun = self.running
         try:

@@ -16,13 +16,13 @@ from briskmcp.extensions.tasks.names import BECOME_TASK, CANCEL, FINAL, GET, IDE
 from briskmcp.extensions.tasks.records import ANSWER, Call, State
 from briskmcp.extensions.tasks.statuses import with_polled_statuses
 from briskmcp.protocol import meta, methods
+from briskmcp.protocol.budget import Budget
 from briskmcp.protocol.codec import encode
-from briskmcp.protocol.errors import MCPError, clip, invalid_params
-from briskmcp.protocol.handler import JSON, Exchange, Handler, Request, Result, current_principal
-from briskmcp.protocol.held import interrupted
+from briskmcp.protocol.errors import MCPError, clip, interrupted, invalid_params
+from briskmcp.protocol.handler import JSON, Exchange, Handler, Request, Result
 from briskmcp.protocol.json_schema import compile_schema
 from briskmcp.protocol.limits import Limits, MiB
-from briskmcp.protocol.rounds import INPUT_REQUIRED, answers_in, drop_held
+from briskmcp.protocol.rounds import INPUT_REQUIRED, answers_in
 
 if TYPE_CHECKING:
     from briskmcp.extensions.tasks.worker import Worker
@@ -35,6 +35,7 @@ class Server(Protocol):
     """What tasks need of an `MCPServer`."""
 
     limits: Limits
+    memory: Budget
     store_url: str | None
     worker_id: str
     active_calls: int
@@ -110,7 +111,6 @@ class Tasks(Extension):
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         self._context = contextvars.copy_context()
-        self._context.run(current_principal.set, None)
         if self._server.store_url is not None:
             _ = self._worker  # it looks for orphans from now on
         try:
@@ -160,15 +160,18 @@ class Tasks(Extension):
         return await self._create(tool, request, exchange, held=False)
 
     async def _ask_first(self, tool: Any, request: Request, exchange: Exchange, call_next: Handler) -> Result:
-        earlier = drop_held.get()
+        outer, exchange = exchange.held, exchange.redirect(exchange.notify)
+        held = exchange.held = []
         result = await call_next(request, exchange)
         questions = result.get("inputRequests", {}) if result.get("resultType") == INPUT_REQUIRED else {}
         for_client = {key: question for key, question in questions.items() if question["method"] != BECOME_TASK}
         if for_client or not questions:
+            if outer is not None:
+                outer[:] = held
             return {**result, "inputRequests": for_client} if for_client else result
         answers = {**answers_in(request), **{key: {} for key in questions}}
         retry = {**request.params, "inputResponses": answers, "requestState": result["requestState"]}
-        drop = None if tool.replay or drop_held.get() is earlier else drop_held.get()
+        drop = held[0] if held else None
         try:
             return await self._create(tool, request.replace(params=retry), exchange, not tool.replay, drop)
         except MCPError as error:

@@ -61,7 +61,7 @@ class Worker:
         data = encode(call)
         if self._room <= 0:
             raise unavailable(f"{len(self._jobs)} tasks are already running or waiting (Tasks.max_queued)")
-        if self._size and self._size + len(data) > self.server.limits.max_buffered_bytes:
+        if self._size and self._size + len(data) > self.server.limits.memory:
             raise unavailable(f"Unfinished tasks already hold {self._size} bytes (Limits.max_buffered_bytes)")
         # In hex, since an id that began with a dash would be read as an option on a command line.
         job = Job(self, secrets.token_hex(16), self.server.worker_id)

@@ -99,7 +99,7 @@ class ChatEndpoint:
             if response.status != 200:
                 hint = {401: "check the API key", 404: "check the model's name, and that the URL ends like /v1"}
                 raise status_error(self.url, response, body, hint.get(response.status, ""))
-            yield parse(body, DEFAULT_LIMITS.max_depth)
+            yield parse(body, DEFAULT_LIMITS)
             yield None
             return
         parser, size = EventParser(_MAX_REPLY_SIZE), 0
@@ -109,7 +109,7 @@ class ChatEndpoint:
                 raise too_large(_MAX_REPLY_SIZE)
             for event in parser.feed(data):
                 if event.data:
-                    yield None if event.data.strip() == b"[DONE]" else parse(event.data, DEFAULT_LIMITS.max_depth)
+                    yield None if event.data.strip() == b"[DONE]" else parse(event.data, DEFAULT_LIMITS)
 
     async def _read(self, chunks: AsyncIterator[Any], on_text: Callable[[str], None]) -> JSON:
         reply = _Reply()

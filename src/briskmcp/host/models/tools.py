@@ -88,7 +88,7 @@ class ModelTools(ABC):
             if not isinstance(name, str) or name not in (names := self._names or {}):
                 return _failure(f"There is no tool named {clip(name)}")
             if isinstance(arguments, str):
-                arguments = parse(arguments.encode(errors="surrogatepass").strip() or b"{}", DEFAULT_LIMITS.max_depth)
+                arguments = parse(arguments.encode(errors="surrogatepass").strip() or b"{}", DEFAULT_LIMITS)
             if not isinstance(arguments, dict | None):
                 return _failure("The tool did not run: its arguments must be one JSON object")
             return await self._source.call_tool(names[name], arguments or {})

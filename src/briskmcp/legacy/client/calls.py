@@ -31,13 +31,14 @@ class _Rounds(AskingCall):
         return super().questions()
 
 
-class Call(Exchange):
-    """What a link sees of a call, through all of its rounds."""
+class Call:
+    """A call through all of its rounds. `exchange` is what a link sees of it."""
 
-    __slots__ = ("_logs", "hold", "logging", "rounds")
+    __slots__ = ("_logs", "exchange", "hold", "logging", "owner", "rounds")
 
     def __init__(self, request: Request, exchange: Exchange) -> None:
-        self.principal, self.headers, self.journal = exchange.principal, exchange.headers, exchange.journal
+        self.exchange = exchange.redirect(self.notify)
+        self.owner = exchange.owner
         self.rounds = _Rounds(request, exchange)
         self.hold = user_is_busy()
         self.logging: asyncio.Task[None] | None = None
@@ -108,7 +109,7 @@ class Calls:
             raise method_not_found(method)
         question = {"method": method, "params": params}
         directly = self._answer_directly if lacking(self._capabilities, method, params) is None else None
-        call = tied if isinstance(tied, Call) else None
+        call = next((call for call in self._open if call.exchange is tied), None)
         # Roots are the session's, whichever call happens to be under way.
         if tied is None and not (directly and method == methods.LIST_ROOTS):
             call = self.speaker()

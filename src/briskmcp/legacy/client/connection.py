@@ -74,7 +74,9 @@ class OlderConnection:
             outcome = await self._held.resume(str(request.params["requestState"]), request, exchange)
         else:
             call = Call(request, exchange)
-            call.rounds.start(self._in_session(lambda s: s.calls.run(call, partial(self._send, request, call, s))))
+            call.rounds.start(
+                self._in_session(lambda s: s.calls.run(call, partial(self._send, request, call.exchange, s)))
+            )
             outcome = await self._held.run(call.rounds, self._options.limits.input_timeout)
         if isinstance(outcome, Paused):
             return {"resultType": INPUT_REQUIRED, "inputRequests": outcome.questions, "requestState": outcome.ticket}

@@ -9,6 +9,7 @@ from briskmcp.legacy.client.link import ChannelLink
 from briskmcp.legacy.client.session import Options
 from briskmcp.legacy.server.duplex import Duplex
 from briskmcp.protocol.codec import parse
+from briskmcp.protocol.handler import Exchange
 from briskmcp.transport.channel import Channel
 
 
@@ -18,7 +19,7 @@ class _InProcessLink(ChannelLink):
             self.channel.receive(message)
 
         def to_server(message: bytes) -> None:
-            self._duplex.receive(parse(message, options.limits.max_depth))
+            self._duplex.receive(parse(message, options.limits), Exchange())
 
         super().__init__(Channel(to_server, options.limits, service.name))
         self._duplex = Duplex(service, to_client)

@@ -144,7 +144,7 @@ class Front:
             session.running.discard(running)
             if running.cancelled:
                 running.task.uncancel()
-        return None if running.cancelled else encode_result(request.id, result, self._max_size)
+        return None if running.cancelled else encode_result(request.id, result, self._max_size, exchange.claim)
 
     # Questions
 

@@ -19,6 +19,7 @@ from briskmcp.legacy.server.session_id import key_of
 from briskmcp.legacy.server.sessions import not_found
 from briskmcp.protocol import sse
 from briskmcp.protocol.background import Background
+from briskmcp.protocol.budget import UNCOUNTED
 from briskmcp.protocol.codec import decode, encode, parse
 from briskmcp.protocol.errors import INVALID_REQUEST, MCPError, unavailable
 from briskmcp.protocol.methods import LISTEN
@@ -68,7 +69,7 @@ class SseEndpoints:
         async def send(message: bytes) -> None:
             nonlocal unsent
             # A POST is accepted at once, so nothing else holds back a client that asks and does not read.
-            if unsent > limits.max_buffered_bytes:
+            if unsent > limits.memory:
                 call.abort()
             unsent += len(message)
             try:
@@ -83,7 +84,7 @@ class SseEndpoints:
         if len(self._streams) >= min(limits.max_sessions, limits.max_streams):
             raise unavailable(f"{len(self._streams)} sessions are open (Limits.max_sessions, Limits.max_streams)")
         name = os.urandom(16).hex()
-        key = key_of(name, call.owner)
+        key = key_of(name, call.exchange().owner)
         stream = self._streams[key] = _Stream(call, Duplex(service, send), asyncio.Event())
         try:
             await self._lease(key)
@@ -108,10 +109,10 @@ class SseEndpoints:
     async def _post(self, call: HttpCall, name: str) -> None:
         call.method, call.may_stream = "POST", False
         await self._service.admit(call.headers, call.principal)
-        message = parse(await call.read_body(), self._service.limits.max_depth)
-        key = key_of(name, call.owner)
+        message = parse(await call.read_body(), self._service.limits, call.claim)
+        key = key_of(name, call.exchange().owner)
         if key in self._streams:
-            self._streams[key].duplex.receive(message, call.principal, call.headers)
+            self._streams[key].duplex.receive(message, call.exchange())
             return
         channel = await self._service.store.get(f"sse:{key}")
         if channel is None:
@@ -125,9 +126,11 @@ class SseEndpoints:
         key, message, scopes = decode(news)
         if (stream := self._streams.get(key)) is not None:
             # Credentials stay out of the store: the stream's stand in, with no scope that the POST's lacked.
-            principal = stream.call.principal
-            principal = principal and replace(principal, scopes=[s for s in principal.scopes if s in scopes])
-            stream.duplex.receive(message, principal, stream.call.headers)
+            caller = stream.call.exchange()
+            if (principal := caller.principal) is not None:
+                caller.principal = replace(principal, scopes=[s for s in principal.scopes if s in scopes])
+            caller.claim = UNCOUNTED
+            stream.duplex.receive(message, caller)
 
     async def _end_streams(self) -> None:
         """A stream carries results too, so it stays for as long as a call on it runs."""

@@ -8,6 +8,7 @@ import msgspec
 
 from briskmcp.legacy.revisions import LAST, REVISIONS, without_tasks
 from briskmcp.protocol import meta, methods
+from briskmcp.protocol.budget import Budget
 from briskmcp.protocol.handler import JSON, AccessToken, Exchange, Request, RequestId, Result
 from briskmcp.protocol.jsonrpc import id_of
 from briskmcp.protocol.limits import Limits
@@ -24,6 +25,7 @@ class Service(Protocol):
 
     name: str
     limits: Limits
+    memory: Budget
     draining: bool
     worker_id: str
     on_drain: list[Callable[[], object]]

@@ -36,7 +36,7 @@ class HttpFront:
 
     async def post(self, call: HttpCall, message: Any, request: Request | None) -> bytes | None:
         """`request` is `message`, already read, if that is a request or a notification."""
-        headers = call.headers
+        headers, exchange = call.headers, call.exchange()
         if "mcp-method" in headers or "mcp-name" in headers:
             # That era has no such headers, but a proxy may have let this request pass because of them.
             _check_mirrored(headers, request or read_request(message))
@@ -45,7 +45,7 @@ class HttpFront:
         name = headers.get(SESSION_HEADER)
         _check_version(headers)
         if name:
-            session: Session = self._sessions.cached(name, call.owner) or await self._sessions.find(name, call)
+            session: Session = self._sessions.cached(name, exchange.owner) or await self._sessions.find(name, exchange)
             # In that era a lost connection is no cancellation.
             call.linger = self._service.limits.input_timeout
         else:
@@ -58,26 +58,26 @@ class HttpFront:
         # A question can travel only on a stream, so it starts one even where JSON is preferred.
         send = partial(_send, call) if takes_events else None
         if request is not None and "id" in message:
-            reply = await self._front.serve(request, session, call, send)
+            reply = await self._front.serve(request, session, exchange, send)
             if reply is None and takes_events:
                 await call.write(sse.KEEP_ALIVE)  # cancelled: a stream is the one reply that may hold no response
             return reply
         if type(message) is list:
-            return self._front.join_batch(message, await self._front.start_batch(message, session, call, send))
-        return await self._front.receive(message, session, call, send)
+            return self._front.join_batch(message, await self._front.start_batch(message, session, exchange, send))
+        return await self._front.receive(message, session, exchange, send)
 
     async def _initialize(self, call: HttpCall, request: Request) -> bytes | None:
         call.method = INITIALIZE
-        greeting = read_greeting(request.params)
-        reply = await self._front.serve(request, Session(greeting), call, None)
-        call.reply_headers.append((SESSION_HEADER.encode(), self._sessions.create(greeting, call).encode()))
+        greeting, exchange = read_greeting(request.params), call.exchange()
+        reply = await self._front.serve(request, Session(greeting), exchange, None)
+        call.reply_headers.append((SESSION_HEADER.encode(), self._sessions.create(greeting, exchange).encode()))
         return reply
 
     async def _session_of(self, call: HttpCall) -> SharedSession:
         call.may_stream = False
         await self._service.admit(call.headers, call.principal)
         _check_version(call.headers)
-        return await self._sessions.find(call.headers[SESSION_HEADER], call)
+        return await self._sessions.find(call.headers[SESSION_HEADER], call.exchange())
 
     async def delete(self, call: HttpCall) -> bytes:
         session = await self._session_of(call)
@@ -96,7 +96,7 @@ class HttpFront:
             next(iter(session.events.values())).stop()
         call.method = LISTEN
         background = self._sessions.background
-        self._streams.add(events := Events(self._service, session, call, name))
+        self._streams.add(events := Events(self._service, session, call.exchange(), name))
         opening = background.spawn(self._open(call, session, events, name))
         try:
             await events.run(partial(_send, call))

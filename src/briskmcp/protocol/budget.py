@@ -1,0 +1,123 @@
+"""A limit that callers share, and of which none can take all.
+
+An account is a caller as limits see one (`Exchange.account`). It may hold three quarters of what the others leave,
+so there is always room for one more. The empty account is the process's only user, and may take all.
+"""
+
+from collections.abc import Callable
+from typing import Self
+
+from briskmcp.protocol.errors import MCPError, unavailable
+
+
+def share_of(room: int, account: str) -> int:
+    """How much `account` may hold of the `room` that other accounts leave."""
+    return room - max(1, room // 4) if account and room > 1 else room
+
+
+class Budget:
+    """`limit` counts `what`, such as "calls running". `setting` is how users change it."""
+
+    __slots__ = ("_held", "_setting", "_spare", "_what", "limit", "used")
+
+    def __init__(self, limit: int, what: str, setting: str) -> None:
+        self.limit = limit
+        self.used = 0
+        self._what = what
+        self._setting = setting
+        self._held: dict[str, int] = {}
+        self._spare: dict[Claim, Callable[[], object]] = {}
+
+    def room(self, account: str) -> int:
+        """How much more `account` may take now."""
+        held = self._held.get(account, 0)
+        return share_of(self.limit - self.used + held, account) - held
+
+    def require(self, account: str, amount: int) -> None:
+        """Raise the refusal that names the setting, unless `amount` more would fit."""
+        while amount > self.room(account):
+            if not self._spare:
+                raise self._refusal(account, amount)
+            oldest = next(iter(self._spare))
+            self._spare.pop(oldest)()
+
+    def _refusal(self, account: str, amount: int) -> MCPError:
+        if not account or self.used + amount > self.limit:
+            return unavailable(f"The server is at its limit of {self.limit} {self._what} ({self._setting})")
+        return unavailable(f"This caller has its share of the limit of {self.limit} {self._what} ({self._setting})")
+
+    def take(self, account: str, amount: int = 1) -> None:
+        """Count `amount` until `give_back`. Raises MCPError if it does not fit."""
+        if (self.used + amount) * 2 > self.limit:  # up to there, it is within any share
+            self.require(account, amount)
+        self.overdraw(account, amount)
+
+    def overdraw(self, account: str, amount: int = 1) -> None:
+        """Count `amount` whether it fits or not."""
+        self._held[account] = self._held.get(account, 0) + amount
+        self.used += amount
+
+    def give_back(self, account: str, amount: int = 1) -> None:
+        self.used -= amount
+        if left := self._held.pop(account, 0) - amount:
+            self._held[account] = left
+
+
+class Claim:
+    """The bytes that one piece of work holds. They are given back when its last holder releases it."""
+
+    __slots__ = ("_account", "_budget", "_holders", "size")
+
+    def __init__(self, budget: Budget, account: str) -> None:
+        self.size = 0
+        self._budget = budget
+        self._account = account
+        self._holders = 1
+
+    def add(self, amount: int) -> None:
+        """Raises MCPError if it does not fit."""
+        if self._holders:  # else work that was left behind would count what nobody gives back
+            self._budget.take(self._account, amount)
+            self.size += amount
+
+    def add_result(self, amount: int) -> None:
+        """For what has been made already, so that refusing it loses work: it may cross the limit, once."""
+        if self._holders:
+            if (self._budget.used + amount) * 2 > self._budget.limit:
+                self._budget.require(self._account, 0)
+            self._budget.overdraw(self._account, amount)
+            self.size += amount
+
+    def require(self, amount: int) -> None:
+        """Raise MCPError unless `amount` more would fit."""
+        self._budget.require(self._account, amount)
+
+    def another(self) -> "Claim":
+        """An empty claim of the same caller, with a life of its own."""
+        return Claim(self._budget, self._account)
+
+    def keep(self) -> Self:
+        """For work that outlives the request: one more `release` is needed."""
+        self._holders += bool(self._holders)
+        return self
+
+    def yield_to_others(self, drop: Callable[[], object]) -> None:
+        """For what is only nice to have: when anybody lacks room, `drop` is called, and must release this."""
+        self._budget._spare[self] = drop
+
+    def release(self) -> None:
+        if self._holders == 1:
+            self._budget.give_back(self._account, self.size)
+            self._budget._spare.pop(self, None)
+        self._holders -= bool(self._holders)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.release()
+
+
+# For a call that this process makes by its own choice.
+UNCOUNTED = Claim(Budget(2**62, "bytes", ""), "")
+UNCOUNTED.release()

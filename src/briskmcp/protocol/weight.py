@@ -1,0 +1,58 @@
+"""What a message will take in memory, and how deeply it nests, found from its bytes before it is decoded.
+
+Only bytes methods are used: walking a decoded value in Python would cost several times the decoding.
+"""
+
+from itertools import accumulate
+
+# Bytes that CPython takes, besides the text itself.
+_ARRAY, _OBJECT, _MEMBER, _STRING = 88, 184, 40, 24
+# The most that a guess, which takes marks inside strings for structure, may add to a short message's weight.
+_SMALL_GUESS = 8192
+_FEW = 64
+_SLICE = 2**20
+
+_NOT_STRUCTURE = bytes(byte for byte in range(256) if byte not in b'[]{},"')
+# Opening brackets become +1 and closing ones -1, as signed bytes.
+_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+
+
+def weigh(data: bytes, max_depth: int = 128) -> tuple[int, bytes]:
+    """About how many bytes the JSON takes once decoded; and its structure, if it may nest beyond `max_depth`."""
+    escaped = b"\\" in data
+    # One character beyond the Basic Multilingual Plane makes Python keep a whole string in four bytes a character.
+    text = len(data) if data.isascii() and not (escaped and b"\\u" in data) else 4 * len(data)
+    brackets = _count(data, b"{", max_depth) + _count(data, b"[", max_depth)
+    if brackets <= max_depth:
+        commas = _count(data, b",", _FEW)
+        guess = brackets * _OBJECT + (commas if commas <= _FEW else data.count(b",")) * (_MEMBER + _STRING)
+        if guess <= max(_SMALL_GUESS, 2 * len(data)):
+            return text + guess, b""
+    marks = (data.replace(b"\\\\", b"").replace(b'\\"', b"") if escaped else data).translate(None, _NOT_STRUCTURE)
+    structure = _outside_strings(marks)
+    containers = structure.count(b"[") * _ARRAY + structure.count(b"{") * _OBJECT
+    return text + containers + structure.count(b",") * _MEMBER + marks.count(b'"') // 2 * _STRING, structure
+
+
+def depth_of(structure: bytes) -> int:
+    return max(accumulate(memoryview(structure.translate(_STEPS, b",")).cast("b")), default=0)
+
+
+def _count(data: bytes, mark: bytes, limit: int) -> int:
+    """Up to one more than `limit`. Through long text, `find` is ten times as quick as `count`."""
+    if len(data) < 4096:
+        return data.count(mark)
+    count = at = 0
+    while count <= limit and (at := data.find(mark, at) + 1):
+        count += 1
+    return count
+
+
+def _outside_strings(marks: bytes) -> bytes:
+    # In slices, since splitting makes an object of every part.
+    marks, found, inside = marks.replace(b'""', b""), [], 0
+    for start in range(0, len(marks), _SLICE):
+        parts = marks[start : start + _SLICE].split(b'"')
+        found.append(b"".join(parts[inside::2]))
+        inside = (inside + len(parts) - 1) % 2
+    return b"".join(found)
