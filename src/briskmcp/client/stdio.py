@@ -73,7 +73,7 @@ class StdioConnection:
         channel = Channel(send, limits, self.address)
         channel.on_unmatched = self._on_unmatched
         lines = LineSplitter(limits.max_message_size, receive, channel.receive_oversize)
-        child = ChildProcess(self._parameters, lines, channel.fail)
+        child = ChildProcess(self._parameters, lines, channel.fail, channel.set_writable)
         await child.start()
         self._child = child
         return channel

@@ -11,10 +11,10 @@ from contextlib import suppress
 
 import msgspec
 
-from briskmcp.host.backoff import Backoff
 from briskmcp.host.events import TASK_IDS
 from briskmcp.host.host import Host
 from briskmcp.protocol import methods
+from briskmcp.protocol.backoff import Backoff
 from briskmcp.protocol.codec import encode
 from briskmcp.protocol.errors import MCPError
 from briskmcp.protocol.handler import JSON, Exchange, Request, Result

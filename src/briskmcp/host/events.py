@@ -10,10 +10,10 @@ from contextlib import suppress
 from typing import Any
 
 from briskmcp.host import names
-from briskmcp.host.backoff import Backoff
 from briskmcp.host.roster import Roster, Send
 from briskmcp.host.subject import RESOURCE, TASK, Subject
 from briskmcp.protocol import meta, methods
+from briskmcp.protocol.backoff import Backoff
 from briskmcp.protocol.errors import (
     METHOD_NOT_FOUND,
     MISSING_REQUIRED_CLIENT_CAPABILITY,

@@ -11,10 +11,10 @@ from typing import Any, Literal
 
 from briskmcp.client.client import Client
 from briskmcp.extensions.apps import AppsClient
-from briskmcp.host.backoff import Backoff
 from briskmcp.host.config import ServerConfig
 from briskmcp.host.handles import Handles
 from briskmcp.protocol import methods
+from briskmcp.protocol.backoff import Backoff
 from briskmcp.protocol.errors import (
     ConnectionClosedError,
     InvalidResultError,

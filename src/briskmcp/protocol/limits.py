@@ -16,6 +16,7 @@ class Limits:
     max_subscriptions: int = 4096
     max_held_calls: int = 10_000
     max_sessions: int = 100_000
+    max_upstream_sessions: int = 64
     max_buffered_bytes: int | None = None
     threads: int = 40
     read_timeout: float = 30
@@ -23,6 +24,7 @@ class Limits:
     keep_alive_interval: float = 15
     input_timeout: float = 600
     session_timeout: float = 24 * 3600
+    upstream_idle_timeout: float = 600
     shutdown_grace: float = 10
 
     def __post_init__(self) -> None:

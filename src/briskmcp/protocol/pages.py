@@ -5,36 +5,57 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from briskmcp.protocol.budget import UNCOUNTED, Claim
+from briskmcp.protocol.codec import weight_of
 from briskmcp.protocol.errors import INVALID_PARAMS, InvalidResultError, RemoteError, clip, logger
 from briskmcp.protocol.handler import JSON, Result
+from briskmcp.protocol.limits import DEFAULT_LIMITS, Limits
 
 T = TypeVar("T")
 MAX_PAGES = 10_000
 MAX_ITEMS = 1_000_000
 
 
-async def all_pages(fetch: Callable[[JSON], Awaitable[Result]], member: str, params: JSON | None = None) -> Result:
-    """One result with every page's `member`. `fetch` takes a request's params."""
+async def all_pages(
+    fetch: Callable[[JSON], Awaitable[Result]],
+    member: str,
+    params: JSON | None = None,
+    *,
+    limits: Limits = DEFAULT_LIMITS,
+    claim: Claim = UNCOUNTED,
+) -> Result:
+    """One result with every page's `member`. `fetch` takes a request's params, and `claim` is the caller's."""
+
+    async def read() -> Result:
+        with claim.another() as pages:
+            return await _read_pages(fetch, member, params or {}, limits, pages)
+
     try:
-        return await _read_pages(fetch, member, params or {})
+        return await read()
     except _CursorRefusedError:
-        return await _read_pages(fetch, member, params or {})
+        pass  # not in here, where the traceback would keep the first reading alive
+    return await read()
 
 
 class _CursorRefusedError(RemoteError):
     """The list may have changed between two pages, so it is worth one more reading from its start."""
 
 
-async def _read_pages(fetch: Callable[[JSON], Awaitable[Result]], member: str, params: JSON) -> Result:
+async def _read_pages(
+    fetch: Callable[[JSON], Awaitable[Result]], member: str, params: JSON, limits: Limits, claim: Claim
+) -> Result:
     result = await fetch(params)
     items, cursors = list(_items(result, member)), set()
-    page = result
+    page, weight = result, 0
     while (cursor := page.get("nextCursor")) is not None:
         if not isinstance(cursor, str) or cursor in cursors:
             raise InvalidResultError(f"the list of {member} has a malformed or repeated cursor, {clip(cursor)}")
         cursors.add(cursor)
         if len(cursors) >= MAX_PAGES or len(items) > MAX_ITEMS:
             raise InvalidResultError(f"the list of {member} has more than {MAX_PAGES} pages or {MAX_ITEMS} items")
+        claim.add(added := weight_of(page))
+        if (weight := weight + added) > limits.memory // 4:
+            raise InvalidResultError(f"the list of {member} takes more than a quarter of Limits.max_buffered_bytes")
         try:
             page = await fetch({**params, "cursor": cursor})
         except RemoteError as error:

@@ -7,50 +7,101 @@ import asyncio
 import concurrent.futures
 import contextvars
 import functools
+import os
 import queue
 import threading
-from collections import deque
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, TypeVar, cast
 
+from briskmcp.protocol.budget import UNCOUNTED, Budget
+from briskmcp.protocol.handler import current_caller
+
 F = TypeVar("F", bound=Callable[..., Coroutine[Any, Any, Any]])
-_Outcome = asyncio.Future[tuple[Any, BaseException | None]]
-_Job = tuple[_Outcome, contextvars.Context, Callable[..., Any], dict[str, Any]]
 _IDLE_SECONDS = 60
+# Threads of cancelled tasks that run on beside the pool. Any more count as their account's own.
+_MAX_LEFT_RUNNING = 1024
+
+
+class _Job:
+    __slots__ = ("account", "arguments", "claim", "context", "function", "is_beside", "outcome")
+
+    def __init__(self, function: Callable[..., Any], arguments: dict[str, Any]) -> None:
+        caller = current_caller.get()
+        self.account = "" if caller is None else caller.account
+        # A thread cannot be stopped, so it may hold its arguments long after its request has ended.
+        self.claim = UNCOUNTED if caller is None else caller.claim.keep()
+        self.function = function
+        self.arguments = arguments
+        self.context = contextvars.copy_context()
+        self.outcome: asyncio.Future[tuple[Any, BaseException | None]] = asyncio.get_running_loop().create_future()
+        self.is_beside = False
 
 
 class ThreadPool:
-    """Its counters belong to the event loop; threads only take jobs and report back."""
+    """No account can take every thread. The counters belong to the event loop; threads only take jobs and report."""
 
     def __init__(self, size: int) -> None:
         self._size = size
-        self._busy = 0
-        self._waiting: deque[_Job] = deque()
+        self._begin()
+
+    def _begin(self) -> None:
+        self._process = os.getpid()
+        self._slots = Budget(self._size, "threads", "Limits.threads")
+        self._beside = Budget(_MAX_LEFT_RUNNING, "threads", "")
+        self._waiting: dict[str, dict[_Job, None]] = {}
+        self._running: set[_Job] = set()
         # The most recently used thread goes first: its memory is still in the processor's cache.
         self._idle: list[queue.SimpleQueue[_Job]] = []
 
     async def run(self, function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
-        outcome: _Outcome = asyncio.get_running_loop().create_future()
-        self._waiting.append((outcome, contextvars.copy_context(), function, arguments))
-        self._dispatch()
-        value, error = await outcome
+        if self._process != os.getpid():  # a fork leaves the threads behind
+            self._begin()
+        job = _Job(function, arguments)
+        if job.account not in self._waiting and self._slots.room(job.account) > 0:
+            self._start(job)
+        else:
+            self._waiting.setdefault(job.account, {})[job] = None
+        try:
+            value, error = await job.outcome
+        except asyncio.CancelledError:
+            if job in self._waiting.get(job.account, ()):
+                self._stop_waiting(job)
+                job.claim.release()
+            raise
         if error is not None:
             raise error
         return value
 
-    def _dispatch(self) -> None:
-        while self._waiting and (self._busy < self._size or self._waiting[0][0].done()):
-            job = self._waiting.popleft()
-            if job[0].done():  # cancelled before it began
-                continue
+    def _stop_waiting(self, job: _Job) -> None:
+        # Its account goes to the back, so that accounts take turns.
+        jobs = self._waiting.pop(job.account)
+        del jobs[job]
+        if jobs:
+            self._waiting[job.account] = jobs
+
+    def _start_waiting(self) -> None:
+        while (account := next((name for name in self._waiting if self._slots.room(name) > 0), None)) is not None:
+            job = next(iter(self._waiting[account]))
+            self._stop_waiting(job)
+            if job.outcome.cancelled():
+                job.claim.release()
+            else:
+                self._start(job)
+
+    def _start(self, job: _Job) -> None:
+        self._slots.overdraw(job.account)
+        self._running.add(job)
+        try:
+            inbox = self._idle.pop()
+        except IndexError:
+            inbox = queue.SimpleQueue()
             try:
-                inbox = self._idle.pop()
-            except IndexError:
-                inbox = queue.SimpleQueue()
                 threading.Thread(target=self._work, args=(inbox,), name="briskmcp-worker", daemon=True).start()
-            self._busy += 1
-            inbox.put(job)
+            except RuntimeError as error:  # the system has no thread to give
+                self._done(job, None, error)
+                return
+        inbox.put(job)
 
     def _work(self, inbox: queue.SimpleQueue[_Job]) -> None:
         while True:
@@ -61,37 +112,51 @@ class ThreadPool:
                     self._idle.remove(inbox)
                     return
                 continue
-            self._perform(inbox, *job)
+            self._perform(inbox, job)
             del job
 
-    def _perform(self, inbox: Any, outcome: _Outcome, context: contextvars.Context, function: Any, given: Any) -> None:
+    def _perform(self, inbox: queue.SimpleQueue[_Job], job: _Job) -> None:
         value, error = None, None
         try:
-            value = context.run(function, **given)
+            value = job.context.run(job.function, **job.arguments)
         except BaseException as raised:
             error = raised
         self._idle.append(inbox)
         try:
-            outcome.get_loop().call_soon_threadsafe(self._done, outcome, value, error)
+            job.outcome.get_loop().call_soon_threadsafe(self._done, job, value, error)
         except RuntimeError:  # the loop has closed
-            self._busy -= 1
+            self._forget(job)
 
-    def _done(self, outcome: _Outcome, value: Any, error: BaseException | None) -> None:
-        self._busy -= 1
-        if not outcome.done():
-            outcome.set_result((value, error))
+    def _forget(self, job: _Job) -> None:
+        self._running.discard(job)
+        (self._beside if job.is_beside else self._slots).give_back(job.account)
+        job.claim.release()
+
+    def _done(self, job: _Job, value: Any, error: BaseException | None) -> None:
+        self._forget(job)
+        if not job.outcome.done():
+            job.outcome.set_result((value, error))
         if self._waiting:
-            self._dispatch()
+            self._start_waiting()
 
     @contextmanager
-    def spare(self) -> Iterator[None]:
-        """One more thread may run while one of ours only waits, for a user's answer or for another job."""
-        self._size += 1
-        self._dispatch()
+    def spare(self, account: str = "") -> Iterator[None]:
+        """`account` may run one more thread: for a task, or while one of its threads only waits for a user."""
+        self._slots.give_back(account)
+        self._start_waiting()
         try:
             yield
         finally:
-            self._size -= 1
+            self._slots.give_back(account, -1)
+            self._leave_running(account)
+
+    def _leave_running(self, account: str) -> None:
+        """The thread of a cancelled task keeps the place that it brought, until its function returns."""
+        abandoned = (j for j in self._running if j.account == account and j.outcome.cancelled() and not j.is_beside)
+        if (job := next(abandoned, None)) is not None and self._beside.room(account) > 0:
+            job.is_beside = True
+            self._beside.overdraw(account)
+            self._slots.give_back(account)
 
 
 def from_any_thread(method: F, *, frees_thread: bool = False) -> F:
@@ -106,7 +171,7 @@ def from_any_thread(method: F, *, frees_thread: bool = False) -> F:
             raise asyncio.CancelledError
 
         async def on_loop() -> Any:
-            with context.mcp_server.threads.spare() if frees_thread else nullcontext():
+            with context.mcp_server.threads.spare(context._run.exchange.account) if frees_thread else nullcontext():
                 return await method(context, *args, **kwargs)
 
         future = asyncio.run_coroutine_threadsafe(on_loop(), context._loop)

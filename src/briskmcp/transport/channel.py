@@ -37,6 +37,10 @@ class _Pending:
         self.wake()
 
 
+def _runs_a_function(request: Request) -> bool:
+    return request.method == "completion/complete" or not methods.is_safe_to_repeat(request.method)
+
+
 class Channel:
     """A Handler over `send`. Feed it what arrives; `on_unmatched` gets each message that belongs to no call."""
 
@@ -48,12 +52,23 @@ class Channel:
         self.ties_logs = True  # otherwise log messages are unmatched too
         self.failure: TransportError | None = None
         self._limits = limits
+        self._writable = asyncio.Event()
+        self._writable.set()
+        self._first_caller: object = None
+        self._has_one_caller = True
         self._ids = itertools.count(1)
         self._pending: dict[Any, _Pending] = {}
 
     async def __call__(self, request: Request, exchange: Exchange) -> Result:
+        # A request that is given up while the peer does not read leaves nothing behind.
+        if not self._writable.is_set():
+            await self.writable()
         if self.failure is not None:
-            raise copy.copy(self.failure)
+            error = copy.copy(self.failure)
+            error.may_have_run = False
+            raise error
+        if self._has_one_caller:
+            self._note_caller(request, exchange)
         wire_id = next(self._ids)
         data = encode_outgoing(request, wire_id, self._limits.max_message_size)
         pending = self._pending[wire_id] = _Pending(request)
@@ -74,6 +89,24 @@ class Channel:
             del self._pending[wire_id]
             if type(pending.outcome) is not dict and self.failure is None:
                 self._cancel(wire_id, pending)
+
+    async def writable(self) -> None:
+        """Wait while the peer does not read what it has been sent."""
+        while not self._writable.is_set():
+            await self._writable.wait()
+
+    def set_writable(self, writable: bool) -> None:
+        if writable or self.failure is not None:
+            self._writable.set()
+        else:
+            self._writable.clear()
+
+    def _note_caller(self, request: Request, exchange: Exchange) -> None:
+        if _runs_a_function(request):
+            # Anonymous callers over HTTP may all be different people.
+            caller = object() if exchange.principal is None and exchange.headers is not None else exchange.owner
+            self._first_caller = caller if self._first_caller is None else self._first_caller
+            self._has_one_caller = caller == self._first_caller
 
     def _cancel(self, wire_id: int, pending: _Pending) -> None:
         if pending.request.method != "initialize":  # the one request that may not be cancelled
@@ -140,11 +173,16 @@ class Channel:
             key, wanted = params.get("requestId"), methods.LISTEN
         elif type(fields) is dict and meta.SUBSCRIPTION_ID in fields:
             key, wanted = fields[meta.SUBSCRIPTION_ID], methods.LISTEN
-        elif method == methods.LOG_MESSAGE and self.ties_logs:
-            # A log message names no request, so it has an owner only while one call could have caused it.
+        elif method == methods.LOG_MESSAGE and type(fields) is dict and meta.REQUEST_ID in fields:
+            key, wanted = fields.pop(meta.REQUEST_ID), None
+            if not fields:
+                del params["_meta"]
+        elif method == methods.LOG_MESSAGE and self.ties_logs and self._has_one_caller:
+            # It names no request, and may stem from any that was ever sent, however long ago that one ended.
             calls = (p for p in self._pending.values() if p.request.method != methods.LISTEN)
             first, second = next(calls, None), next(calls, None)
-            return first if first and second is None and meta.LOG_LEVEL in first.request.meta else None
+            only = first if second is None and first and _runs_a_function(first.request) else None
+            return only if only and meta.LOG_LEVEL in only.request.meta else None
         else:
             return None
         pending = self._pending.get(key) if type(key) is int else None
@@ -153,6 +191,7 @@ class Channel:
     def fail(self, error: TransportError) -> None:
         """The channel is gone: every pending call, and every later one, fails with `error`."""
         self.failure = self.failure or error
+        self._writable.set()
         for pending in self._pending.values():
             pending.end(copy.copy(error))
         self.on_failure(error)

@@ -58,7 +58,9 @@ def _locate(parameters: StdioServerParameters, environment: dict[str, str]) -> s
     found = shutil.which(command, path=search)
     if found is None:
         where = f"{command} is no executable file" if os.path.dirname(command) else f"looked in {search}"
-        raise TransportError(f"command not found ({where}); give its full path", address=str(parameters))
+        raise TransportError(
+            f"command not found ({where}); give its full path", address=str(parameters), may_have_run=False
+        )
     return os.path.abspath(found)
 
 
@@ -69,8 +71,13 @@ class ChildProcess(asyncio.SubprocessProtocol):
     _stdin: asyncio.WriteTransport
 
     def __init__(
-        self, parameters: StdioServerParameters, lines: LineSplitter, on_exit: Callable[[TransportError], None]
+        self,
+        parameters: StdioServerParameters,
+        lines: LineSplitter,
+        on_exit: Callable[[TransportError], None],
+        on_writable: Callable[[bool], None] = lambda writable: None,
     ) -> None:
+        self._on_writable = on_writable
         self._parameters = parameters
         self._lines = lines
         self._on_exit = on_exit
@@ -97,7 +104,7 @@ class ChildProcess(asyncio.SubprocessProtocol):
                 start_new_session=True,  # a process group of its own, so that grandchildren can be ended too
             )
         except OSError as error:
-            raise TransportError(f"could not start: {error}", address=str(parameters)) from None
+            raise TransportError(f"could not start: {error}", address=str(parameters), may_have_run=False) from None
         self._stdin = cast(asyncio.WriteTransport, self._transport.get_pipe_transport(0))
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -108,6 +115,12 @@ class ChildProcess(asyncio.SubprocessProtocol):
     def write_line(self, data: bytes) -> None:
         if not self._stdin.is_closing():
             self._stdin.write(data + b"\n")
+
+    def pause_writing(self) -> None:
+        self._on_writable(False)
+
+    def resume_writing(self) -> None:
+        self._on_writable(True)
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
         if fd == 1:

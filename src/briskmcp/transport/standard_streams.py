@@ -9,6 +9,8 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 
+from briskmcp.protocol.budget import Budget
+
 
 @functools.cache
 def claim() -> tuple[int, int]:
@@ -52,7 +54,9 @@ class _Reader(asyncio.Protocol):
 class StandardStreams(asyncio.Protocol):
     """Pipes and sockets are polled; files, terminals and Windows handles get a thread and blocking writes."""
 
-    def __init__(self, on_data: Callable[[bytes], None], on_end: Callable[[], None]) -> None:
+    def __init__(self, on_data: Callable[[bytes], None], on_end: Callable[[], None], memory: Budget) -> None:
+        self._memory = memory
+        self._unread = 0  # what `memory` counts of the bytes that the host has not read
         self._on_data = on_data
         self._on_end = on_end
         self._input, self._output = claim()
@@ -87,6 +91,8 @@ class StandardStreams(asyncio.Protocol):
             return
         if self._writer is not None:
             self._writer.writelines((data, b"\n"))
+            if not self._writable.is_set():
+                self._count_unread(self._writer.get_write_buffer_size())
             return
         rest = memoryview(data + b"\n")
         try:
@@ -94,6 +100,16 @@ class StandardStreams(asyncio.Protocol):
                 rest = rest[os.write(self._output, rest) :]
         except OSError as error:
             self.connection_lost(error)
+
+    def _count_unread(self, size: int) -> None:
+        self._memory.give_back("", self._unread - size)
+        self._unread = size
+        # A host may write much before it reads, so it is held back only when even refusals would pile up.
+        if self._reader is not None and not self._reader.is_closing():
+            if size > self._memory.limit // 2:
+                self._reader.pause_reading()
+            elif not size:
+                self._reader.resume_reading()
 
     async def drain(self) -> None:
         """Wait while the host is not reading."""
@@ -103,9 +119,11 @@ class StandardStreams(asyncio.Protocol):
         self._writable.clear()
 
     def resume_writing(self) -> None:
+        self._count_unread(0)
         self._writable.set()
 
     def connection_lost(self, exc: Exception | None) -> None:
+        self._count_unread(0)
         self._closed.set()
         self._writable.set()
         self._on_end()
