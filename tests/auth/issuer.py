@@ -23,8 +23,8 @@ from tests.support.wire import serving
 class Issuer:
     """It signs with PyJWT, which the product does not use. `requests` holds (last path segment, parameters)."""
 
-    def __init__(self, path=""):
-        self.port = free_port()
+    def __init__(self, path="", port=None):
+        self.port = port or free_port()
         self.origin = f"http://127.0.0.1:{self.port}"
         self.url = self.origin + path
         self.metadata_path = path.rstrip("/") + "/.well-known/openid-configuration"
@@ -103,8 +103,8 @@ class Issuer:
 
 
 @contextlib.asynccontextmanager
-async def running_issuer(path=""):
-    issuer = Issuer(path)
+async def running_issuer(path="", port=None):
+    issuer = Issuer(path, port)
     async with serving(issuer, issuer.port, lifespan="off"):
         yield issuer
 
