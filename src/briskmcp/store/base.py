@@ -14,10 +14,14 @@ Subscriber = Callable[[bytes | None], None]
 
 
 class StoreError(MCPError):
-    """The store cannot be used now. The cause and its address go to the log, not to the caller."""
+    """The store cannot be used now. The cause and its address go to the log, not to the caller.
 
-    def __init__(self, place: str, cause: object) -> None:
-        logger.error("The store at %s failed: %s. Check store= or BRISKMCP_STORE.", place, cause)
+    `may_have_written` is true when the store did not answer, so that a write may still take effect.
+    """
+
+    def __init__(self, place: str, cause: object, *, may_have_written: bool = False) -> None:
+        self.may_have_written = may_have_written
+        logger.error("The store at %s failed: %s. Check store= or BRISKMCP_STORE.", place, str(cause).rstrip("."))
         message = "The server's store is unavailable (its store= or BRISKMCP_STORE setting); its log has the cause"
         # No 503 and no Retry-After: the function may have run up to this point.
         super().__init__(UNAVAILABLE, message, http_status=200)

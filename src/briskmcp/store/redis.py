@@ -1,24 +1,29 @@
 """A store on Redis or Valkey, for many machines."""
 
 import asyncio
+import math
+import os
+import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
-from redis.asyncio import BlockingConnectionPool, Redis
-from redis.asyncio.client import PubSub
-from redis.asyncio.retry import Retry
-from redis.backoff import NoBackoff
-from redis.exceptions import RedisError
+from redis.asyncio import Redis
+from redis.exceptions import NoPermissionError, ReadOnlyError, RedisError, ResponseError
 
 from briskmcp.store.base import FORMAT_VERSION, Store, StoreError, wrong_format
+from briskmcp.store.redis_channel import BY_KEY, Channel
+from briskmcp.store.redis_link import Link, Patience
+from briskmcp.store.redis_url import RedisUrl
 from briskmcp.store.tasks import TaskTable
 
 T = TypeVar("T")
 
-_TIMEOUT_SECONDS = 5
-_PING_SECONDS = 10
+_CLOCK_SECONDS = 10
+_LARGE_BYTES = 256 * 1024
+_LARGE_SECONDS = 60
 # ARGV: whether a value is expected, that value, whether one is written, that value, its lifetime in ms or 0
 _SWAP = """
 local current = redis.call('GET', KEYS[1])
@@ -33,6 +38,29 @@ local count = redis.call('INCRBY', KEYS[1], ARGV[2])
 if count == tonumber(ARGV[2]) then redis.call('PEXPIRE', KEYS[1], ARGV[1]) end
 return count
 """
+# The time in ms, from how long a key has left that expires at a known moment.
+_TIME = """
+redis.call('SET', KEYS[1], '', 'PXAT', '9000000000000')
+local left = redis.call('PTTL', KEYS[1])
+redis.call('DEL', KEYS[1])
+return 9000000000000 - left
+"""
+# A replica would publish too, to its own subscribers only. The write, which changes nothing, makes it refuse.
+_PUBLISH = """
+redis.call('DEL', KEYS[1])
+return redis.call('PUBLISH', ARGV[1], ARGV[2])
+"""
+# ARGV: the channel, the one for keys, the key's name there, the message, its lifetime in ms
+_PUBLISH_LARGE = """
+redis.call('DEL', KEYS[1])
+local counts = redis.pcall('PUBSUB', 'NUMSUB', ARGV[1], ARGV[2])
+if counts.err or counts[2] > counts[4] then return redis.call('PUBLISH', ARGV[1], ARGV[4]) end
+if counts[4] > 0 then redis.call('SET', KEYS[1], ARGV[4], 'PX', ARGV[5]) end
+return redis.call('PUBLISH', ARGV[2], ARGV[3])
+"""
+
+# What a forked child got from its parent. Closing that, as the collector would, takes it off the parent's event loop.
+_inherited: list[object] = []
 
 
 def milliseconds(ttl: float) -> int:
@@ -42,51 +70,68 @@ def milliseconds(ttl: float) -> int:
 class RedisStore(Store):
     def __init__(self, url: str, namespace: str) -> None:
         super().__init__(namespace)
-        self._url = url
-        self._place = urlsplit(url).netloc.rpartition("@")[2]
+        self.url = RedisUrl(url)
         self.prefix = f"briskmcp:{quote(namespace, safe='')}:"
-        self._redis: Redis | None = None
+        # Channels ignore the database number, so it is made part of their names.
+        self.channel_prefix = f"{self.prefix}{self.url.database}:"
+        self._links: dict[asyncio.AbstractEventLoop, Link] = {}
+        self._pid = os.getpid()
         self._checked = False
-        self._pubsub: PubSub | None = None
-        self._reader: asyncio.Task[None] | None = None
-        self._confirmed: dict[str, asyncio.Event] = {}
-        self._subscribing = asyncio.Lock()
+        self._clock_offset: float | None = None  # Redis's time less the monotonic clock's
+        self._clock_read_at = (-math.inf, -math.inf)  # by the monotonic clock and by the wall's
+
+    async def _link(self) -> Link:
+        loop = asyncio.get_running_loop()
+        if self._pid != os.getpid():
+            _inherited.append(self._links)
+            self._pid, self._links, self._subscribers = os.getpid(), {}, {}
+        link = self._links.get(loop)
+        if link is None:
+            for ended in [other for other in list(self._links) if other.is_closed()]:
+                self._links.pop(ended, None)
+            link = self._links[loop] = Link(self.url.escaped)
+            await link.open()
+        return link
+
+    def failure(self, error: Exception, doing: str = "") -> StoreError:
+        cause = doing + self.url.conceal(str(error) or type(error).__name__)
+        return StoreError(self.url.place, cause, may_have_written=not isinstance(error, ResponseError))
 
     async def run(self, job: Callable[[Redis], Awaitable[T]]) -> T:
-        """Run `job` with a client. Nothing is sent twice, since a command that timed out may have run."""
+        """Run `job` with a client. Only what was refused is sent again, since a command that timed out may have run."""
         task = asyncio.current_task()
         assert task is not None
         cancellations = task.cancelling()
         try:
-            return await job(self._redis if self._redis is not None and self._checked else await self._connect())
+            async with Patience():
+                return await self._run_on_primary(await self._link(), job)
         except (RedisError, OSError) as error:
-            raise StoreError(self._place, error) from None
+            failure = self.failure(error)
         finally:
-            # redis-py sends inside `asyncio.wait_for`, which can swallow a cancellation before Python 3.12.
+            # With a timeout in the URL, redis-py uses `asyncio.wait_for`, which can swallow a cancellation.
             if task.cancelling() > cancellations:
                 raise asyncio.CancelledError
+        raise failure  # with no context, whose text may hold the password
 
-    async def _connect(self) -> Redis:
-        if self._redis is None:
-            pool = BlockingConnectionPool.from_url(
-                self._url,
-                max_connections=64,
-                timeout=_TIMEOUT_SECONDS,
-                socket_timeout=_TIMEOUT_SECONDS,
-                socket_connect_timeout=_TIMEOUT_SECONDS,
-                socket_keepalive=True,
-                retry=Retry(NoBackoff(), 0),
-            )
-            self._redis = Redis.from_pool(pool)
-            # Channels ignore the database number, so it is made part of their names.
-            self.channel_prefix = f"{self.prefix}{pool.connection_kwargs.get('db', 0)}:"
-        redis = self._redis
-        await redis.set(self.prefix + "format", FORMAT_VERSION, nx=True)
-        found = await redis.get(self.prefix + "format")
+    async def _run_on_primary(self, link: Link, job: Callable[[Redis], Awaitable[T]]) -> T:
+        client = link.client
+        try:
+            return await job(client if self._checked else await self._check_format(client))
+        except ResponseError as error:
+            # Redis 6 wraps the error of a command in a script.
+            if not isinstance(error, ReadOnlyError) and "-READONLY" not in str(error):
+                raise
+        await link.start_over(client)
+        return await job(await self._check_format(link.client))
+
+    async def _check_format(self, client: Redis) -> Redis:
+        key = self.prefix + "format"
+        while (found := await client.get(key)) is None:
+            await client.set(key, FORMAT_VERSION, nx=True)
         if found != b"%d" % FORMAT_VERSION:
             raise RedisError(wrong_format(found))
         self._checked = True
-        return redis
+        return client
 
     async def command(self, *arguments: Any) -> Any:
         return await self.run(lambda redis: redis.execute_command(*arguments))  # type: ignore[no-untyped-call]
@@ -109,69 +154,54 @@ class RedisStore(Store):
     async def increment(self, key: str, ttl: float, amount: int = 1) -> int:
         return int(await self.command("EVAL", _INCREMENT, 1, self.prefix + key, milliseconds(ttl), amount))
 
+    async def now(self) -> float:
+        """Counted on from the last reading, so it costs no round trip and goes on while Redis is away."""
+        passed, on_the_wall = time.monotonic() - self._clock_read_at[0], time.time() - self._clock_read_at[1]
+        if self._clock_offset is None:
+            await self._read_clock()
+        elif abs(passed - on_the_wall) > 1:  # the monotonic clock stands still while a machine sleeps
+            with suppress(StoreError):
+                await self._read_clock()
+        elif passed > _CLOCK_SECONDS:
+            self._clock_read_at = time.monotonic(), time.time()
+            (await self._link()).background.spawn(self._read_clock())
+        assert self._clock_offset is not None
+        return time.monotonic() + self._clock_offset
+
+    async def _read_clock(self) -> None:
+        asked, _ = self._clock_read_at = time.monotonic(), time.time()
+        reading = await self.run(self._ask_time)
+        # It was read at some moment of the round trip, so a slow one corrects only what it proves wrong.
+        least, most = reading - time.monotonic(), reading - asked
+        self._clock_offset = least if self._clock_offset is None else min(max(self._clock_offset, least), most)
+
+    async def _ask_time(self, client: Redis) -> float:
+        try:
+            seconds, microseconds = await client.time()
+        except NoPermissionError:  # TIME is in none of the categories that an ACL usually grants
+            return int(await client.execute_command("EVAL", _TIME, 1, self.prefix + "time")) / 1000  # type: ignore[no-untyped-call]
+        return float(seconds + microseconds / 1e6)
+
     async def publish(self, channel: str, message: bytes) -> None:
-        await self.run(lambda redis: redis.publish(self.channel_prefix + channel, message))
+        await self.send(channel, message)
+
+    async def send(self, channel: str, message: bytes) -> int:
+        """Publish, and return how many subscribers the primary has passed it to."""
+        name = self.channel_prefix + channel
+        if len(message) < _LARGE_BYTES:
+            return int(await self.command("EVAL", _PUBLISH, 1, self.prefix + "nothing", name, message))
+        key = f"message:{os.urandom(12).hex()}"
+        arguments = name, self.channel_prefix + BY_KEY + channel, key, message, milliseconds(_LARGE_SECONDS)
+        return int(await self.command("EVAL", _PUBLISH_LARGE, 1, self.prefix + key, *arguments))
 
     async def _listen(self, channel: str) -> None:
-        confirmed = self._confirmed.setdefault(channel, asyncio.Event())
-
-        async def subscribe(redis: Redis) -> None:
-            async with asyncio.timeout(_TIMEOUT_SECONDS):
-                await self._subscribe(redis, [channel])
-                await confirmed.wait()
-
-        if not confirmed.is_set():
-            await self.run(subscribe)
-
-    async def _subscribe(self, redis: Redis, channels: list[str]) -> None:
-        async with self._subscribing:
-            if self._pubsub is None:
-                self._pubsub, channels = redis.pubsub(), list(self._confirmed)
-            await self._pubsub.subscribe(*(self.channel_prefix + channel for channel in channels))
-            self._reader = self._reader or asyncio.create_task(self._read(redis))
-
-    async def _read(self, redis: Redis) -> None:
-        """Subscribers hear of a gap when the connection breaks, and again once it is back."""
-        while True:
-            with suppress(RedisError, OSError, RuntimeError):
-                await self._read_messages()
-            await self._drop_subscription()
-            self._report_gap()
-            while not await self._resubscribe(redis):
-                await asyncio.sleep(0.25)
-
-    async def _resubscribe(self, redis: Redis) -> bool:
-        try:
-            await self._subscribe(redis, list(self._confirmed))
-        except (RedisError, OSError):
-            await self._drop_subscription()
-            return False
-        return True
-
-    async def _read_messages(self) -> None:
-        pubsub, pinged = self._pubsub, False
-        while pubsub is not None:
-            message = await pubsub.get_message(timeout=_PING_SECONDS)
-            if message is None:
-                if pinged:
-                    return
-                await pubsub.ping()
-            elif message["type"] in ("message", "subscribe"):
-                channel = message["channel"].decode().removeprefix(self.channel_prefix)
-                if message["type"] == "message":
-                    self._deliver(channel, message["data"])
-                elif not self._confirmed[channel].is_set():
-                    self._deliver(channel, None)
-                    self._confirmed[channel].set()
-            pinged = message is None
-
-    async def _drop_subscription(self) -> None:
-        pubsub, self._pubsub = self._pubsub, None
-        for confirmed in self._confirmed.values():
-            confirmed.clear()
-        if pubsub is not None:
-            with suppress(RedisError, OSError):
-                await pubsub.aclose()
+        link = await self._link()
+        if not self._checked:
+            await self.run(self._check_format)
+        if channel not in link.channels:
+            link.channels[channel] = Channel(self, channel, partial(self._deliver, channel))
+            link.background.spawn(link.channels[channel].listen())
+        await link.channels[channel].ready()
 
     def tasks(self, lease: float) -> TaskTable:
         from briskmcp.store.redis_tasks import RedisTasks
@@ -179,13 +209,7 @@ class RedisStore(Store):
         return RedisTasks(self, lease)
 
     async def close(self) -> None:
-        reader, self._reader = self._reader, None
-        if reader is not None:
-            reader.cancel()
-            await asyncio.wait([reader], timeout=1)
-        await self._drop_subscription()
-        self._confirmed.clear()
+        """Other event loops' connections end with their loops."""
         self._subscribers.clear()
-        redis, self._redis = self._redis, None
-        if redis is not None:
-            await redis.aclose()
+        if (link := self._links.pop(asyncio.get_running_loop(), None)) is not None:
+            await link.close()
