@@ -27,12 +27,9 @@ def open_store(url: str, namespace: str) -> Store:
 
 
 def default_url(name: str, source: str) -> str:
-    """A file in the user's state folder, one for each server name and source location."""
-    import hashlib
-    import re
-
+    """A file in the user's state folder, one for each server name and program. `source` made the server."""
     import platformdirs
 
-    label = re.sub(r"[^A-Za-z0-9_-]+", "-", name)[:40]
-    unique = hashlib.sha256(repr((name, source)).encode()).hexdigest()[:16]
-    return f"sqlite:///{platformdirs.user_state_path('briskmcp') / 'stores' / f'{label}-{unique}.db'}"
+    from briskmcp.store.default_file import default_file
+
+    return f"sqlite:///{default_file(platformdirs.user_state_path('briskmcp') / 'stores', name, source)}"
