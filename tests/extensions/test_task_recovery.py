@@ -119,8 +119,8 @@ async def test_a_graceful_stop_hands_tasks_over_without_waiting_for_their_leases
     assert sorted(site.effects) == ["o began", "q began", "r first", "r second"]
 
 
-async def test_a_worker_that_lost_its_lease_cannot_write_a_result(site, shared_store):
-    frozen, other = site.worker(shared_store), site.worker(shared_store)
+async def test_a_worker_that_stays_frozen_loses_its_lease_and_cannot_write_a_result(site, shared_store):
+    frozen, other = site.worker(shared_store, lease=0.4), site.worker(shared_store, lease=0.4)
     async with Client(frozen.url) as first, Client(other.url) as second:
         task_id = await begin(first, "once", "o")
         with contextlib.closing(sqlite3.connect(site.folder / "store.db", timeout=30)) as db:

@@ -1,6 +1,7 @@
 """The contract of the task table, on every engine."""
 
 import asyncio
+import time
 
 import pytest
 
@@ -43,12 +44,36 @@ async def test_a_lease_that_ran_out_has_one_taker_and_its_old_holder_is_fenced(s
     await old.create("t", "a", b"new", {}, 3, LONG)
     await asyncio.sleep(1.6)
     assert await stores[2].tasks(1.5).claim("x", 9) == {}
-    claims = await asyncio.gather(*((old, new)[n % 2].claim(f"b{n}", 9) for n in range(10)))
+
+    async def race():
+        claims = await asyncio.gather(*((old, new)[n % 2].claim(f"b{n}", 9) for n in range(10)))
+        return any(claims) and claims
+
+    claims = await eventually(race)
     assert [claim for claim in claims if claim] == [{"t": 3}]
     assert await old.renew({"t": "a"}) == ["t"]
     assert not await old.write("t", "a", b"stale", {"step": b"stale"}, 1, "finish")
     assert await new.write("t", f"b{claims.index({'t': 3})}", b"fresh", {}, 4, "finish")
     assert await old.read("t") == b"fresh"
+
+
+async def test_a_holder_that_attends_keeps_a_lease_that_ran_out_but_not_for_ever(stores):  # noqa: F811
+    holder, other = stores[0].tasks(0.1), stores[1].tasks(0.1)
+    await holder.attend()
+    await holder.create("t", holder.new_holder(), b"new", {}, 1, LONG)
+    began = time.monotonic()
+    assert await eventually(lambda: other.claim("b", 9)) == {"t": 1}
+    assert time.monotonic() - began > 15 * 0.1
+    holder.leave()
+
+
+async def test_a_worker_takes_up_a_task_that_it_was_given_without_hearing_of_it(stores):  # noqa: F811
+    table = stores[0].tasks(2)
+    await table.attend()
+    for name in ("known", "unheard of"):
+        await table.create(name, table.new_holder(), b"new", {}, 0, LONG)
+    assert await eventually(lambda: table.claim("b", 9, besides=["known"])) == {"unheard of": 0}
+    table.leave()
 
 
 async def test_a_late_holder_keeps_a_lease_that_nobody_took(stores, tables):  # noqa: F811

@@ -1,15 +1,19 @@
 """A store in this process alone, for tests and read-only file systems: SQLite with no file."""
 
 import sqlite3
+from collections.abc import Callable
+from pathlib import Path
 
 from briskmcp.store.sqlite import SqliteStore
+from briskmcp.store.sqlite_file import File
 
 
-class MemoryStore(SqliteStore):
+class _NoFile(File):
     """The connection is the database, so it outlasts errors and `close`."""
 
-    def __init__(self, namespace: str) -> None:
-        super().__init__(":memory:", namespace)
+    def __init__(self, path: Path, on_new: Callable[[sqlite3.Connection], None]) -> None:
+        super().__init__(path, on_new)
+        self._room = None
         self._memory = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
 
     def __del__(self) -> None:
@@ -21,5 +25,13 @@ class MemoryStore(SqliteStore):
     def _release(self, db: sqlite3.Connection) -> None:
         db.rollback()
 
-    def _file_at_path(self) -> None:
+    def _identify(self) -> None:
         return None
+
+
+class MemoryStore(SqliteStore):
+    is_on_disk = False
+    _kind_of_file = _NoFile
+
+    def __init__(self, namespace: str) -> None:
+        super().__init__(":memory:", namespace)

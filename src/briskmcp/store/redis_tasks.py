@@ -1,19 +1,21 @@
 """Tasks in Redis: a hash for each, and a stream of the unfinished ones.
 
 Every entry of the stream is pending in one consumer group, and its idle time there is the age of its lease. So Redis's
-own clock decides who is late, and orphans are found in the order of their making. Each method is one round trip.
+own clock decides who is late, and orphans are found in the order of their making. Each operation is one round trip.
+A worker attends by subscribing to a channel of its own, which lasts for as long as its connection.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from redis.asyncio import Redis
 from redis.commands.core import AsyncScript
 
 from briskmcp.store.redis import RedisStore, milliseconds
-from briskmcp.store.tasks import BY_CLIENT, BY_HOLDER, CHANNEL, Notes, TaskTable, Then
+from briskmcp.store.tasks import BY_CLIENT, BY_HOLDER, CHANNEL, HOLDER_MARK, Late, Notes, TaskTable, Then
 
 _NOTE = "note:"
+_MOST_LATE = 20_000
 # KEYS[1] is the stream. ARGV begins with the operation, the prefix of the hashes and the channel.
 _SCRIPT = f"""
 local stream, prefix, channel = KEYS[1], ARGV[2], ARGV[3]
@@ -89,24 +91,36 @@ function operations.renew()
   return lost
 end
 
-function operations.claim(holder, count, idle, any)
-  local claimed, among = {{}}, {{}}
-  if call('EXISTS', stream) == 0 then return claimed end
-  for i = 8, #ARGV do among[ARGV[i]] = true end
-  local most = any == '1' and count or call('XLEN', stream)
-  for _, pending in ipairs(call('XPENDING', stream, 'workers', 'IDLE', idle, '-', '+', most)) do
+function operations.late(idle, workers)
+  local late, subscribers = {{}}, {{}}
+  call('DEL', prefix) -- a write that changes nothing, which a server that is no longer the primary refuses
+  if call('EXISTS', stream) == 0 then return late end
+  for _, pending in ipairs(call('XPENDING', stream, 'workers', 'IDLE', idle, '-', '+', {_MOST_LATE})) do
     local entry = pending[1]
     local id = call('XRANGE', stream, entry, entry)[1][2][2]
-    local attempts = call('HGET', prefix .. id, 'attempts')
-    if not attempts then
+    local holder = call('HGET', prefix .. id, 'holder')
+    if holder then
+      local worker = string.match(holder, '^[^.]*')
+      subscribers[worker] = subscribers[worker] or redis.pcall('PUBSUB', 'NUMSUB', workers .. worker)[2] or 0
+      table.insert(late, {{id, holder, pending[3], subscribers[worker]}})
+    else
       drop(entry) -- the task has expired
-    elseif #claimed < tonumber(count) and (any == '1' or among[id]) then
-      call('HSET', prefix .. id, 'holder', holder)
-      lease(entry)
-      table.insert(claimed, {{id, attempts}})
     end
   end
-  return claimed
+  return late
+end
+
+function operations.take(holder, idle)
+  local taken = {{}}
+  for i = 6, #ARGV, 2 do
+    local id, entry = ARGV[i], entry_of(ARGV[i], ARGV[i + 1])
+    if entry and #call('XPENDING', stream, 'workers', 'IDLE', idle, entry, entry, 1) > 0 then
+      call('HSET', prefix .. id, 'holder', holder)
+      lease(entry)
+      table.insert(taken, {{id, call('HGET', prefix .. id, 'attempts')}})
+    end
+  end
+  return taken
 end
 
 return operations[ARGV[1]](ARGV[4], ARGV[5], ARGV[6], ARGV[7], ARGV[8])
@@ -164,7 +178,23 @@ class RedisTasks(TaskTable):
     async def renew(self, holders: Mapping[str, str]) -> list[str]:
         return [task_id.decode() for task_id in await self._operate("renew", *_flat(holders))]
 
-    async def claim(self, holder: str, count: int, among: Sequence[str] | None = None) -> dict[str, int]:
-        idle = milliseconds(self.lease)
-        claimed = await self._operate("claim", holder, count, idle, int(among is None), *(among or ()))
-        return {task_id.decode(): int(attempts) for task_id, attempts in claimed}
+    async def attend(self) -> None:
+        await self._store.subscribe(HOLDER_MARK + self.worker, _ignore)
+
+    def leave(self) -> None:
+        """The subscription ends with its event loop."""
+
+    async def _late(self, among: Collection[str] | None) -> list[Late]:
+        found = await self._operate("late", milliseconds(self.lease / 2), self._store.channel_prefix)
+        # A worker with no subscription may only be making a new one.
+        leases = [Late(name.decode(), by.decode(), idle / 1000, bool(heard) or None) for name, by, idle, heard in found]
+        return [late for late in leases if among is None or late.task_id in among]
+
+    async def _take(self, holder: str, orphans: Sequence[Late]) -> dict[str, int]:
+        holders = {late.task_id: late.holder for late in orphans}
+        taken = await self._operate("take", holder, milliseconds(self.lease / 2), *_flat(holders))
+        return {task_id.decode(): int(attempts) for task_id, attempts in taken}
+
+
+def _ignore(message: bytes | None) -> None:
+    pass

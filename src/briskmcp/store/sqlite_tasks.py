@@ -2,11 +2,13 @@
 
 import json
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
 from sqlite3 import Connection
 
 from briskmcp.store.sqlite import SqliteStore
-from briskmcp.store.tasks import BY_CLIENT, BY_HOLDER, CHANNEL, Notes, TaskTable, Then
+from briskmcp.store.sqlite_presence import locks
+from briskmcp.store.tasks import BY_CLIENT, BY_HOLDER, CHANNEL, Late, Notes, TaskTable, Then, worker_of
 
 _LIVE = "namespace = ? AND id = ? AND expires > ?"
 
@@ -15,6 +17,8 @@ class SqliteTasks(TaskTable):
     def __init__(self, store: SqliteStore, lease: float) -> None:
         super().__init__(lease)
         self._store = store
+        # Beside the file itself, as SQLite's own are, by whatever link a worker reaches it.
+        self._locks = Path(f"{store.path.resolve()}-workers") if store.is_on_disk else None
 
     def _live(self, task_id: str) -> tuple[str, str, float]:
         return self._store.namespace, task_id, time.time()
@@ -95,31 +99,57 @@ class SqliteTasks(TaskTable):
         await self._store.run(job)
 
     async def renew(self, holders: Mapping[str, str]) -> list[str]:
+        # One statement for all: each costs a busy process a wait for the interpreter, with the write lock held.
+        held = "namespace = ? AND expires > ? AND (id, holder) IN (SELECT key, value FROM json_each(?))"
+
         def job(db: Connection) -> list[str]:
-            fenced, until = f"UPDATE task_leases SET until = ? WHERE holder = ? AND {_LIVE}", time.time() + self.lease
-            return [
-                task_id
-                for task_id, holder in holders.items()
-                if not db.execute(fenced, (until, holder, *self._live(task_id))).rowcount
-            ]
+            now = time.time()
+            values = self._store.namespace, now, json.dumps(dict(holders))
+            renewed = db.execute(f"UPDATE task_leases SET until = ? WHERE {held}", (now + self.lease, *values))
+            if renewed.rowcount == len(holders):
+                return []
+            kept = {task_id for (task_id,) in db.execute(f"SELECT id FROM task_leases WHERE {held}", values)}
+            return [task_id for task_id in holders if task_id not in kept]
+
+        return await self._store.run(job, urgent=True)
+
+    async def attend(self) -> None:
+        await self._store.run(lambda _: locks.hold(self._locks, self.worker), write=False)
+
+    def leave(self) -> None:
+        locks.release(self.worker)
+
+    def _find_late(self, db: Connection, among: Collection[str] | None) -> list[Late]:
+        named = "" if among is None else "AND id IN (SELECT value FROM json_each(:among))"
+        # A lease that was renewed in the future is one that the clock has been set back over.
+        query = (
+            "SELECT id, holder, :now + :lease - until AS age FROM task_leases WHERE namespace = :namespace"
+            f" AND expires > :now AND (age >= :lease / 2.0 OR age < -1) {named} ORDER BY rowid"
+        )
+        values = {"namespace": self._store.namespace, "among": json.dumps(list(among or ())), "lease": self.lease}
+        rows = db.execute(query, {**values, "now": time.time()}).fetchall()
+        workers = {worker_of(holder) for _, holder, _ in rows}
+        alive = {worker: None if worker is None else locks.is_held(self._locks, worker) for worker in workers}
+        return [Late(task_id, holder, age, alive[worker_of(holder)]) for task_id, holder, age in rows]
+
+    async def _late(self, among: Collection[str] | None) -> list[Late]:
+        found = await self._store.run(lambda db: self._find_late(db, among), write=False)
+        if all(late.is_alive is False or not late.holder for late in found):
+            return found  # mostly there is none, and looking needs no write lock
+        # Being late counts only while the holder could have written.
+        return await self._store.run(lambda db: self._find_late(db, among))
+
+    async def _take(self, holder: str, orphans: Sequence[Late]) -> dict[str, int]:
+        was = {late.task_id: late.holder for late in orphans}
+
+        def job(db: Connection) -> dict[str, int]:
+            taken = {}
+            for late in self._find_late(db, was):
+                if late.holder == was[late.task_id]:
+                    live = self._live(late.task_id)
+                    for (attempts,) in db.execute(f"SELECT attempts FROM task_leases WHERE {_LIVE}", live).fetchall():
+                        self._lease_to(db, late.task_id, holder, time.time() + self.lease)
+                        taken[late.task_id] = attempts
+            return taken
 
         return await self._store.run(job)
-
-    async def claim(self, holder: str, count: int, among: Sequence[str] | None = None) -> dict[str, int]:
-        named = "" if among is None else "AND id IN (SELECT value FROM json_each(:among))"
-        query = (
-            "SELECT id, attempts FROM task_leases"
-            f" WHERE namespace = :namespace AND until <= :now AND expires > :now {named} ORDER BY rowid LIMIT :count"
-        )
-        values = {"namespace": self._store.namespace, "among": json.dumps(among), "count": count}
-
-        def find(db: Connection) -> dict[str, int]:
-            return dict(db.execute(query, {**values, "now": time.time()}))
-
-        def take(db: Connection) -> dict[str, int]:
-            for task_id in (found := find(db)):
-                self._lease_to(db, task_id, holder, time.time() + self.lease)
-            return found
-
-        # Mostly there is nothing to take, and looking needs no write lock.
-        return await self._store.run(find, write=False) and await self._store.run(take)

@@ -2,11 +2,20 @@
 
 A task is a state, which anyone may read, and notes. While it is unfinished it has a lease, and only the lease's holder
 may write. A lease that ran out still counts until somebody claims it, so a slow worker loses nothing that nobody took.
+
+A late lease alone does not show that its worker is dead, so a worker also attends: it leaves a sign that lasts as long
+as its process, and needs no CPU. No clock decides alone either, since it may have jumped, or every worker may have been
+stopped or shut out together. A lease is as old as the store says, but no older than the claimer has seen it grow.
 """
 
+import os
+import re
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from typing import Literal
+from collections.abc import Collection, Container, Mapping, Sequence
+from typing import Literal, NamedTuple
+
+from briskmcp.protocol.errors import MCPError
 
 # Changes are announced on this channel, atomically with the change: one of these marks, then the task's id.
 CHANNEL = "tasks"
@@ -16,12 +25,47 @@ Notes = Mapping[str, bytes]
 # What becomes of the lease after a write. Finishing drops the notes too.
 Then = Literal["keep", "release", "finish"]
 
+# The holder of a worker that attends, with the version of that arrangement. The first release's workers only renew.
+HOLDER_MARK = "attends-1:"
+_HOLDER = re.compile(HOLDER_MARK + r"([0-9a-f]{16})\.")
+# After so many leases, even a worker that attends has stopped for good, or its machine has vanished.
+_FROZEN_LEASES = 15
+
+
+class Late(NamedTuple):
+    """A lease that is released, or at least half used. `is_alive` is None where the store cannot tell."""
+
+    task_id: str
+    holder: str
+    age: float
+    is_alive: bool | None
+
+
+def worker_of(holder: str) -> str | None:
+    found = _HOLDER.match(holder)
+    return found[1] if found else None
+
 
 class TaskTable(ABC):
-    """`lease` and `ttl` are in seconds. An expired task does not exist. Every method may raise StoreError."""
+    """One worker's way to the tasks.
+
+    `lease` and `ttl` are in seconds. An expired task does not exist. Every method may raise StoreError.
+    """
 
     def __init__(self, lease: float) -> None:
         self.lease = lease
+        self.worker = os.urandom(8).hex()
+        self._watched: dict[str, tuple[Late, float, float]] = {}  # how it was, when, and for how long it has been seen
+
+    def new_holder(self) -> str:
+        return f"{HOLDER_MARK}{self.worker}.{os.urandom(4).hex()}"
+
+    @abstractmethod
+    async def attend(self) -> None:
+        """Show that this worker is alive, until `leave` and the end of the running event loop. It may be repeated."""
+
+    @abstractmethod
+    def leave(self) -> None: ...
 
     @abstractmethod
     async def create(self, task_id: str, holder: str, state: bytes, notes: Notes, attempts: int, ttl: float) -> None:
@@ -54,5 +98,55 @@ class TaskTable(ABC):
         """Extend leases, given as holders by task. Returns the tasks whose lease is no longer that holder's."""
 
     @abstractmethod
-    async def claim(self, holder: str, count: int, among: Sequence[str] | None = None) -> dict[str, int]:
-        """Take up to `count` leases that ran out or were released, oldest task first. Returns attempts by task."""
+    async def _late(self, among: Collection[str] | None) -> list[Late]:
+        """Oldest task first."""
+
+    @abstractmethod
+    async def _take(self, holder: str, orphans: Sequence[Late]) -> dict[str, int]:
+        """Lease to `holder` those that are still late and have not changed hands. Returns attempts by task."""
+
+    async def claim(
+        self, holder: str, count: int, among: Collection[str] | None = None, besides: Container[str] = ()
+    ) -> dict[str, int]:
+        """Take up to `count` tasks whose worker has gone, oldest first. Returns attempts by task.
+
+        Where the store cannot tell that at once, it takes calls over half a lease to find out.
+        """
+        try:
+            orphans = self._orphans([late for late in await self._late(among) if late.task_id not in besides], among)
+            return await self._take(holder, orphans[:count]) if orphans else {}
+        except MCPError:
+            self._watched.clear()  # the holders could not renew either
+            raise
+
+    def _orphans(self, leases: Sequence[Late], among: Collection[str] | None) -> list[Late]:
+        now = time.monotonic()
+        watched = {late.task_id: (late, now, self._seen_for(late, now)) for late in leases}
+        # Those that were not looked at this time are remembered for a while.
+        others = {} if among is None else self._watched
+        kept = {
+            name: seen for name, seen in others.items() if now - seen[1] < self._longest and name not in (among or ())
+        }
+        self._watched = kept | watched
+        return [late for late, _, seconds in watched.values() if self._is_orphan(late, seconds)]
+
+    @property
+    def _longest(self) -> float:
+        return _FROZEN_LEASES * self.lease
+
+    def _seen_for(self, late: Late, now: float) -> float:
+        if late.task_id not in self._watched:
+            return 0
+        before, then, seconds = self._watched[late.task_id]
+        if late.age < before.age or (late.holder, late.is_alive) != (before.holder, before.is_alive):
+            return 0
+        # After a long pause between two looks, it may be this process that was stopped, and the holder with it.
+        return seconds + min(now - then, self.lease / 3)
+
+    def _is_orphan(self, late: Late, seen_for: float) -> bool:
+        if not late.holder or late.is_alive is False:
+            return True
+        # This worker's own is one that it was given without hearing of it.
+        if late.is_alive and worker_of(late.holder) != self.worker:
+            return seen_for >= self._longest
+        return late.age >= self.lease and seen_for >= self.lease / 2

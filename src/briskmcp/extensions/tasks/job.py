@@ -7,17 +7,22 @@ holder knows whether the function may have run, and how many workers it has been
 import asyncio
 import sys
 from collections import Counter
+from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
+from msgspec.structs import replace
+
 from briskmcp.extensions.tasks.names import BECOME_TASK
 from briskmcp.extensions.tasks.records import ANSWER, CALL, STEP, Call, State, read_call, read_state
+from briskmcp.extensions.tasks.share import Share
 from briskmcp.protocol import methods
 from briskmcp.protocol.codec import decode, encode
-from briskmcp.protocol.errors import INTERRUPTED, RATE_LIMITED, MCPError, as_mcp_error, logger
-from briskmcp.protocol.handler import JSON, Exchange, current_caller
+from briskmcp.protocol.errors import INTERRUPTED, RATE_LIMITED, MCPError, as_mcp_error, interrupted, logger
+from briskmcp.protocol.handler import JSON, AccessToken, Exchange, account_of, current_caller
 from briskmcp.protocol.jsonrpc import encode_error, encode_result
 from briskmcp.protocol.rounds import INPUT_REQUIRED, digest, run_rounds
+from briskmcp.protocol.weight import weigh
 from briskmcp.store.base import StoreError
 from briskmcp.store.tasks import Notes, Then
 
@@ -32,6 +37,7 @@ _ANSWER_POLL_SECONDS = 30
 _ENVELOPE_BYTES = 1024
 _LONGEST_MESSAGE = 2000
 _QUEUED = "Waiting for its turn"
+_UNCONFIRMED = "the store did not confirm its task, which another worker may yet run"
 _NOT_RUN_AGAIN = (
     "The tool is not marked replay=True, so it was not run again. Check what took effect before you start a new call."
 )
@@ -49,13 +55,13 @@ class Job:
         self.task_id = task_id
         self.holder = holder
         self.steps: JSON = {}
-        self.size = 0
+        self.share = Share(worker.places, worker.server.memory)
         self.stored = False
         self.running = False  # as against queued, or waiting for an answer
         self.stopped: Literal["lost", "shutdown", "finished", None] = None
         self._worker = worker
         self._attempts = attempts
-        self._address = ""  # the caller's, which is not stored
+        self._address = ""
         self._slots = ExitStack()
         self._writing = asyncio.Lock()
         self._reporter: asyncio.Task[None] | None = None
@@ -64,52 +70,116 @@ class Job:
 
     # The two ways in
 
-    async def begin(self, call: bytes, exchange: Exchange, stored: asyncio.Future[None]) -> None:
+    def admit(self, call: Call, weight: int, address: str) -> None:
+        """Count the task against its caller's limits, or raise the refusal."""
+        self.share.take(account_of(call.principal, address), weight)
+        self.call, self._address = call, address
+
+    async def begin(
+        self,
+        notes: dict[str, bytes],
+        principal: AccessToken | None,
+        headers: Mapping[str, str] | None,
+        stored: asyncio.Future[None],
+    ) -> None:
         """A new task. `stored` is settled once any replica can answer for it."""
-        self._address = exchange.address
         try:
-            if self._worker.slots.locked():
-                self.state.message = _QUEUED
-            else:
-                await self._take_slots()
-            self._attempts = int(self.running or self.call.held)
-            await self._worker.listen()
-            if not await self._count(_ENVELOPE_BYTES):
-                raise MCPError(RATE_LIMITED, self._worker.quota.complaint)
-            await self._worker.table.create(
-                self.task_id, self.holder, encode(self.state), {CALL: call}, self._attempts, self.state.ttl
-            )
-        except (MCPError, asyncio.CancelledError) as error:
+            may_exist = await self._create(notes, stored)
+        except BaseException:
             self._free_slots()
-            if not stored.done():
-                stored.set_exception(error if isinstance(error, MCPError) else _interrupted("its server shut down."))
-            return
-        self.stored = True
-        if not stored.done():
+            raise
+        notes.clear()  # the call is in memory once, and not encoded too
+        if self.stored and not stored.done():
             stored.set_result(None)
-        await self._run(Exchange(self._notify, exchange.principal, exchange.headers, self, exchange.address))
+            await self._run(principal, headers)
+        else:
+            self._free_slots()
+            if may_exist:
+                await self._withdraw()
+
+    async def _create(self, notes: Notes, stored: asyncio.Future[None]) -> bool:
+        """Whether the store may have it now. A failure goes to `stored`."""
+        worker, was_sent = self._worker, False
+        try:
+            if worker.slots.is_free(self.share.account):
+                await self._take_slots()
+            else:
+                self.state.message = _QUEUED
+            self._attempts = int(self.running or self.call.held)
+            await worker.attend()
+            if not await self._count(_ENVELOPE_BYTES):
+                raise MCPError(RATE_LIMITED, worker.quota.complaint)
+            was_sent = True
+            await worker.table.create(
+                self.task_id, self.holder, encode(self.state), notes, self._attempts, self.state.ttl
+            )
+            self.stored = True
+            return True
+        except asyncio.CancelledError:
+            failure = _interrupted("its server shut down.")
+        except StoreError as error:
+            was_sent = was_sent and error.may_have_written
+            failure = interrupted(_UNCONFIRMED) if was_sent else error
+        except MCPError as error:
+            failure = error
+        if not stored.done():
+            stored.set_exception(failure)
+        return was_sent
+
+    async def _withdraw(self) -> None:
+        """Nobody has its id, so no worker should run it."""
+        self.stopped = "finished"
+        await self._become("cancelled", "Its caller never got its id")
+        await self._write(then="finish")
 
     async def resume(self) -> None:
-        """A task whose lease was claimed. If the store fails here, the lease runs out and it is claimed again."""
+        """A task whose lease was claimed."""
         self.stored = True
         try:
-            await self._worker.listen()
-            state, notes = await self._worker.table.read(self.task_id), await self._worker.table.notes(self.task_id)
-        except StoreError:
+            if not await self._load_when_it_fits():
+                return
+        except asyncio.CancelledError:
+            if self.stopped != "lost":
+                await self._worker.table.write(self.task_id, self.holder, None, {}, self._attempts, "release")
             return
-        if state is None or CALL not in notes:
-            return
-        self.state, self.call = read_state(state), read_call(notes[CALL])
-        self.steps = {key.removeprefix(STEP): decode(note) for key, note in notes.items() if key.startswith(STEP)}
-        if self.call.replay and not self._worker.replays(self.state.tool):
-            await self._fail(_interrupted(f"its server was restarted with a changed tool. {_NOT_RUN_AGAIN}"))
-        elif self._attempts and not self.call.replay:
-            await self._fail(_interrupted(f"its worker died or lost touch with the store. {_NOT_RUN_AGAIN}"))
-        elif self._attempts >= self._worker.settings.max_attempts:
-            why = f"its worker died {self._attempts} times in a row, so it was given up (Tasks.max_attempts)."
+        if why := self._why_not_resume(self.call):
             await self._fail(_interrupted(why))
         else:
-            await self._run(Exchange(self._notify, self.call.principal, {} if self.call.over_http else None, self))
+            await self._run(self.call.principal, {} if self.call.over_http else None)
+
+    def _why_not_resume(self, call: Call) -> str | None:
+        if call.replay and not self._worker.replays(self.state.tool):
+            return f"its server was restarted with a changed tool. {_NOT_RUN_AGAIN}"
+        if self._attempts and not call.replay:
+            return f"its worker died or lost touch with the store. {_NOT_RUN_AGAIN}"
+        if self._attempts >= self._worker.settings.max_attempts:
+            return f"its worker died {self._attempts} times in a row, so it was given up (Tasks.max_attempts)."
+        return None
+
+    async def _load_when_it_fits(self) -> bool:
+        """Until then it holds only its lease. False if the task is over."""
+        while True:
+            with suppress(MCPError):  # no room, or no store
+                async with self._worker.loading:  # one at a time, since its size is not known before
+                    self.share.require_again()
+                    return await self._load()
+            await asyncio.sleep(_RETRY_SECONDS)
+
+    async def _load(self) -> bool:
+        worker = self._worker
+        await worker.attend()
+        await worker.server.store.now()  # from here on, that cannot fail
+        state, notes = await worker.table.read(self.task_id), await worker.table.notes(self.task_id)
+        if state is None or CALL not in notes:
+            return False
+        self.state, call = read_state(state), read_call(notes[CALL])
+        if self._why_not_resume(call):
+            self.call = replace(call, request=call.request.replace(params={}))  # it fails with no wait for room
+            return True
+        weight = sum(weigh(note)[0] for key, note in notes.items() if not key.startswith(ANSWER))
+        self.admit(call, weight, call.address)
+        self.steps = {key.removeprefix(STEP): decode(note) for key, note in notes.items() if key.startswith(STEP)}
+        return True
 
     def stop(self, why: Literal["lost", "shutdown"]) -> None:
         if self.stopped is None:
@@ -118,21 +188,23 @@ class Job:
 
     # Running
 
-    async def _run(self, exchange: Exchange) -> None:
+    async def _run(self, principal: AccessToken | None, headers: Mapping[str, str] | None) -> None:
+        exchange = Exchange(self._notify, principal, headers, self, self._address, self.share.claim)
         current_caller.set(exchange)
-        self.expires_in = max(self.state.time_left, 1)
         begun = self.running
         try:
+            self.expires_in = max(await self._time_left(), 1)
             if not begun:
                 await self.rest()
                 await self._take_slots()
                 begun = True
                 self._attempts += 1
                 if self.state.message == _QUEUED:
-                    self.state.become("working")
+                    await self._become("working")
                 await self._write_or_stop()
             result = await run_rounds(self._worker.handler, self.call.request, exchange, self._answers, sys.maxsize)
             size = len(encode_result(0, result, self._worker.server.limits.max_message_size - _ENVELOPE_BYTES))
+            self.share.keep(2 * size)  # as it is and encoded, until the store has taken it
         except asyncio.CancelledError:
             await self._leave(begun)
         except Exception as error:
@@ -145,12 +217,14 @@ class Job:
 
     async def _take_slots(self) -> None:
         # A task's last attempt shares its worker with no other's, so only the one that kills it is given up.
-        last = 0 < self._attempts == self._worker.settings.max_attempts - 1
-        for slots in [self._worker.last_attempt, self._worker.slots] if last else [self._worker.slots]:
-            await slots.acquire()
-            self._slots.callback(slots.release)
+        worker, account = self._worker, self.share.account
+        if 0 < self._attempts == worker.settings.max_attempts - 1:
+            await worker.last_attempt.acquire()
+            self._slots.callback(worker.last_attempt.release)
+        await worker.slots.acquire(account)
+        self._slots.callback(worker.slots.release, account)
         # Each brings a thread, or a few dozen long tasks would keep every plain function of the server waiting.
-        self._slots.enter_context(self._worker.server.threads.spare())
+        self._slots.enter_context(worker.server.threads.spare(account))
         self.running = True
 
     def _free_slots(self) -> None:
@@ -176,13 +250,19 @@ class Job:
 
     async def _finish(self, status: str, size: int, message: str | None = None) -> None:
         self.stopped = "finished"
-        self.state.become(status, message)
+        await self._become(status, message)
         if size > _ENVELOPE_BYTES:
             with suppress(StoreError):  # the work is done, so its outcome is kept whether it fits or not
                 await self._count(size - _ENVELOPE_BYTES)
         await self._write(then="finish")
 
     # Writing
+
+    async def _become(self, status: str, message: str | None = None, questions: JSON | None = None) -> None:
+        self.state.become(await self._worker.server.store.now(), status, message, questions)
+
+    async def _time_left(self) -> float:
+        return self.state.time_left(await self._worker.server.store.now())
 
     async def _count(self, size: int) -> bool:
         return await self._worker.quota.take("task-quota", self.state.owner, self._address, size)
@@ -191,13 +271,14 @@ class Job:
         """The notes, or else the state. It waits out a store that is down; False means that the lease is gone."""
         async with self._writing:
             state = None if notes else encode(self.state)
-            while self.state.time_left > 0:
+            while True:
                 with suppress(StoreError):
                     return await self._worker.table.write(
                         self.task_id, self.holder, state, notes or {}, self._attempts, then
                     )
+                if await self._time_left() <= 0:
+                    return False
                 await asyncio.sleep(_RETRY_SECONDS)
-            return False
 
     async def _write_or_stop(self, notes: Notes | None = None) -> None:
         if not await self._write(notes):
@@ -210,14 +291,19 @@ class Job:
 
     async def record(self, key: str, value: Any) -> None:
         self._attempts = 1
-        await self._write_or_stop({STEP + key: encode(value)})
-        self.steps[key] = value
+        note = encode(value)
+        try:
+            self.share.grow(weigh(note)[0])
+        finally:  # it has run, so it is written down whether it fits or not
+            await self._write_or_stop({STEP + key: note})
+            self.steps[key] = value
 
     async def rest(self) -> None:
         if self._worker.stopping:
             await self._halt("shutdown")
 
     async def _notify(self, method: str, params: JSON) -> None:
+        now = await self._worker.server.store.now()
         # A run that starts from the top again repeats progress that has been shown.
         shown = self.state.progress
         if method != methods.PROGRESS or self.stopped or (shown and params["progress"] <= shown["progress"]):
@@ -227,7 +313,7 @@ class Job:
         if "message" in params:
             message = progress["message"] = params["message"][:_LONGEST_MESSAGE]
         self.state.progress = decode(encode(progress))  # what JSON cannot carry fails here, in the function
-        self.state.become(self.state.status, message, self.state.questions)
+        self.state.become(now, self.state.status, message, self.state.questions)
         if self._reporter is None:
             self._reporter = self._worker.background.spawn(self._report())
 
@@ -262,11 +348,12 @@ class Job:
             except StoreError:
                 await asyncio.sleep(_RETRY_SECONDS)
                 continue
+            self.share.grow(sum(weigh(note)[0] for note in notes.values()))
             answers |= {waiting.pop(key.removeprefix(ANSWER)): decode(note) for key, note in notes.items()}
             if waiting:
                 await self._wait_for({name: questions[key] for name, key in waiting.items()}, self._answered)
         if self.state.status == INPUT_REQUIRED:
-            self.state.become("working", self.state.message)
+            await self._become("working", self.state.message)
             await self._write_or_stop()
         if not self.running:
             await self._take_slots()
@@ -275,7 +362,7 @@ class Job:
     async def _wait_for(self, questions: JSON, answered: asyncio.Event) -> None:
         if self.running:
             self._attempts = 1
-            self.state.become(INPUT_REQUIRED, self.state.message, questions)
+            await self._become(INPUT_REQUIRED, self.state.message, questions)
             await self._write_or_stop()
             self._free_slots()
             await self.rest()

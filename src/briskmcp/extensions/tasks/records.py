@@ -1,6 +1,5 @@
 """What is stored of a task: its state, which every poll reads, and the call that another worker would need."""
 
-import time
 from datetime import UTC, datetime
 
 import msgspec
@@ -22,9 +21,12 @@ class Call(msgspec.Struct):
     over_http: bool
     replay: bool
     held: bool  # the function began before the task did, and waits in some worker's memory
+    address: str = ""  # of an anonymous caller, whom limits know by nothing else
 
 
 class State(msgspec.Struct, omit_defaults=True):
+    """Its times, and every `now`, are by the store's clock."""
+
     owner: str
     tool: str
     ttl: float
@@ -37,16 +39,15 @@ class State(msgspec.Struct, omit_defaults=True):
     result: JSON | None = None
     error: JSON | None = None
 
-    @property
-    def time_left(self) -> float:
-        return self.created + self.ttl - time.time()
+    def time_left(self, now: float) -> float:
+        return self.created + self.ttl - now
 
-    def become(self, status: str, message: str | None = None, questions: JSON | None = None) -> None:
-        self.status, self.message, self.questions, self.updated = status, message, questions, time.time()
+    def become(self, now: float, status: str, message: str | None = None, questions: JSON | None = None) -> None:
+        self.status, self.message, self.questions, self.updated = status, message, questions, max(now, self.updated)
 
-    def to_json(self, task_id: str, poll_interval: float) -> JSON:
+    def to_json(self, task_id: str, poll_interval: float, now: float) -> JSON:
         """A young task asks to be polled sooner, so that a quick one is not waited for."""
-        interval = min(max((time.time() - self.created) / 4, _SHORTEST_POLL_SECONDS), poll_interval)
+        interval = min(max((now - self.created) / 4, _SHORTEST_POLL_SECONDS), poll_interval)
         task: JSON = {
             "taskId": task_id,
             "status": self.status,

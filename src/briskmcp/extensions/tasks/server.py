@@ -3,7 +3,6 @@
 import contextvars
 import math
 import re
-import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, Any, Protocol
@@ -185,7 +184,9 @@ class Tasks(Extension):
     ) -> Result:
         request = request.replace(meta={**request.meta, meta.PROGRESS_TOKEN: 0})
         principal = exchange.principal and msgspec.structs.replace(exchange.principal, token="")
-        call, now = Call(request, principal, exchange.headers is not None, tool.replay, held), time.time()
+        address = exchange.address if principal is None else ""
+        call = Call(request, principal, exchange.headers is not None, tool.replay, held, address)
+        now = await self._server.store.now()
         task = await self._worker.submit(call, State(exchange.owner, tool.key, self.ttl, now, now), exchange, drop)
         return {"resultType": "task", **task}
 
@@ -200,13 +201,13 @@ class Tasks(Extension):
             tool.authorize(exchange)
         return state
 
-    async def _adopt(self, task_id: str, state: State) -> None:
+    def _adopt(self, task_id: str, state: State) -> None:
         if self._server.store_url is None and state.status not in FINAL:
-            await self._worker.adopt([task_id])
+            self._worker.asked_about(task_id)
 
     async def _get(self, task_id: str, state: State, request: Request) -> Result:
-        await self._adopt(task_id, state)
-        return state.to_json(task_id, self.poll_interval)
+        self._adopt(task_id, state)
+        return state.to_json(task_id, self.poll_interval, await self._server.store.now())
 
     async def _update(self, task_id: str, state: State, request: Request) -> Result:
         questions = state.questions or {}
@@ -218,12 +219,12 @@ class Tasks(Extension):
                 if fault := _fault_in(answer, questions[key]):
                     raise invalid_params(f"The answer to {key} does not fit its question, which stays open: {fault}")
             await self._worker.table.answer(task_id, {ANSWER + key: encode(value) for key, value in answers.items()})
-        await self._adopt(task_id, state)
+        self._adopt(task_id, state)
         return {}
 
     async def _cancel(self, task_id: str, state: State, request: Request) -> Result:
         if state.status not in FINAL:
-            state.become("cancelled", "The client cancelled it")
+            state.become(await self._server.store.now(), "cancelled", "The client cancelled it")
             await self._worker.table.cancel(task_id, encode(state))
         return {}
 

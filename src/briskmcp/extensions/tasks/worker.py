@@ -3,18 +3,22 @@
 import asyncio
 import contextvars
 import secrets
-import time
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Collection, Coroutine
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from briskmcp.extensions.tasks.job import Job
+from briskmcp.extensions.tasks.keeper import RENEWALS_PER_LEASE, Keeper
 from briskmcp.extensions.tasks.names import STATUS
-from briskmcp.extensions.tasks.records import ANSWER, Call, State, read_state
+from briskmcp.extensions.tasks.records import ANSWER, CALL, Call, State, read_state
+from briskmcp.extensions.tasks.slots import Slots
 from briskmcp.protocol.background import Background
+from briskmcp.protocol.budget import Budget
 from briskmcp.protocol.codec import encode
 from briskmcp.protocol.errors import unavailable
 from briskmcp.protocol.handler import JSON, Exchange, Handler
 from briskmcp.protocol.rounds import INPUT_REQUIRED
+from briskmcp.protocol.weight import weigh
 from briskmcp.store.base import StoreError
 from briskmcp.store.quota import Quota
 from briskmcp.store.tasks import BY_CLIENT, CHANNEL
@@ -22,7 +26,6 @@ from briskmcp.store.tasks import BY_CLIENT, CHANNEL
 if TYPE_CHECKING:
     from briskmcp.extensions.tasks.server import Server, Tasks
 
-_RENEWALS_PER_LEASE = 4
 _CLAIM_BATCH = 100
 _LAST_WRITE_SECONDS = 2
 
@@ -33,7 +36,9 @@ class Worker:
         self.settings = settings
         self.handler = handler
         self.table = server.store.tasks(settings.lease)
-        self.slots = asyncio.Semaphore(settings.max_running)
+        self.places = Budget(settings.max_running + settings.max_queued, "tasks running or waiting", "Tasks.max_queued")
+        self.slots = Slots(settings.max_running)
+        self.loading = asyncio.Lock()
         self.last_attempt = asyncio.Semaphore(1)
         complaint = f"One caller's tasks have used their {settings.max_stored} bytes of the store (Tasks.max_stored)"
         self.quota = Quota(server.store, settings.max_stored, settings.ttl, complaint)
@@ -41,9 +46,10 @@ class Worker:
         self.background = Background(context)
         self._closed = False
         self._jobs: dict[str, Job] = {}
-        self._size = 0
+        self._keeper: Keeper | None = None
+        self._asked: set[str] = set()
+        self._was_asked = asyncio.Event()
         self._listening = False
-        self._subscribing = asyncio.Lock()
         self.background.spawn(self._tend())
 
     def replays(self, name: str) -> bool:
@@ -52,25 +58,20 @@ class Worker:
 
     # Jobs
 
-    @property
-    def _room(self) -> int:
-        return 0 if self.stopping else self.settings.max_running + self.settings.max_queued - len(self._jobs)
-
     async def submit(self, call: Call, state: State, exchange: Exchange, drop: Callable[[], None] | None) -> JSON:
         """Store a new task, start it here and return it. `drop` ends a function that began before its task."""
-        data = encode(call)
-        if self._room <= 0:
-            raise unavailable(f"{len(self._jobs)} tasks are already running or waiting (Tasks.max_queued)")
-        if self._size and self._size + len(data) > self.server.limits.memory:
-            raise unavailable(f"Unfinished tasks already hold {self._size} bytes (Limits.max_buffered_bytes)")
+        if self.stopping:
+            raise unavailable("The server is shutting down; send the request again")
+        notes = {CALL: encode(call)}
         # In hex, since an id that began with a dash would be read as an option on a command line.
-        job = Job(self, secrets.token_hex(16), self.server.worker_id)
-        job.call, job.state, job.size = call, state, len(data)
-        made = state.to_json(job.task_id, self.settings.poll_interval)
+        job = Job(self, secrets.token_hex(16), self.table.new_holder())
+        job.state = state
+        job.admit(call, weigh(notes[CALL])[0], exchange.address)
+        made = state.to_json(job.task_id, self.settings.poll_interval, state.created)
         stored: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self._start(job, job.begin(data, exchange, stored))
+        self._start(job, job.begin(notes, exchange.principal, exchange.headers, stored))
         if drop is not None:
-            job.task.add_done_callback(lambda _: drop())
+            job.task.add_done_callback(lambda _: drop(), context=contextvars.Context())
         try:
             await asyncio.wait([stored, job.task], return_when=asyncio.FIRST_COMPLETED)
         except asyncio.CancelledError:
@@ -83,24 +84,55 @@ class Worker:
 
     def _start(self, job: Job, work: Coroutine[Any, Any, None]) -> None:
         def forget(_: object) -> None:
-            self._size -= job.size
+            job.share.release()
             if self._jobs.get(job.task_id) is job:
                 del self._jobs[job.task_id]
 
-        if job.task_id in self._jobs:
-            self._jobs[job.task_id].stop("lost")
         self._jobs[job.task_id] = job
-        self._size += job.size
         job.task = self.background.spawn(work)
-        job.task.add_done_callback(forget)
+        job.task.add_done_callback(forget, context=contextvars.Context())
 
-    async def adopt(self, among: Sequence[str] | None = None) -> None:
+    # Leases
+
+    async def attend(self) -> None:
+        """Be ready to hold tasks: hear of their changes, and show the other workers that this one lives."""
+        self._keeper = self._keeper or Keeper(self.table, self._held, self._lose)
+        await self.listen()
+        await self._keeper.ready()
+
+    def _held(self) -> dict[str, str]:
+        return {task_id: job.holder for task_id, job in self._jobs.copy().items() if job.stored}
+
+    def _lose(self, task_id: str, holder: str) -> None:
+        if (job := self._jobs.get(task_id)) is not None and job.holder == holder:
+            job.stop("lost")
+
+    def asked_about(self, task_id: str) -> None:
+        """A client has turned to this worker for an unfinished task, which may be an orphan."""
+        if task_id not in self._jobs:
+            self._asked.add(task_id)
+            self._was_asked.set()
+
+    async def _tend(self) -> None:
+        while True:
+            asked, self._asked = self._asked, set()
+            self._was_asked.clear()
+            with suppress(StoreError):
+                if self.server.store_url:
+                    await self._adopt(None)
+                # The default store may be shared with a process that has other credentials, so there a task
+                # goes only to a worker that its client has turned to.
+                elif among := asked.union(self.server.subscriptions.watched(STATUS)).difference(self._jobs):
+                    await self._adopt(among)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(self.settings.lease / RENEWALS_PER_LEASE):
+                    await self._was_asked.wait()
+
+    async def _adopt(self, among: Collection[str] | None) -> None:
         """Take over orphans: any, or only these."""
-        if among is not None and not (among := [task_id for task_id in among if task_id not in self._jobs]):
-            return
-        while (count := min(self._room, _CLAIM_BATCH)) > 0:
-            holder = f"{self.server.worker_id}.{secrets.token_hex(4)}"
-            claimed = await self.table.claim(holder, count, among)
+        while not self.stopping and (count := min(self.places.limit - len(self._jobs), _CLAIM_BATCH)) > 0:
+            holder = self.table.new_holder()
+            claimed = await self.table.claim(holder, count, among, besides=self._jobs)
             for task_id, attempts in claimed.items():
                 if self.stopping:
                     await self.table.write(task_id, holder, None, {}, attempts, "release")
@@ -109,30 +141,6 @@ class Worker:
                     self._start(job, job.resume())
             if len(claimed) < count:
                 return
-
-    async def _renew(self, jobs: Sequence[Job]) -> None:
-        held = {job.task_id: job for job in jobs if job.stored}
-        if held:
-            for task_id in await self.table.renew({task_id: job.holder for task_id, job in held.items()}):
-                held[task_id].stop("lost")
-
-    async def _tend(self) -> None:
-        turns_to_wait, renewed_at = 0, time.time()
-        while True:
-            try:
-                await self._renew(list(self._jobs.values()))
-                if time.time() - renewed_at > self.settings.lease:
-                    turns_to_wait = 2  # a machine that slept or stalled makes every worker on it look dead
-                renewed_at = time.time()
-                if turns_to_wait:
-                    turns_to_wait -= 1
-                else:
-                    # The default store may be shared with a process that has other credentials, so there a task
-                    # goes only to a worker that its client has turned to.
-                    await self.adopt(None if self.server.store_url else self.server.subscriptions.watched(STATUS))
-            except StoreError:
-                turns_to_wait = 2  # the others could not renew either, and get the chance first
-            await asyncio.sleep(self.settings.lease / _RENEWALS_PER_LEASE)
 
     # Any worker's tasks
 
@@ -150,10 +158,8 @@ class Worker:
 
     async def listen(self) -> None:
         if not self._listening:
-            async with self._subscribing:
-                if not self._listening:
-                    await self.server.store.subscribe(CHANNEL, self._receive)
-                    self._listening = True
+            await self.server.store.subscribe(CHANNEL, self._receive)
+            self._listening = True
 
     def _receive(self, message: bytes | None) -> None:
         if message is None:
@@ -169,7 +175,8 @@ class Worker:
 
     async def _look_at(self, job: Job) -> None:
         job.wake()
-        await self._renew([job])  # a task that was cancelled has no lease
+        if job.stored and await self.table.renew({job.task_id: job.holder}):
+            job.stop("lost")  # a task that was cancelled has no lease
 
     def _announce(self, task_id: str) -> None:
         self.server.subscriptions.deliver(STATUS, {"taskId": task_id}, task_id)
@@ -200,3 +207,5 @@ class Worker:
         if self._jobs:
             await asyncio.wait([job.task for job in self._jobs.values()], timeout=_LAST_WRITE_SECONDS)
         await self.background.close()
+        if self._keeper is not None:
+            await self._keeper.close()

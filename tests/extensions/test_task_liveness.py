@@ -1,0 +1,132 @@
+"""A live worker keeps its tasks, whatever its CPU, its store or its clock do. A dead one does not."""
+
+import asyncio
+import contextlib
+import json
+import os
+import signal
+import sqlite3
+import time
+from datetime import datetime
+
+import pytest
+
+from briskmcp import Client
+from tests.extensions.test_task_recovery import begin, site  # noqa: F401
+from tests.support.processes import eventually, redis_server, served
+from tests.support.programs import ROOT
+from tests.support.wire import text_of
+
+
+@pytest.fixture
+def worker(site):  # noqa: F811
+    def start(store="", *options, wrong_clock="", **settings):
+        settings = json.dumps({"lease": 1, "poll_interval": 0.1, **settings})
+        env = {**site.env, "BRISKMCP_STORE": store, "TASKS": settings, "WRONG_CLOCK": wrong_clock}
+        return stack.enter_context(served(ROOT / "tests/servers/stressed_tasks.py", *options, env=env))
+
+    with contextlib.ExitStack() as stack:
+        start.site = site
+        yield start
+
+
+def set_clock(site, seconds):  # noqa: F811
+    (site.folder / "new clock").symlink_to(str(seconds))
+    (site.folder / "new clock").replace(site.folder / "clock")
+
+
+@pytest.mark.parametrize(("tool", "count"), [("spin", 30), ("block", 1)])
+async def test_a_worker_whose_tools_take_all_its_time_keeps_its_tasks(worker, shared_store, tool, count):
+    busy, idle = worker(shared_store), worker(shared_store)
+    async with Client(busy.url) as first, Client(idle.url) as second:
+        tasks = [await first.start_task(tool, {"seconds": 3}) for _ in range(count)]
+        worker.site.open_gate()
+        assert {text_of(await second.wait_task(task.task_id)) for task in tasks} == {str(busy.popen.pid)}
+
+
+async def test_a_worker_whose_loop_is_blocked_renews_the_leases_that_the_first_release_goes_by(worker, tmp_path):
+    def lease_end():
+        with contextlib.closing(sqlite3.connect(tmp_path / "store.db")) as db:
+            return db.execute("SELECT until FROM task_leases").fetchone()[0]
+
+    async with Client(worker(f"sqlite:///{tmp_path}/store.db").url) as client:
+        await client.start_task("block", {"seconds": 60})
+        worker.site.open_gate()
+        later = time.time() + 2.5
+        await eventually(lambda: lease_end() > later)
+
+
+async def lock_the_store(site, server):  # noqa: F811
+    (file,) = (site.folder / "state/briskmcp/stores").glob("*.db")
+    with contextlib.closing(sqlite3.connect(file, timeout=30)) as db:
+        db.execute("BEGIN IMMEDIATE")
+        await asyncio.sleep(2)
+
+
+async def stop_every_process(site, server):  # noqa: F811
+    os.killpg(server.popen.pid, signal.SIGSTOP)
+    await asyncio.sleep(2)
+    os.killpg(server.popen.pid, signal.SIGCONT)
+
+
+async def step_the_clock(site, server):  # noqa: F811
+    for seconds in (15, 3600, -3600):
+        set_clock(site, seconds)
+        await asyncio.sleep(0.7)
+
+
+@pytest.mark.parametrize("trouble", [lock_the_store, stop_every_process, step_the_clock])
+async def test_workers_that_are_polled_on_new_connections_leave_each_other_their_tasks(worker, trouble):
+    async def anew(act):
+        async with Client(server.url) as client:
+            return await act(client)
+
+    async def poll(task_id):
+        while (task := await anew(lambda client: client.get_task(task_id))).status == "working":
+            await asyncio.sleep(0.05)
+        return task.status
+
+    server = worker("", "--workers", "2", wrong_clock="yes")
+    await eventually(lambda: server.log.count("Application startup complete") == 2, seconds=60)
+    task_ids = await asyncio.gather(*(anew(lambda client: begin(client, "once", "o")) for _ in range(20)))
+    polls = asyncio.gather(*map(poll, task_ids))
+    await trouble(worker.site, server)
+    await asyncio.sleep(1)
+    worker.site.open_gate()
+    assert await polls == ["completed"] * 20
+
+
+async def test_a_killed_workers_task_is_taken_over_though_a_child_that_it_forked_lives_on(worker, shared_store):
+    doomed, survivor = worker(shared_store, lease=3), worker(shared_store, lease=3)
+    async with Client(doomed.url) as first, Client(survivor.url) as second:
+        task_id = await begin(first, "with_child", "c")
+        doomed.popen.kill()
+        worker.site.open_gate()
+        async with asyncio.timeout(15):
+            assert text_of(await second.wait_task(task_id)) == str(survivor.popen.pid)
+
+
+async def test_a_killed_workers_task_is_taken_over_though_the_clock_was_set_back(worker, tmp_path):
+    doomed, survivor = (worker(f"sqlite:///{tmp_path}/store.db", wrong_clock="yes") for _ in range(2))
+    async with Client(doomed.url) as first, Client(survivor.url) as second:
+        task_id = await begin(first, "resumable", "r")
+        doomed.kill()
+        set_clock(worker.site, -3600)
+        worker.site.open_gate()
+        async with asyncio.timeout(15):
+            assert not (await second.wait_task(task_id)).is_error
+
+
+async def test_a_replica_whose_clock_is_days_ahead_finishes_a_task_with_the_stores_times(worker):
+    set_clock(worker.site, 3 * 24 * 3600)
+    with redis_server() as redis:
+        doomed, ahead = worker(redis.url), worker(redis.url, wrong_clock="yes")
+        async with Client(doomed.url) as first, Client(ahead.url) as second:
+            task_id = await begin(first, "resumable", "r")
+            doomed.kill()
+            worker.site.open_gate()
+            async with asyncio.timeout(20):
+                await second.wait_task(task_id)
+            times = [(await second.get_task(task_id)).last_updated_at]
+            times.append((await second.start_task("add", {"a": 1, "b": 2})).created_at)
+    assert all(abs(datetime.fromisoformat(stamp).timestamp() - time.time()) < 60 for stamp in times)
