@@ -4,6 +4,7 @@ import contextlib
 import json
 import re
 import time
+import tracemalloc
 
 import pytest
 from hypothesis import given, strategies as st
@@ -11,6 +12,7 @@ from hypothesis import given, strategies as st
 from briskmcp import Limits, MCPError
 from briskmcp.protocol import codec, headers, jsonrpc, sse
 from briskmcp.protocol.uri_template import UriTemplate
+from briskmcp.protocol.weight import weigh
 from briskmcp.transport.lines import LineSplitter
 
 tricky = st.text('[]{}"\\ab,:é\n')
@@ -125,3 +127,18 @@ def test_no_uri_makes_matching_explode():
     began = time.process_time()
     assert UriTemplate("x://{a}-{b}-{c}-{d}-{e}.txt").match("x://" + "-" * 8000) is None
     assert time.process_time() - began < 20  # backtracking over every variable would take years
+
+
+@pytest.mark.parametrize(
+    "item",
+    [[], [[[]]], {}, {"a": 1.5}, 123456, 0.25, "word", "😀" * 50, {"id": 1000, "name": "Ann", "tags": ["a", "bc"]}],
+)
+def test_the_weight_of_a_message_is_near_what_it_takes_decoded(item):
+    data = codec.encode([item] * 20_000)
+    tracemalloc.start()
+    try:
+        value = codec.parse(data, Limits())
+        taken = tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+    assert len(value) == 20_000 and 0.7 * taken < weigh(data)[0] < 4.5 * taken

@@ -114,7 +114,9 @@ class HttpConnection:
             raise not_sent(error) from None
         response = await send_following(self._http, "POST", self._url, POST_HEADERS | headers, body)
         del body  # it may be large, and the reply may take long
-        return restore(request, await read_result(response, self._url, wire_id, limits, on_message))
+        return restore(
+            request, await read_result(response, self._url, wire_id, limits, on_message, claim=exchange.claim)
+        )
 
     def older(self) -> "OlderConnection":
         from briskmcp.legacy.client.connection import OlderConnection

@@ -9,6 +9,7 @@ from typing import Self
 from briskmcp import types
 from briskmcp.client.callbacks import Notification
 from briskmcp.protocol import methods
+from briskmcp.protocol.codec import weight_of
 from briskmcp.protocol.errors import (
     UNAUTHORIZED,
     ConnectionClosedError,
@@ -17,9 +18,11 @@ from briskmcp.protocol.errors import (
     logger,
 )
 from briskmcp.protocol.handler import JSON, Notify, Result
+from briskmcp.protocol.limits import MiB
 
 _BACKOFF_SECONDS = (0.05, 5)
 _MAX_UNREAD = 10_000
+_MAX_UNREAD_BYTES = 64 * MiB
 
 
 @dataclass(frozen=True)
@@ -75,7 +78,8 @@ class Subscription:
     def __init__(self, listen: Callable[[Notify], Awaitable[Result]], is_open: Callable[[], bool]) -> None:
         self._listen = listen
         self._is_open = is_open
-        self._unread: dict[object, Event] = {}
+        self._unread: dict[object, tuple[Event, int]] = {}
+        self._unread_bytes = 0
         self._changed = asyncio.Event()
         self._acknowledgements = 0
 
@@ -109,7 +113,9 @@ class Subscription:
                 raise StopAsyncIteration
             self._changed.clear()
             await self._changed.wait()
-        return self._unread.pop(next(iter(self._unread)))
+        event, weight = self._unread.pop(next(iter(self._unread)))
+        self._unread_bytes -= weight
+        return event
 
     async def _keep_open(self) -> None:
         loop, pause = asyncio.get_running_loop(), _BACKOFF_SECONDS[0]
@@ -147,6 +153,12 @@ class Subscription:
         self._changed.set()
 
     def _add(self, event: Event) -> None:
-        if len(self._unread) >= _MAX_UNREAD:
-            event = EventsMissed()
-        self._unread[object() if isinstance(event, Notification) else event] = event
+        key = object() if isinstance(event, Notification) else event
+        if key in self._unread:
+            return
+        weight = weight_of(event)
+        if self._unread and (len(self._unread) >= _MAX_UNREAD or self._unread_bytes + weight > _MAX_UNREAD_BYTES):
+            self._unread.setdefault(EventsMissed(), (EventsMissed(), 0))
+        else:
+            self._unread[key] = event, weight
+            self._unread_bytes += weight

@@ -6,10 +6,12 @@ from functools import cached_property
 from typing import Any
 
 from briskmcp.protocol import meta
+from briskmcp.protocol.codec import weight_of
 from briskmcp.protocol.errors import HEADER_MISMATCH, InvalidResultError, RemoteError, TransportError, clip, logger
 from briskmcp.protocol.handler import JSON, Exchange, Handler, Request, Result
 from briskmcp.protocol.headers import HeaderParameter, header_parameters
-from briskmcp.protocol.json_schema import Check, compile_schema
+from briskmcp.protocol.json_schema import Check, compile_schema, without_blocking
+from briskmcp.protocol.limits import DEFAULT_LIMITS
 from briskmcp.protocol.pages import all_pages
 
 
@@ -23,7 +25,7 @@ class _Known:
         schema = self.definition.get("outputSchema")
         return compile_schema(schema, trusted=False) if isinstance(schema, dict) else None
 
-    def fault_in(self, result: Result) -> str | None:
+    async def fault_in(self, result: Result) -> str | None:
         try:
             if self._check is None:
                 return None
@@ -31,10 +33,11 @@ class _Known:
             return f"its output schema cannot be used: {error}"
         if "structuredContent" not in result:
             return "it has an output schema, but the result has no structuredContent"
-        fault = self._check(result["structuredContent"])
+        fault = await without_blocking(self._check, result["structuredContent"])
         return fault and f"its structuredContent does not fit its output schema: {fault}"
 
 
+_MAX_WEIGHT = DEFAULT_LIMITS.memory // 4  # as for one list
 _UNLISTED = _Known({}, mirrors=False)
 
 
@@ -44,6 +47,7 @@ class ToolIndex:
     def __init__(self, mirrors: bool) -> None:
         self._mirrors = mirrors
         self._tools: dict[Any, _Known] = {}
+        self._weight = 0
         self._loads = 0
         self._loading = asyncio.Lock()
 
@@ -83,11 +87,18 @@ class ToolIndex:
             if type(tool) is not dict or type(tool.get("name")) is not str or type(tool.get("inputSchema")) is not dict:
                 raise ValueError("it needs a name and an inputSchema")
             if self._tools.get(tool["name"], _UNLISTED).definition != tool:
-                self._tools[tool["name"]] = _Known(tool, self._mirrors)
+                self._remember(tool)
         except ValueError as error:
             logger.warning("Left out the tool %s: %s", clip(tool.get("name") if type(tool) is dict else tool), error)
             return False
         return True
+
+    def _remember(self, tool: JSON) -> None:
+        known = _Known(tool, self._mirrors)
+        self._weight += weight_of(tool)
+        if self._weight > _MAX_WEIGHT:  # a server that names ever new tools; what is needed is listed again
+            self._tools, self._weight = {}, 0
+        self._tools[tool["name"]] = known
 
     async def _load(self, handler: Handler, request: Request, exchange: Exchange) -> None:
         fields = {key: value for key, value in request.meta.items() if key != meta.PROGRESS_TOKEN}
@@ -96,7 +107,9 @@ class ToolIndex:
             if loads != self._loads:  # another call has just done it
                 return
             try:
-                await all_pages(lambda params: handler(Request("tools/list", params, fields), quiet), "tools")
+                await all_pages(
+                    lambda params: handler(Request("tools/list", params, fields), quiet), "tools", claim=exchange.claim
+                )
             except (RemoteError, InvalidResultError) as error:
                 logger.debug("Could not list the tools: %s", error)
             self._loads += 1
@@ -105,7 +118,8 @@ class ToolIndex:
         """Raise InvalidResultError unless a tool's result fits its output schema."""
         name = request.params["name"]
         known = self._tools.get(name)
-        if known is not None and known.fault_in(result) is None:
+        fault = None if known is None else await known.fault_in(result)
+        if known is not None and fault is None:
             return
         # The tool may be new, or its schema may have changed.
         try:
@@ -113,8 +127,8 @@ class ToolIndex:
         except TransportError as error:
             # The call has run, so this must not look like a failure that invites sending it again.
             logger.warning("Could not list the tools to check the result of %s: %s", clip(name), error)
-            known = known or _UNLISTED
         else:
-            known = self._tools.setdefault(name, _UNLISTED)
-        if fault := known.fault_in(result):
+            if (latest := self._tools.setdefault(name, _UNLISTED)) is not known:
+                fault = await latest.fault_in(result)
+        if fault:
             raise InvalidResultError(f"Tool {clip(name)} ran, but {fault}")

@@ -7,7 +7,7 @@ so there is always room for one more. The empty account is the process's only us
 from collections.abc import Callable
 from typing import Self
 
-from briskmcp.protocol.errors import MCPError, unavailable
+from briskmcp.protocol.errors import INTERRUPTED, MCPError, unavailable
 
 
 def share_of(room: int, account: str) -> int:
@@ -64,12 +64,16 @@ class Budget:
 
 
 class Claim:
-    """The bytes that one piece of work holds. They are given back when its last holder releases it."""
+    """The bytes that one piece of work holds. They are given back when its last holder releases it.
 
-    __slots__ = ("_account", "_budget", "_holders", "size")
+    `message` is the request as it came, unless that was large: only there has a number all of its digits.
+    """
+
+    __slots__ = ("_account", "_budget", "_holders", "message", "size")
 
     def __init__(self, budget: Budget, account: str) -> None:
         self.size = 0
+        self.message = b""
         self._budget = budget
         self._account = account
         self._holders = 1
@@ -81,10 +85,17 @@ class Claim:
             self.size += amount
 
     def add_result(self, amount: int) -> None:
-        """For what has been made already, so that refusing it loses work: it may cross the limit, once."""
+        """For the result of a request that has run, so that refusing it loses work: it may cross the limit, once."""
+        if (self._budget.used + amount) * 2 > self._budget.limit:
+            try:
+                self.require(0)
+            except MCPError as error:
+                raise MCPError(INTERRUPTED, f"The request ran, but its result was dropped. {error.message}") from None
+        self.overdraw(amount)
+
+    def overdraw(self, amount: int) -> None:
+        """For what cannot be refused. It still leaves less room for the caller's next request."""
         if self._holders:
-            if (self._budget.used + amount) * 2 > self._budget.limit:
-                self._budget.require(self._account, 0)
             self._budget.overdraw(self._account, amount)
             self.size += amount
 

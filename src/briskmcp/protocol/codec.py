@@ -35,6 +35,7 @@ to_builtins = functools.partial(msgspec.to_builtins, str_keys=True, enc_hook=_fo
 
 _ALWAYS_FINITE = frozenset([str, int, bool, type(None)])
 _FEW = 16
+_KEPT_MESSAGE = 2**20
 _ARRAYS = (list, tuple, set, frozenset)
 
 
@@ -75,7 +76,10 @@ def parse(data: bytes, limits: Limits, claim: Claim = UNCOUNTED) -> Any:
     if weight * 2 > limits.memory:
         message = f"Decoded, the message would take {weight} bytes: more than half of Limits.max_buffered_bytes"
         raise MCPError(TOO_LARGE, message)
-    claim.add(weight)
+    if claim is not UNCOUNTED:
+        kept = data if len(data) <= _KEPT_MESSAGE else b""
+        claim.add(weight + len(kept))
+        claim.message = kept
     try:
         value = decode(data)
     except (msgspec.DecodeError, UnicodeError) as error:

@@ -5,13 +5,18 @@ as a truthy value. It is cancelled instead, and the round fails.
 """
 
 import asyncio
+import copy
 import functools
 import secrets
 from collections import Counter
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
+from contextvars import Context
 from typing import Any, NamedTuple, NoReturn
 
+from briskmcp.protocol.background import start_clean
+from briskmcp.protocol.budget import UNCOUNTED, Budget, Claim
+from briskmcp.protocol.codec import decode, encode
 from briskmcp.protocol.errors import MCPError, interrupted, invalid_params
 from briskmcp.protocol.handler import JSON, SECRET_HEADERS, Exchange, Request, Result
 from briskmcp.protocol.rounds import answers_in, binding, digest, require_capability
@@ -165,7 +170,11 @@ class _Held:
     def __init__(self, call: AskingCall, ttl: float) -> None:
         self.call = call
         self.ttl = ttl
+        self.account = call.exchange.account
         self.binding = binding(call.request, call.exchange)
+        # The work has the first round's arguments, and `call.request` those of the latest.
+        self.first_claim = call.exchange.claim.keep()
+        self.latest_claim = UNCOUNTED
         self.round = 0
         self.timer: asyncio.TimerHandle | None = None
         self.retry: asyncio.Task[Result | Paused] | None = None  # the latest one, running or finished
@@ -173,22 +182,34 @@ class _Held:
         self.waiters = 0
 
 
+class _Finished(NamedTuple):
+    """All that is kept for a last retry that is sent again."""
+
+    binding: str
+    round: int
+    outcome: bytes | MCPError
+    claim: Claim
+    timer: asyncio.TimerHandle
+
+
 class HeldCalls:
     """Calls that wait in this process for their retry: capped, expiring, and bound to the principal and request."""
 
     def __init__(self, limit: int) -> None:
-        self._limit = limit
+        self._places = Budget(limit, "calls that wait for an answer", "Limits.max_held_calls")
         self._waiting: dict[str, _Held] = {}
-        self._finished: dict[str, _Held] = {}
+        self._finished: dict[str, _Finished] = {}
 
     async def run(self, call: AskingCall, ttl: float) -> Result | Paused:
         """The first round of a call that has been started."""
         result = await call.outcome()
         if result is not None:
             return result
-        if len(self._waiting) >= self._limit:
+        try:
+            self._places.take(call.exchange.account)
+        except MCPError as error:
             call.cancel()
-            raise interrupted(f"{self._limit} calls already wait for an answer (Limits.max_held_calls)")
+            raise interrupted(f"it had a question, and could not wait. {error.message}") from None
         call_id = secrets.token_urlsafe(18)
         held = self._waiting[call_id] = _Held(call, ttl)
         self._offer_drop(call_id, call.exchange)
@@ -202,14 +223,18 @@ class HeldCalls:
             raise interrupted("it is no longer held, because it ended or its question expired")
         if held.binding != binding(request, exchange):
             raise invalid_params("The requestState belongs to another caller or another request")
+        if isinstance(held, _Finished):
+            return _repeat(held, number)
         if number == str(held.round) and held.retried_round != held.round:
             held.call.deliver(answers_in(request))
             held.call.request, held.call.exchange = request, _with_credentials(exchange, held.call.exchange)
+            held.latest_claim.release()
+            held.latest_claim = exchange.claim.keep()
             held.retried_round = held.round
             self._expire_in(None, call_id, held)
-            held.retry = asyncio.create_task(self._continue(call_id, held))
+            held.retry = start_clean(self._continue(call_id, held))
         elif number != str(held.retried_round) or held.retry is None:
-            raise invalid_params("The requestState is from an earlier round: send the latest one")
+            raise _earlier_round()
         self._offer_drop(call_id, exchange)
         return await self._join(held, held.retry)
 
@@ -234,12 +259,12 @@ class HeldCalls:
     async def _continue(self, call_id: str, held: _Held) -> Result | Paused:
         try:
             result = await held.call.outcome()
-        except BaseException:
-            self._finish(call_id, held)
+        except BaseException as error:
+            self._finish(call_id, held, copy.copy(error) if isinstance(error, MCPError) else None)
             raise
         if result is None:
             return self._pause(call_id, held)
-        self._finish(call_id, held)
+        self._finish(call_id, held, result)
         return result
 
     def _pause(self, call_id: str, held: _Held) -> Paused:
@@ -248,17 +273,34 @@ class HeldCalls:
         self._expire_in(held.ttl, call_id, held)
         return Paused(f"{call_id}.{held.round}", held.call.questions())
 
-    def _finish(self, call_id: str, held: _Held) -> None:
-        self._waiting.pop(call_id, None)
-        self._finished[call_id] = held
-        self._expire_in(_REPEAT_SECONDS, call_id, held)
+    def _finish(self, call_id: str, held: _Held, outcome: Result | MCPError | None) -> None:
+        if not self._stop_waiting(call_id) or outcome is None:
+            return
+        claim = held.first_claim.another()
+        try:
+            kept = outcome if isinstance(outcome, MCPError) else encode(outcome)
+            claim.add(len(kept if isinstance(kept, bytes) else kept.message))
+        except (MCPError, TypeError, ValueError, RecursionError):
+            return  # a repeated retry is told that the call may have taken effect
+        claim.yield_to_others(functools.partial(self.drop, call_id))
+        timer = asyncio.get_running_loop().call_later(_REPEAT_SECONDS, self.drop, call_id, context=Context())
+        self._finished[call_id] = _Finished(held.binding, held.retried_round, kept, claim, timer)
         if len(self._finished) > _REPEAT_COUNT:
             self.drop(next(iter(self._finished)))
+
+    def _stop_waiting(self, call_id: str) -> _Held | None:
+        if (held := self._waiting.pop(call_id, None)) is not None:
+            self._expire_in(None, call_id, held)
+            self._places.give_back(held.account)
+            held.first_claim.release()
+            held.latest_claim.release()
+        return held
 
     def _expire_in(self, seconds: float | None, call_id: str, held: _Held) -> None:
         if held.timer is not None:
             held.timer.cancel()
-        held.timer = None if seconds is None else asyncio.get_running_loop().call_later(seconds, self.drop, call_id)
+        loop = asyncio.get_running_loop()
+        held.timer = None if seconds is None else loop.call_later(seconds, self.drop, call_id, context=Context())
 
     def keep(self, ticket: str, ttl: float) -> None:
         """From now on, a call that is paused waits this long for each retry."""
@@ -270,10 +312,11 @@ class HeldCalls:
     def drop(self, ticket: str) -> None:
         """Forget a call, and cancel it if it still runs."""
         call_id = ticket.partition(".")[0]
-        held = self._waiting.pop(call_id, None) or self._finished.pop(call_id, None)
-        if held is not None:
-            self._expire_in(None, call_id, held)
+        if (held := self._stop_waiting(call_id)) is not None:
             held.call.cancel()
+        elif (finished := self._finished.pop(call_id, None)) is not None:
+            finished.timer.cancel()
+            finished.claim.release()
 
     async def close(self) -> None:
         tasks = [held.call.task for held in self._waiting.values()]
@@ -281,3 +324,15 @@ class HeldCalls:
             self.drop(call_id)
         if tasks:
             await asyncio.wait(tasks, timeout=1)
+
+
+def _repeat(finished: _Finished, number: str) -> Result:
+    if number != str(finished.round):
+        raise _earlier_round()
+    if isinstance(finished.outcome, MCPError):
+        raise copy.copy(finished.outcome)
+    return dict(decode(finished.outcome))
+
+
+def _earlier_round() -> MCPError:
+    return invalid_params("The requestState is from an earlier round: send the latest one")

@@ -8,7 +8,6 @@ from briskmcp.protocol.budget import UNCOUNTED, Claim
 from briskmcp.protocol.codec import Frozen, encode
 from briskmcp.protocol.errors import (
     INTERNAL_ERROR,
-    INTERRUPTED,
     INVALID_PARAMS,
     INVALID_REQUEST,
     UNSUPPORTED_PROTOCOL_VERSION,
@@ -113,10 +112,7 @@ def encode_result(request_id: RequestId, result: Result, max_size: int, claim: C
     if len(data) > max_size:
         sizes = f"its result is {len(data)} bytes, and the limit is {max_size}"
         raise MCPError(INTERNAL_ERROR, f"The request ran, but {sizes} (Limits.max_message_size)")
-    try:
-        claim.add_result(len(data))
-    except MCPError as error:
-        raise MCPError(INTERRUPTED, f"The request ran, but its result was dropped. {error.message}") from None
+    claim.add_result(len(data))
     return data
 
 

@@ -39,6 +39,11 @@ class EventParser:
         parser.last_id, parser._id, parser.retry = self.last_id, self.last_id, self.retry
         return parser
 
+    @property
+    def size(self) -> int:
+        """The bytes of the event that is still arriving."""
+        return self._partial.tell() + self._data.tell()
+
     def feed(self, chunk: bytes) -> list[Event]:
         if not chunk:
             return []
@@ -50,7 +55,7 @@ class EventParser:
             lines[0], self._partial = self._partial.getvalue(), io.BytesIO()
         self._partial.write(unfinished)
         events = [event for line in lines if (event := self._take(line)) is not None]
-        if self._partial.tell() + self._data.tell() > self._max_size + _FIELD_ALLOWANCE:
+        if self.size > self._max_size + _FIELD_ALLOWANCE:
             raise too_large(self._max_size)
         return events
 

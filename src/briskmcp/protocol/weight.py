@@ -12,7 +12,7 @@ _SMALL_GUESS = 8192
 _FEW = 64
 _SLICE = 2**20
 
-_NOT_STRUCTURE = bytes(byte for byte in range(256) if byte not in b'[]{},"')
+_NOT_STRUCTURE = bytes(byte for byte in range(256) if byte not in b'[]{},:"')
 # Opening brackets become +1 and closing ones -1, as signed bytes.
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 
@@ -31,11 +31,12 @@ def weigh(data: bytes, max_depth: int = 128) -> tuple[int, bytes]:
     marks = (data.replace(b"\\\\", b"").replace(b'\\"', b"") if escaped else data).translate(None, _NOT_STRUCTURE)
     structure = _outside_strings(marks)
     containers = structure.count(b"[") * _ARRAY + structure.count(b"{") * _OBJECT
-    return text + containers + structure.count(b",") * _MEMBER + marks.count(b'"') // 2 * _STRING, structure
+    strings = max(0, marks.count(b'"') // 2 - structure.count(b":"))  # keys repeat, and the decoder shares them
+    return text + containers + structure.count(b",") * _MEMBER + strings * _STRING, structure
 
 
 def depth_of(structure: bytes) -> int:
-    return max(accumulate(memoryview(structure.translate(_STEPS, b",")).cast("b")), default=0)
+    return max(accumulate(memoryview(structure.translate(_STEPS, b",:")).cast("b")), default=0)
 
 
 def _count(data: bytes, mark: bytes, limit: int) -> int:

@@ -14,7 +14,8 @@ from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
 from briskmcp.protocol.codec import decode, encode
-from briskmcp.protocol.handler import JSON
+from briskmcp.protocol.handler import JSON, current_caller
+from briskmcp.server.decimals import rounded_place, takes_decimals
 from briskmcp.server.faults import describe, place_of
 from briskmcp.server.function import Function
 from briskmcp.server.schemas import generate, input_schema, property_names
@@ -69,6 +70,19 @@ class Arguments:
 
     def validate(self, arguments: JSON) -> dict[str, Any]:
         """The function's keyword arguments. Raises InvalidArgumentsError."""
+        values, data = self._validate(arguments)
+        if not self._all_plain and self._takes_decimals:
+            caller = current_caller.get()
+            if place := rounded_place(values, [data, caller.claim.message if caller else b""]):
+                raise InvalidArgumentsError(f"{place}: A JSON number keeps only 15 digits, so send it as a string")
+        return values
+
+    @cached_property
+    def _takes_decimals(self) -> bool:
+        return takes_decimals(self._adapter)
+
+    def _validate(self, arguments: JSON) -> tuple[dict[str, Any], Any]:
+        """The keyword arguments, and what they were made from."""
         validator: Any = self._adapter.validator
         # As JSON, a string may stand for a date and an object for a dataclass. Plain types need no such detour.
         validate: Callable[..., dict[str, Any]] = (
@@ -78,7 +92,7 @@ class Arguments:
         for _ in range(_MAX_DECODING_PASSES):
             data = arguments if self._all_plain else encode(arguments)
             try:
-                return validate(data, strict=True)
+                return validate(data, strict=True), data
             except ValidationError as error:
                 faults = error.errors(include_url=False, include_context=False)
             tried.append(data)
@@ -90,7 +104,7 @@ class Arguments:
         # as sent come first: a string that one member of a union had decoded may be right for another.
         for data in () if mistaken else tried:
             try:
-                return validate(data)
+                return validate(data), data
             except ValidationError as error:
                 faults = error.errors(include_url=False, include_context=False)
         raise InvalidArgumentsError(self._explain(faults, arguments))

@@ -10,9 +10,10 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from briskmcp.protocol import meta, methods
-from briskmcp.protocol.background import Background
+from briskmcp.protocol.background import Background, start_clean
+from briskmcp.protocol.budget import Budget
 from briskmcp.protocol.codec import decode, encode
-from briskmcp.protocol.errors import MCPError, invalid_params, unavailable
+from briskmcp.protocol.errors import MCPError, invalid_params
 from briskmcp.protocol.handler import JSON, Exchange, Request, Result
 
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 _CHANNEL = "events"
 _RETRY_SECONDS = 0.5
 _BURST_SECONDS = 0.025
+_TOPIC_BYTES = 400
 _Change = tuple[str, str | None, object]
 
 # Given the requested filter, returns the part of it that is honoured and the topics that this part stands for.
@@ -52,6 +54,7 @@ class Subscriptions:
         # Whether a caller may hear of a resource; asked again at each event, since the answer can change.
         self.may_read: Callable[[str, Exchange], bool] = lambda uri, exchange: True
         self._service = service
+        self._places = Budget(service.limits.max_streams, "open streams", "Limits.max_streams")
         self._streams: set[_Stream] = set()
         self._by_topic: dict[str, set[_Stream]] = {}
         self._gap_reporter: asyncio.Task[None] | None = None
@@ -91,12 +94,12 @@ class Subscriptions:
         parts = [await part(requested, request, exchange) for part in self.filters]
         if self._service.shared:
             await self._service.store.subscribe(_CHANNEL, self._receive)
-        if self.count >= self._service.limits.max_streams:
-            raise unavailable(f"{self.count} streams are already open (Limits.max_streams)")
         return {k: v for honoured, _ in parts for k, v in honoured.items()}, [t for _, ts in parts for t in ts]
 
     async def listen(self, request: Request, exchange: Exchange) -> Result:
         honoured, topics = await self._agree(request, exchange)
+        exchange.claim.add(_TOPIC_BYTES * len(topics))
+        self._places.take(exchange.account)
         stream, tag = _Stream(), {meta.SUBSCRIPTION_ID: request.id}
         stream.ended = self._service.draining
         self._streams.add(stream)
@@ -115,6 +118,7 @@ class Subscriptions:
                         await exchange.notify(method, {**params, "_meta": {**params.get("_meta", {}), **tag}})
             return {"_meta": tag}
         finally:
+            self._places.give_back(exchange.account)
             self._streams.discard(stream)
             for topic in topics:
                 self._by_topic[topic].discard(stream)
@@ -137,7 +141,7 @@ class Subscriptions:
             except MCPError:
                 self._gaps += 1
                 if self._gap_reporter is None or self._gap_reporter.done():
-                    self._gap_reporter = asyncio.create_task(self._report_gaps())
+                    self._gap_reporter = start_clean(self._report_gaps())
                 raise
 
     async def announce(self, method: str, uri: str | None = None, by: object = None) -> None:

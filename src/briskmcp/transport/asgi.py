@@ -16,6 +16,8 @@ RawHeaders = list[tuple[bytes, bytes]]
 # Scope keys: the parsed headers, and the verified caller.
 HEADERS = "briskmcp.headers"
 PRINCIPAL = "briskmcp.principal"
+# A key of the lifespan's state: the endpoint's OpenCalls, through which our uvicorn protocol learns its limits.
+OPEN_CALLS = "briskmcp.calls"
 
 JSON_TYPE = (b"content-type", b"application/json")
 _REPEATING = frozenset(
@@ -61,10 +63,15 @@ def route_path(scope: Scope) -> str:
     return path[len(root) :] if root and (path + "/").startswith(root + "/") else path
 
 
+def reply_head(status: int, size: int, headers: Iterable[tuple[bytes, bytes]]) -> Message:
+    """What begins a response of `size` bytes of JSON."""
+    fields = [JSON_TYPE, (b"content-length", b"%d" % size), *headers]
+    return {"type": "http.response.start", "status": status, "headers": fields if size else fields[1:]}
+
+
 async def respond(send: Send, status: int, body: bytes = b"", headers: Iterable[tuple[bytes, bytes]] = ()) -> None:
     """A whole response; a body is JSON."""
-    fields = [JSON_TYPE, (b"content-length", b"%d" % len(body)), *headers]
-    await send({"type": "http.response.start", "status": status, "headers": fields if body else fields[1:]})
+    await send(reply_head(status, len(body), headers))
     await send({"type": "http.response.body", "body": body})
 
 

@@ -5,7 +5,9 @@ for a disconnect, a stalled peer, or the time for a keep-alive.
 """
 
 import asyncio
+import contextvars
 import time
+from collections import deque
 from collections.abc import Awaitable, Callable, Mapping
 
 from briskmcp.protocol import sse
@@ -15,15 +17,38 @@ from briskmcp.protocol.errors import READ_TIMEOUT, UNAUTHORIZED, MCPError, as_mc
 from briskmcp.protocol.handler import JSON, AccessToken, Exchange, RequestId, account_of
 from briskmcp.protocol.jsonrpc import encode_error, encode_notification
 from briskmcp.protocol.limits import Limits
-from briskmcp.transport.asgi import HEADERS, PRINCIPAL, RawHeaders, Receive, Scope, Send, raw_headers, respond
+from briskmcp.transport.asgi import (
+    HEADERS,
+    PRINCIPAL,
+    RawHeaders,
+    Receive,
+    Scope,
+    Send,
+    raw_headers,
+    reply_head,
+    respond,
+)
 
 _TICK_SECONDS = 0.025
+_SLICE = 256 * 1024
+_USUAL_HEAD = 4096
 _FIRST_KEEP_ALIVE_SECONDS = 3
 _STREAM_HEADERS = [
     (b"content-type", b"text/event-stream"),
     (b"cache-control", b"no-cache, no-transform"),
     (b"x-accel-buffering", b"no"),
 ]
+
+
+class _Unsent:
+    """Large data leaves in slices. So what a peer does not read stays with us, where it is counted and has a deadline.
+
+    A writer that is cancelled leaves its rest to the next, since half an event would spoil the stream.
+    """
+
+    def __init__(self) -> None:
+        self.parts: deque[memoryview] = deque()
+        self.turn = asyncio.Lock()
 
 
 class OpenCalls:
@@ -58,7 +83,7 @@ class HttpCall:
     __slots__ = (
         *("_aborted", "_calls", "_gone", "_reading", "_receive", "_scope", "_send", "_task", "_timer", "_watcher"),
         *("_writing_since", "linger", "may_stream", "method", "reply_headers", "request_id", "streaming"),
-        *("address", "claim", "headers", "principal"),
+        *("address", "claim", "headers", "principal", "_replying", "_unsent"),
     )
 
     def __init__(self, calls: OpenCalls, scope: Scope, receive: Receive, send: Send) -> None:
@@ -78,6 +103,8 @@ class HttpCall:
         self._send = send
         self._reading = scope["method"] == "POST"
         self._gone = False  # nothing more may be sent
+        self._replying = False  # the work is over
+        self._unsent: _Unsent | None = None
         self._aborted: MCPError | None = None
         self._writing_since: float | None = None
         self._task: asyncio.Task[object] | None = None
@@ -95,30 +122,38 @@ class HttpCall:
         calls.young.add(self)
         if calls.ticking is not task.get_loop():
             calls.ticking = task.get_loop()
-            calls.ticking.call_later(_TICK_SECONDS, calls.tick)
+            calls.ticking.call_later(_TICK_SECONDS, calls.tick, context=contextvars.Context())
         status = 200
         try:
             try:
+                if (head := sum(map(len, self.headers.values()))) > _USUAL_HEAD:
+                    self.claim.add(2 * head)  # as bytes and as text
                 body = await work(self)
             except (Exception, SystemExit, asyncio.CancelledError) as cause:
                 error = self._error_for(cause, task)
                 body, status = encode_error(self.request_id, error), error.http_status
                 self.reply_headers += raw_headers(error.http_headers)
                 del error  # its traceback holds this frame, and with it the request, until a full collection
-            self._task = None
             if self._gone:
                 return
-            self._gone = True
-            if not self.streaming:
+            self._gone = self._replying = True
+            self._task, self._reading, self._writing_since = task, False, time.monotonic()
+            if not self.streaming and (body is None or len(body) <= _SLICE):
                 await respond(self._send, 202 if body is None else status, body or b"", self.reply_headers)
                 return
-            self._task, self._writing_since = task, time.monotonic()
-            await self._send({"type": "http.response.body", "body": sse.encode_event(body) if body else b""})
+            if self.streaming:
+                body = sse.encode_event(body) if body else b""
+            else:
+                await self._send(reply_head(status, len(body or b""), self.reply_headers))
+            if body and (len(body) > _SLICE or self._unsent is not None):
+                await self._send_slices(body)
+                body = b""
+            await self._send({"type": "http.response.body", "body": body})
         except asyncio.CancelledError:
             if self._aborted is None or task.uncancel():
                 raise
         finally:
-            self._gone = True
+            self._gone, self._task = True, None
             self.claim.release()
             calls.young.discard(self)
             if self._timer is not None:
@@ -137,6 +172,8 @@ class HttpCall:
 
     def abort(self, error: MCPError | None = None) -> None:
         """Cancel the work, and answer with `error`; with None, nothing more is sent."""
+        if self._replying and error is not None:
+            return
         self._gone = self._gone or error is None
         task, self._task = self._task, None
         if task is not None:
@@ -190,13 +227,28 @@ class HttpCall:
                 self.streaming = True
                 headers = _STREAM_HEADERS + self.reply_headers
                 await self._send({"type": "http.response.start", "status": 200, "headers": headers})
-            await self._send({"type": "http.response.body", "body": data, "more_body": True})
+            if len(data) <= _SLICE and self._unsent is None:
+                await self._send({"type": "http.response.body", "body": data, "more_body": True})
+            else:
+                with self.claim.another() as unread:
+                    unread.overdraw(len(data))
+                    await self._send_slices(data)
         except OSError:  # how ASGI 2.4 servers report a closed connection
             self._gone = True
             if not self.linger:
                 self.abort()
         finally:
-            self._writing_since = None
+            if not self._replying:
+                self._writing_since = None
+
+    async def _send_slices(self, data: bytes) -> None:
+        unsent = self._unsent = self._unsent or _Unsent()
+        unsent.parts.extend(memoryview(data)[start : start + _SLICE] for start in range(0, len(data), _SLICE))
+        async with unsent.turn:
+            while unsent.parts:
+                self._writing_since = time.monotonic()
+                await self._send({"type": "http.response.body", "body": bytes(unsent.parts[0]), "more_body": True})
+                unsent.parts.popleft()
 
     def watch(self) -> None:
         loop, limits = asyncio.get_running_loop(), self._calls.limits

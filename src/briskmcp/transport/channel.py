@@ -8,21 +8,22 @@ from collections.abc import Callable
 from typing import Any
 
 from briskmcp.protocol import meta, methods
-from briskmcp.protocol.codec import parse
+from briskmcp.protocol.budget import UNCOUNTED, Claim
+from briskmcp.protocol.codec import parse, weight_of
 from briskmcp.protocol.errors import ConnectionClosedError, MCPError, TransportError, clip, logger, too_large
 from briskmcp.protocol.handler import JSON, Exchange, Request, Result
 from briskmcp.protocol.jsonrpc import encode_notification, guess_id, id_of, read_reply
 from briskmcp.protocol.limits import Limits
 from briskmcp.transport.outgoing import encode_outgoing, restore
 
-_MAX_QUEUED = 10_000
-
 
 class _Pending:
-    __slots__ = ("notifications", "outcome", "request", "woken")
+    __slots__ = ("backlog", "claim", "notifications", "outcome", "request", "woken")
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: Request, claim: Claim) -> None:
         self.request = request
+        self.claim = claim
+        self.backlog = UNCOUNTED  # the notifications that wait behind another
         self.notifications: deque[tuple[str, JSON]] | None = None
         self.outcome: JSON | MCPError | None = None
         self.woken: asyncio.Future[None] = asyncio.get_running_loop().create_future()
@@ -30,6 +31,27 @@ class _Pending:
     def wake(self) -> None:
         if not self.woken.done():
             self.woken.set_result(None)
+
+    def queue(self, method: str, params: JSON, max_size: int) -> bool:
+        """False if the caller has fallen too far behind."""
+        if self.notifications is None:
+            self.notifications = deque()
+        if self.notifications:
+            self.backlog = self.claim.another() if self.backlog is UNCOUNTED else self.backlog
+            if self.backlog.size > max_size:
+                return False
+            try:
+                self.backlog.add(weight_of(params))
+            except MCPError:
+                return False
+        self.notifications.append((method, params))
+        self.wake()
+        return True
+
+    def clear_backlog(self) -> None:
+        if self.backlog is not UNCOUNTED:
+            self.backlog.release()
+            self.backlog = UNCOUNTED
 
     def end(self, outcome: JSON | MCPError) -> None:
         if self.outcome is None:
@@ -71,9 +93,10 @@ class Channel:
             self._note_caller(request, exchange)
         wire_id = next(self._ids)
         data = encode_outgoing(request, wire_id, self._limits.max_message_size)
-        pending = self._pending[wire_id] = _Pending(request)
+        pending = self._pending[wire_id] = _Pending(request, exchange.claim)
         try:
             self.send(data)
+            del data  # it may be large, and the reply may take long
             while True:
                 await pending.woken
                 if pending.outcome is None:
@@ -81,12 +104,14 @@ class Channel:
                 while pending.notifications:
                     method, params = pending.notifications.popleft()
                     await exchange.notify(method, restore(request, params, method))
+                pending.clear_backlog()
                 if isinstance(pending.outcome, MCPError):
                     raise pending.outcome
                 if pending.outcome is not None:
                     return restore(request, read_reply(pending.outcome))
         finally:
             del self._pending[wire_id]
+            pending.clear_backlog()
             if type(pending.outcome) is not dict and self.failure is None:
                 self._cancel(wire_id, pending)
 
@@ -156,14 +181,12 @@ class Channel:
             self._queue(pending, method, params)
 
     def _queue(self, pending: _Pending, method: str, params: JSON) -> None:
-        if pending.notifications is None:
-            pending.notifications = deque(maxlen=_MAX_QUEUED)
-        # Old progress may be dropped, but a listener must learn that it fell behind.
-        if len(pending.notifications) == _MAX_QUEUED and pending.request.method == methods.LISTEN:
+        # Progress and logs may be dropped, but a listener must learn that it fell behind.
+        if (
+            not pending.queue(method, params, self._limits.max_message_size)
+            and pending.request.method == methods.LISTEN
+        ):
             pending.end(ConnectionClosedError("notifications were not read in time", address=self.address))
-            return
-        pending.notifications.append((method, params))
-        pending.wake()
 
     def _owner(self, method: str, params: JSON) -> _Pending | None:
         fields = params.get("_meta")

@@ -3,6 +3,7 @@
 import asyncio
 import atexit
 import codecs
+import contextvars
 import os
 import shlex
 import shutil
@@ -15,8 +16,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TextIO, cast
 
+from briskmcp.protocol.background import run_in, start_clean
 from briskmcp.protocol.errors import ConnectionClosedError, TransportError, printable
 from briskmcp.transport.lines import LineSplitter
+from briskmcp.transport.stderr import Unblocked
 
 # What a program needs in order to run, and none of the host's secrets.
 _INHERITED = (
@@ -92,7 +95,7 @@ class ChildProcess(asyncio.SubprocessProtocol):
         parameters = self._parameters
         environment = {**get_default_environment(), **(parameters.env or {})}
         try:
-            await asyncio.get_running_loop().subprocess_exec(
+            starting = asyncio.get_running_loop().subprocess_exec(
                 lambda: self,
                 _locate(parameters, environment),
                 *map(str, parameters.args),
@@ -103,6 +106,8 @@ class ChildProcess(asyncio.SubprocessProtocol):
                 stderr=subprocess.PIPE,
                 start_new_session=True,  # a process group of its own, so that grandchildren can be ended too
             )
+            # The pipes' callbacks keep the context that they were made in, and serve every caller.
+            await run_in(contextvars.Context(), starting)
         except OSError as error:
             raise TransportError(f"could not start: {error}", address=str(parameters), may_have_run=False) from None
         self._stdin = cast(asyncio.WriteTransport, self._transport.get_pipe_transport(0))
@@ -128,10 +133,7 @@ class ChildProcess(asyncio.SubprocessProtocol):
             return
         text = self._decoder.decode(data)
         self._stderr = (self._stderr + text)[-_STDERR_TAIL:]
-        with suppress(OSError, ValueError, AttributeError):  # nowhere to write is no reason to stop
-            log = self._parameters.errlog or sys.stderr
-            log.write(text if text.isprintable() else printable(text.replace("\r\n", "\n")))
-            log.flush()
+        Unblocked(self._parameters.errlog).write(text if text.isprintable() else printable(text.replace("\r\n", "\n")))
 
     def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
         self._open_pipes.discard(fd)
@@ -161,7 +163,7 @@ class ChildProcess(asyncio.SubprocessProtocol):
         self._begin_stop()
 
     def _begin_stop(self) -> asyncio.Task[None]:
-        self._stopping = self._stopping or asyncio.get_running_loop().create_task(self._stop())
+        self._stopping = self._stopping or start_clean(self._stop())
         return self._stopping
 
     async def stop(self) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Protocol
 from urllib.parse import urljoin, urlsplit
 
+from briskmcp.protocol.budget import UNCOUNTED, Claim
 from briskmcp.protocol.errors import TransportError, printable, too_large
 from briskmcp.protocol.meta import PACKAGE_VERSION
 
@@ -95,18 +96,27 @@ async def send_following(
     raise TransportError(f"more than {_MAX_REDIRECTS} redirects", address=shown(url), status=response.status)
 
 
-async def read_body(response: HttpResponse, max_size: int) -> bytes:
+async def read_body(response: HttpResponse, max_size: int, claim: Claim = UNCOUNTED) -> bytes:
+    """`claim` is the caller's on whose behalf it is read; the body counts for that caller while it arrives."""
     body = io.BytesIO()  # joining a list of chunks would hold the body twice
-    while chunk := await response.read_chunk():
-        body.write(chunk)
-        if body.tell() > max_size:
-            raise too_large(max_size)
+    with claim.another() as arriving:
+        while chunk := await response.read_chunk():
+            arriving.add_result(len(chunk))
+            body.write(chunk)
+            if body.tell() > max_size:
+                raise too_large(max_size)
     return body.getvalue()
 
 
-def status_error(url: str, response: HttpResponse, body: bytes, what: str = "") -> TransportError:
-    excerpt = printable(" ".join(body[:1000].decode(errors="replace").split())[:400])
-    message = f"HTTP {response.status}{what and ', '}{what}"
+def status_error(
+    url: str, response: HttpResponse, body: bytes, what: str = "", *, was_refused: bool = False
+) -> TransportError:
+    """A 4xx is a refusal. A 503 is one only if the body says so, since a proxy may give it to a broken call."""
     return TransportError(
-        message, address=shown(url), status=response.status, excerpt=excerpt, headers=response.headers
+        f"HTTP {response.status}{what and ', '}{what}",
+        address=shown(url),
+        status=response.status,
+        excerpt=printable(" ".join(body[:1000].decode(errors="replace").split())[:400]),
+        headers=response.headers,
+        may_have_run=not (was_refused or 400 <= response.status < 499),
     )

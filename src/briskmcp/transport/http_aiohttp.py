@@ -92,9 +92,11 @@ class AiohttpClient:
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
             cause = getattr(error, "certificate_error", None) or getattr(error, "os_error", None)
             cause = cause or f"no answer within {_CONNECT_SECONDS} s"
-            raise TransportError(f"could not connect ({cause})", address=shown(url)) from None
+            raise TransportError(f"could not connect ({cause})", address=shown(url), may_have_run=False) from None
         except ValueError as error:
-            raise TransportError(f"not a valid request ({type(error).__name__})", address=shown(url)) from None
+            raise TransportError(
+                f"not a valid request ({type(error).__name__})", address=shown(url), may_have_run=False
+            ) from None
         except (aiohttp.ClientError, OSError) as error:
             cause = getattr(error, "message", None) or error
             raise ConnectionClosedError(f"no reply came ({cause})", address=shown(url)) from None

@@ -47,7 +47,7 @@ class HttpxClient:
         try:
             return HttpxResponse(await self._client.send(request, stream=True, auth=auth, follow_redirects=False), url)
         except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout) as error:
-            raise TransportError(f"could not connect ({error!r})", address=shown(url)) from None
+            raise TransportError(f"could not connect ({error!r})", address=shown(url), may_have_run=False) from None
         except httpx2.HTTPError as error:
             raise ConnectionClosedError(f"no reply came ({error!r})", address=shown(url)) from None
 

@@ -1,17 +1,28 @@
-"""uvicorn's HTTP protocol, with what it writes in one turn of the event loop sent together.
+"""uvicorn's HTTP protocol, with what it writes in one turn of the event loop sent together, and with bounds on a head.
 
 uvicorn writes a reply's head and its body apart. Each write is a system call and a packet that wakes the peer, and
-for a quick call those cost more than the call.
+for a quick call those cost more than the call. It also puts no bound on a request's head, in size or in time.
 """
 
 import asyncio
+from http import HTTPStatus
 from typing import Any, cast
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from briskmcp.protocol.budget import UNCOUNTED, Claim
+from briskmcp.protocol.errors import READ_TIMEOUT, TOO_LARGE, MCPError
+from briskmcp.protocol.handler import account_of
+from briskmcp.protocol.jsonrpc import encode_error
+from briskmcp.protocol.limits import DEFAULT_LIMITS
+from briskmcp.transport.asgi import OPEN_CALLS
+from briskmcp.transport.asgi_call import OpenCalls
+
 # Larger writes leave at once, so that the transport's flow control sees them.
 _MAX_GATHERED = 16 * 1024
 _STALLED_SECONDS = 10
+_MAX_HEAD = 128 * 1024
+_MAX_HEADERS = 256
 
 
 class _GatheringTransport:
@@ -57,5 +68,74 @@ class _GatheringTransport:
 
 
 class HttpProtocol(HttpToolsProtocol):
+    # Few attributes are set on an instance, since there is one for every idle stream.
+    _head_size = 0  # what has come since a head or a part of a body was last complete
+    _waiting: tuple[asyncio.TimerHandle, Claim] | None = None  # while the next move is the peer's
+
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(cast(asyncio.Transport, _GatheringTransport(transport)))
+        self._wait_for_head()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._stop_waiting()
+        super().connection_lost(exc)
+
+    def data_received(self, data: bytes) -> None:
+        self._head_size += len(data)
+        super().data_received(data)
+        if self.transport.is_closing():
+            return
+        if self._head_size > _MAX_HEAD or (self._head_size and len(self.headers or ()) > _MAX_HEADERS):
+            self._refuse(_head_too_large())
+        elif self.cycle is None or self.cycle.response_complete:
+            try:
+                self._wait_for_head().add(min(len(data), self._head_size))
+            except MCPError as error:
+                self._refuse(error)
+
+    def on_headers_complete(self) -> None:
+        # What was counted may end with a part of the body.
+        is_large = self._head_size > _MAX_HEAD and sum(len(name + value) for name, value in self.headers) > _MAX_HEAD
+        if is_large or len(self.headers) > _MAX_HEADERS:
+            self._refuse(error := _head_too_large())
+            raise error  # which stops the parser
+        self._head_size = 0
+        if self._waiting is not None:
+            self._stop_waiting()
+        super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        self._head_size = 0
+        super().on_body(body)
+
+    def _wait_for_head(self) -> Claim:
+        if self._waiting is None:
+            calls: OpenCalls | None = self.app_state.get(OPEN_CALLS)
+            seconds = (calls.limits if calls else DEFAULT_LIMITS).read_timeout
+            claim = Claim(calls.memory, account_of(None, self.client[0] if self.client else "")) if calls else UNCOUNTED
+            self._waiting = self.loop.call_later(seconds, self._time_out, seconds), claim
+        return self._waiting[1]
+
+    def _stop_waiting(self) -> None:
+        if self._waiting is not None:
+            (timer, claim), self._waiting = self._waiting, None
+            timer.cancel()
+            claim.release()
+
+    def _time_out(self, seconds: float) -> None:
+        if self._head_size:
+            self._refuse(MCPError(READ_TIMEOUT, f"The request did not arrive within {seconds} s (Limits.read_timeout)"))
+        else:
+            self.transport.close()
+
+    def _refuse(self, error: MCPError) -> None:
+        if self.cycle is None or self.cycle.response_complete:
+            body, status = encode_error(None, error), HTTPStatus(error.http_status)
+            fields = f"content-type: application/json\r\ncontent-length: {len(body)}\r\nconnection: close"
+            self.transport.write(f"HTTP/1.1 {status.value} {status.phrase}\r\n{fields}\r\n\r\n".encode() + body)
+        self.transport.close()
+
+
+def _head_too_large() -> MCPError:
+    message = f"A request may have at most {_MAX_HEADERS} headers, of {_MAX_HEAD} bytes in all"
+    return MCPError(TOO_LARGE, message, http_status=431)
