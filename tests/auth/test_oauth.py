@@ -58,7 +58,7 @@ async def test_an_unsaved_login_stays_in_its_object(issuer, server):
     assert (len(issuer.seen("authorization")), saved_files()) == (1, [])
 
 
-@pytest.mark.parametrize("text", ['{"version": 2}', "{broken", '{"version": 1}', ""])
+@pytest.mark.parametrize("text", ['{"version": 3}', "{broken", '{"version": 1}', ""])
 async def test_an_unreadable_saved_login_is_named_and_replaced(server, caplog, text):
     await use(server, browser())
     saved_files()[0].write_text(text)

@@ -1,11 +1,13 @@
 import asyncio
 import json
+import shlex
 import sys
 
 import pytest
 
 from tests.auth.conftest import issuer, own_logins, server  # noqa: F401
 from tests.auth.issuer import saved_files, visit
+from tests.support.docs import blocks
 from tests.support.processes import run
 from tests.support.programs import BRISKMCP
 
@@ -75,3 +77,46 @@ async def test_a_login_that_the_server_does_not_take_is_no_success(issuer, serve
 async def test_a_server_with_no_login_says_so(kitchen_url):
     assert "does not ask for a login" in (await run(*BRISKMCP, "login", kitchen_url)).stderr
     assert "Only a server with a URL" in (await run(*BRISKMCP, "login", "tests/servers/kitchen.py")).stderr
+
+
+def write_entries(path, **entries):
+    path.write_text(json.dumps({"mcpServers": entries}))
+    return path
+
+
+async def test_two_entries_for_one_url_are_two_users_from_login_to_logout(issuer, server, browser, tmp_path):
+    async def briskmcp(*arguments):
+        return await run(*BRISKMCP, *arguments, cwd=tmp_path)
+
+    config = write_entries(tmp_path / "mcp.json", work={"url": server.url}, personal={"url": server.url})
+    example = next(block.code for block in blocks("docs/login.md") if "mcp.json:work" in block.code)
+    as_work, as_personal, listing, logout = (shlex.split(line)[1:] for line in example.splitlines())
+    assert "private window" not in (await briskmcp(*as_work)).stderr
+    issuer.user = "bob"
+    assert "private window" in (await briskmcp(*as_personal)).stderr
+    calls = [await briskmcp("call", f"mcp.json:{name}", "whoami") for name in ("work", "personal")]
+    assert [done.stdout for done in calls] == ["ann\n", "bob\n"]
+
+    personal, work = (f"{server.url} at {issuer.url} for {config}:{name}\n" for name in ("personal", "work"))
+    assert (await briskmcp(*listing)).stdout == personal + work
+    assert (await briskmcp(*logout)).stdout == f"Logged out of {work}Still logged in to {personal}"
+    assert f"run `briskmcp login {config}:work`" in (await briskmcp("call", "mcp.json:work", "whoami")).stderr
+    config.unlink()
+    assert (await briskmcp("logout", "mcp.json:personal")).stdout == f"Logged out of {personal}"
+    assert ((await briskmcp(*listing)).stdout, len(issuer.seen("revocation"))) == ("There is no saved login\n", 2)
+
+
+async def test_an_accounts_login_serves_the_entries_that_name_it(issuer, server, browser, tmp_path):
+    config = write_entries(tmp_path / "servers.conf", notes={"url": server.url, "oauth": {"account": "work"}})
+    assert (await run(*BRISKMCP, "login", f"{config}:notes", "--account", "work")).returncode == 2
+    await run(*BRISKMCP, "login", server.url, "--account", "work")
+    assert (await run(*BRISKMCP, "call", f"{config}:notes", "whoami")).stdout == "ann\n"
+    done = await run(*BRISKMCP, "logout", server.url, "--account", "work")
+    assert done.stdout == f"Logged out of {server.url} at {issuer.url} for account work\n"
+
+
+async def test_an_entry_that_turns_logins_off_neither_uses_nor_makes_one(server, browser, tmp_path):
+    config = write_entries(tmp_path / "mcp.json", notes={"url": server.url, "oauth": False})
+    await run(*BRISKMCP, "login", server.url)
+    assert "HTTP 401" in (await run(*BRISKMCP, "call", config, "whoami")).stderr
+    assert "would not use a login" in (await run(*BRISKMCP, "login", config)).stderr

@@ -124,6 +124,7 @@ def test_a_file_that_cannot_be_read_gets_its_cause_named(load, content, cause):
         ({"url": "example.test/mcp?key=s3cret"}, "url: it must be an address"),
         ({"url": URL, "oauth": {"clientSecret": "s3cret"}}, "oauth: client_secret needs its client_id"),
         ({"url": URL, "oauth": {"grantType": "client_credentials"}}, "oauth: client_credentials takes an issuer"),
+        ({"url": URL, "oauth": {"account": 7}}, "oauth: account must be text"),
         ({"url": URL, "type": "ws"}, "type: a url takes http or sse"),
         ({"url": URL, "headers": {"A": "s3cret\nB: c"}}, "headers: 'A' needs"),
         ({"url": URL, "bearer_token_env_var": "NOT_SET"}, "bearer_token_env_var: the variable NOT_SET"),

@@ -110,7 +110,10 @@ class AuthorizedHttp:
         async with self._turn:
             if self._login is not None and self._login.is_due and time.monotonic() >= self._next_refresh:
                 try:
-                    await self._refresh(self._login)
+                    # Since it was loaded, its owner may have logged out, or got a login of its own.
+                    self._login = await self._source.saved(self._url)
+                    if self._login is not None and self._login.is_due:
+                        await self._refresh(self._login)
                 except TransportError:
                     # The token may still do, or the server may have moved to another issuer; its 401 will tell.
                     self._next_refresh = time.monotonic() + _FAILED_REFRESH_SECONDS
@@ -137,6 +140,7 @@ class AuthorizedHttp:
             try:
                 return await self._renew(challenge, sent, tried)
             except TransportError as error:
+                error.may_have_run = False  # whatever became of a request to the issuer, ours was refused
                 self._failure = _Failure(challenge, error)
                 raise
 

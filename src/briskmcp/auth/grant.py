@@ -9,8 +9,11 @@ from briskmcp.auth.challenges import Challenge, Scopes, checked_scopes, scope_li
 from briskmcp.auth.credentials import Credentials
 from briskmcp.auth.discovery import discover
 from briskmcp.auth.errors import AuthorizationError
-from briskmcp.auth.logins import Login, Logins
+from briskmcp.auth.logins import Login, Logins, Owner
 from briskmcp.transport.http import HttpClient, shown
+
+# A login keeps the scopes of the one before, and a server can ask for new ones for ever.
+_MAX_SCOPES_LENGTH = 16_384
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -35,10 +38,16 @@ class Grant:
         return AuthorizedHttp(http, url, self)
 
     def accepts(self, login: Login) -> bool:
-        return self.issuer in (None, login.issuer.issuer) and (not self.dpop or login.token_type == "DPoP")
+        is_bound_enough = not self.dpop or login.token_type == "DPoP"
+        return not login.is_ended and self.issuer in (None, login.issuer.issuer) and is_bound_enough
 
     async def saved(self, url: str) -> Login | None:
-        return next(filter(self.accepts, await self.logins.for_server(url)), None)
+        _, logins = await self.logins_at(url)
+        return next(filter(self.accepts, logins), None)
+
+    async def logins_at(self, url: str) -> tuple[Owner | None, list[Login]]:
+        """Whose a new login to this server will be, and the logins that may be used there, the best first."""
+        return None, await self.logins.for_server(url)
 
     async def issuer_changed(self, http: HttpClient, url: str, challenge: Challenge, login: Login) -> bool:
         resource, issuer = await discover(http, url, challenge.resource_metadata, self.issuer, login.issuer.issuer)
@@ -51,8 +60,10 @@ class Grant:
         previous = known if preferred == issuer.issuer else None
         suggested = challenge.scopes or resource.scopes_supported
         first = (self.scope, challenge.scopes) if challenge.wants_scopes else (self.scope or suggested,)
+        owner, _ = await self.logins_at(url)
         draft = Login(
             id=secrets.token_hex(8),
+            owner=owner,
             server=shown(url),
             resource=resource.resource,
             issuer=issuer,
@@ -60,6 +71,8 @@ class Grant:
             target=self._target(resource.resource, previous),
             scopes=scope_list(previous.scopes if previous else None, *first),
         )
+        if len(" ".join(draft.scopes)) > _MAX_SCOPES_LENGTH:
+            raise AuthorizationError(f"it asks for more than {_MAX_SCOPES_LENGTH} bytes of scopes", address=shown(url))
         demanded = resource.dpop_bound_access_tokens_required or challenge.only_dpop
         if self.dpop or (self.dpop is None and (demanded or (previous and previous.dpop_key))):
             from briskmcp.auth.dpop import new_key
@@ -69,7 +82,7 @@ class Grant:
         if self.dpop and login.token_type != "DPoP":
             raise AuthorizationError("it did not bind the token to the DPoP key", address=issuer.issuer)
         async with self.logins.locked(login):
-            await self.logins.save(login)
+            await self.logins.add(login)
         return login
 
     def _target(self, resource: str, previous: Login | None) -> dict[str, str]:

@@ -1,14 +1,12 @@
-"""A login, and where logins are kept: one for each issuer and resource."""
+"""A login, and where logins are kept: one for each owner, issuer and resource."""
 
 import asyncio
 import hashlib
 import math
 import os
-import tempfile
 import time
-from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from pathlib import Path
+import weakref
+from contextlib import AbstractAsyncContextManager
 from typing import Literal
 
 import msgspec
@@ -16,23 +14,39 @@ import msgspec
 from briskmcp.auth.addresses import covers
 from briskmcp.auth.credentials import Credentials
 from briskmcp.auth.discovery import IssuerMetadata
-from briskmcp.auth.errors import AuthorizationError
 from briskmcp.protocol.codec import encode
-from briskmcp.protocol.errors import logger
 from briskmcp.protocol.handler import JSON
 from briskmcp.transport.http import origin_of, shown
 
-FORMAT_VERSION = 1
-# Longer than the two requests that a refresh may take.
-_LOCK_SECONDS = 90
+
+class Owner(msgspec.Struct, frozen=True, omit_defaults=True):
+    """With a `file`, an entry of that config file; without, an account. A login with no owner is its URL's."""
+
+    name: str
+    file: str = ""
+    project: str = ""  # Claude Code keeps the entries of every project in one file
+
+    def __str__(self) -> str:
+        if not self.file:
+            return f"account {self.name}"
+        return f"{self.file}:{self.name}" + (f" in {self.project}" if self.project else "")
+
+    def is_in(self, file: str) -> bool:
+        """Whether this is an entry of `file`, by that path or through a link."""
+        try:
+            return self.file == file or os.path.samefile(self.file, file)
+        except OSError:
+            return False
 
 
 class Login(msgspec.Struct, kw_only=True):
     """All that it takes to use a token and to refresh it, in any process."""
 
-    version: int = FORMAT_VERSION
     # New with each authorization, when the user may be another one; a refresh keeps it.
     id: str
+    # Where it replaced a saved login, the id of the first one since a logout.
+    first_id: str | None = None
+    owner: Owner | None = None
     server: str  # the address that asked for it
     resource: str
     issuer: IssuerMetadata
@@ -57,8 +71,25 @@ class Login(msgspec.Struct, kw_only=True):
         return self.refresh_at is not None and self.refresh_token is not None and time.time() >= self.refresh_at
 
     @property
+    def series(self) -> str:
+        """The same for logins that replaced each other with no logout in between."""
+        return self.first_id or self.id
+
+    @property
     def name(self) -> str:
-        return f"{_site(self.resource)}-{_digest([self.issuer.issuer, self.resource])}"
+        key = [self.issuer.issuer, self.resource]
+        return f"{_site(self.resource)}-{_digest([*key, self.owner] if self.owner else key)}"
+
+    @property
+    def is_ended(self) -> bool:
+        return not self.access_token
+
+    def ended(self) -> "Login":
+        """What remains of it after a logout, which holds no secret."""
+        return msgspec.structs.replace(self, client=Credentials(""), dpop_key=None, access_token="", refresh_token=None)
+
+    def describe(self) -> str:
+        return f"{self.resource} at {self.issuer.issuer}" + (f" for {self.owner}" if self.owner else "")
 
 
 def _digest(value: object) -> str:
@@ -74,13 +105,13 @@ class Logins:
 
     def __init__(self) -> None:
         self._logins: dict[str, Login] = {}
-        self._locks: dict[str, asyncio.Lock] = {}
+        self._locks: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
 
     async def named(self, prefix: str = "") -> list[Login]:
         return [login for name, login in self._logins.items() if name.startswith(prefix)]
 
     async def for_server(self, url: str) -> list[Login]:
-        """First those that this very address asked for, then the most specific; among equals, the newest."""
+        """Of every owner. First those that this very address asked for, then the most specific, then the newest."""
         found = [login for login in await self.named(_site(url)) if covers(login.resource, url)]
         found.sort(key=lambda login: login.obtained_at, reverse=True)
         return sorted(found, key=lambda login: -math.inf if login.server == shown(url) else -len(login.resource))
@@ -89,67 +120,13 @@ class Logins:
         """Hold it to read, change and save a login."""
         return self._locks.setdefault(login.name, asyncio.Lock())
 
-    async def save(self, login: Login) -> None:
+    async def add(self, login: Login) -> None:
+        """Keep a new login, in place of the one that has its name."""
+        self._logins[login.name] = login
+
+    async def update(self, login: Login) -> None:
+        """Keep a change to a login that `named` gave."""
         self._logins[login.name] = login
 
     async def forget(self, login: Login) -> None:
         self._logins.pop(login.name, None)
-
-
-class _Versioned(msgspec.Struct):
-    version: int
-
-
-class SavedLogins(Logins):
-    """A file for each, which only the user can read."""
-
-    def __init__(self, folder: str | os.PathLike[str] | None = None) -> None:
-        import platformdirs
-
-        self.folder = Path(folder).expanduser() if folder else platformdirs.user_state_path("briskmcp") / "logins"
-
-    async def named(self, prefix: str = "") -> list[Login]:
-        return await asyncio.to_thread(lambda: list(filter(None, map(_read, self.folder.glob(f"{prefix}*.json")))))
-
-    @asynccontextmanager
-    async def locked(self, login: Login) -> AsyncIterator[None]:
-        import filelock
-
-        # In no thread, where a cancelled wait could still take the lock.
-        lock = filelock.AsyncFileLock(self.folder / f"{login.name}.lock", _LOCK_SECONDS, 0o600, run_in_executor=False)
-        try:
-            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            async with lock:
-                yield
-        except OSError as error:
-            raise AuthorizationError(f"the login cannot be saved in {self.folder}: {error}") from None
-
-    async def save(self, login: Login) -> None:
-        await asyncio.to_thread(self._write, login)
-
-    def _write(self, login: Login) -> None:
-        descriptor, draft = tempfile.mkstemp(".draft", dir=self.folder)  # with mode 0600
-        try:
-            with open(descriptor, "wb") as file:
-                file.write(msgspec.json.format(encode(login)))
-                file.flush()
-                os.fsync(descriptor)
-            os.replace(draft, self.folder / f"{login.name}.json")
-        finally:
-            Path(draft).unlink(missing_ok=True)
-
-    async def forget(self, login: Login) -> None:
-        (self.folder / f"{login.name}.json").unlink(missing_ok=True)
-
-
-def _read(path: Path) -> Login | None:
-    try:
-        text = path.read_text("utf-8-sig")
-        if (version := msgspec.json.decode(text, type=_Versioned).version) != FORMAT_VERSION:
-            raise ValueError(f"it has format {version}, and this release reads format {FORMAT_VERSION}")
-        return msgspec.json.decode(text, type=Login)
-    except FileNotFoundError:
-        return None
-    except (OSError, ValueError, msgspec.DecodeError) as error:
-        logger.warning("The saved login %s is not used: %s", path, error)
-        return None

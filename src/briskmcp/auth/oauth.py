@@ -17,14 +17,16 @@ from briskmcp.auth.addresses import is_secure, is_web_address
 from briskmcp.auth.challenges import Challenge, read_challenge, scope_list
 from briskmcp.auth.credentials import Credentials
 from briskmcp.auth.discovery import resource_metadata
+from briskmcp.auth.entry import Entry
 from briskmcp.auth.errors import AuthorizationError, LoginRequiredError
 from briskmcp.auth.grant import Grant
-from briskmcp.auth.logins import Login, SavedLogins
+from briskmcp.auth.logins import Login, Owner
+from briskmcp.auth.logout import log_out, log_out_all
 from briskmcp.auth.probe import probe
 from briskmcp.auth.registration import register
-from briskmcp.auth.tokens import request_token, revoke
+from briskmcp.auth.saved_logins import SavedLogins
+from briskmcp.auth.tokens import request_token
 from briskmcp.auth.verifiers import s256
-from briskmcp.protocol.errors import TransportError, logger
 from briskmcp.transport.http import HttpClient, is_loopback, shown
 
 
@@ -33,8 +35,13 @@ class OAuth(Grant):
     """Uses the saved login, and otherwise logs in with the browser; with `interactive=False` it never does that."""
 
     interactive: bool = True
+    # Whose login it is, where several users log in to one server. Each name has logins of its own.
+    account: str | None = None
+    # The config entry that these settings come from; `load_config` sets it.
+    entry: Entry | None = None
     # True keeps logins in the user's state folder, a path in that folder, and False in this object.
-    save: bool | str | os.PathLike[str] = True
+    # None is True, except for a web application (an https:// redirect_uri) that names no account.
+    save: bool | str | os.PathLike[str] | None = None
     # A client that was registered beforehand. The first login with a secret needs `issuer`.
     client_id: str | None = None
     client_secret: str | None = None
@@ -55,21 +62,33 @@ class OAuth(Grant):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.save:
-            self.logins = SavedLogins(None if self.save is True else self.save)
+        if self.account is not None and not (isinstance(self.account, str) and self.account):
+            raise ValueError("account must be a name, and not an empty one")
+        is_web_application = bool(self.redirect_uri and self.redirect_uri.startswith("https:"))
+        # Each of a web application's visitors would otherwise find the login of the one before.
+        save = bool(self.account or not is_web_application) if self.save is None else self.save
+        if save:
+            self.logins = SavedLogins(None if save is True else save)
         if self.client_secret and not self.client_id:
             raise ValueError("client_secret needs its client_id")
         if self.client_metadata_url and not _is_https_with_path(self.client_metadata_url):
             raise ValueError("client_metadata_url must be an https:// address with a path")
         if self.redirect_uri and not is_secure(self.redirect_uri):
             raise ValueError("redirect_uri must be an https:// address, or http:// on loopback")
-        if self.redirect_uri and self.redirect_uri.startswith("https:") and not self.callback_handler:
+        if is_web_application and not self.callback_handler:
             raise ValueError(
                 "An https:// redirect_uri needs a callback_handler, which gives the address that came back"
             )
 
     def accepts(self, login: Login) -> bool:
         return super().accepts(login) and self.client_id in (None, login.client.client_id)
+
+    async def logins_at(self, url: str) -> tuple[Owner | None, list[Login]]:
+        found = await self.logins.for_server(url)
+        if self.account or self.entry is None:
+            owner = Owner(self.account) if self.account else None
+            return owner, [login for login in found if login.owner == owner]
+        return await asyncio.to_thread(self.entry.choose, found)
 
     async def login(self, url: str, headers: Mapping[str, str] | None = None) -> Login:
         """Log in now, whether or not there is a saved login. `headers` go to the server, not to its issuer."""
@@ -85,26 +104,25 @@ class OAuth(Grant):
             return await super().authorize(http, url, read_challenge(reply.status, reply.headers), known)
 
     async def logout(self, url: str | None = None) -> list[Login]:
-        """Forget the logins for a server, or all of them, and ask their issuers to revoke them."""
-        from briskmcp.transport.http_aiohttp import AiohttpClient
+        """Forget the login that is used at `url`, and ask its issuer to revoke it. Returns the logins that were ended.
 
-        ended = []
-        for found in await (self.logins.named() if url is None else self.logins.for_server(url)):
-            async with self.logins.locked(found):
-                ended += await self.logins.named(found.name)
-                await self.logins.forget(found)
-        async with aclosing(AiohttpClient()) as http:
-            for login in ended:
-                try:
-                    await revoke(http, login)
-                except TransportError as error:
-                    logger.warning("The login for %s is forgotten, but not revoked: %s", login.resource, error)
-        return ended
+        With no `url`, that is every login of this `account` or config entry; with neither, everybody's.
+        """
+        if url is not None:
+            return await log_out(self.logins, (await self.logins_at(url))[1])
+        if self.account:
+            owner = Owner(self.account)
+            return await log_out(self.logins, [login for login in await self.logins.named() if login.owner == owner])
+        if self.entry:
+            return await log_out(self.logins, list(filter(self.entry.owns, await self.logins.named())))
+        return await log_out_all(self.logins)
 
     async def authorize(self, http: HttpClient, url: str, challenge: Challenge, known: Login | None) -> Login:
         if self.interactive:
             return await super().authorize(http, url, challenge, known)
-        command = ["briskmcp", "login", shown(url)]
+        command = ["briskmcp", "login", shown(url), *(["--account", self.account] if self.account else [])]
+        if self.entry is not None:
+            command[2:] = [f"{self.entry.owner.file}:{self.entry.owner.name}"]
         if challenge.wants_scopes:
             command += ["--scope", " ".join(scope_list(known.scopes if known else None, challenge.scopes))]
         need = "more scopes" if challenge.wants_scopes else "a new login" if known else "a login"
@@ -218,11 +236,17 @@ class OAuth(Grant):
     async def _doubt_registration(self, draft: Login) -> None:
         """An issuer tells only the user that it has dropped a client. So a login that never came back ends ours."""
         if draft.registration == "dynamic":
-            async with self.logins.locked(draft):
-                for login in await self.logins.named(draft.name):
-                    # While there is a refresh token, using it will tell, and the client id is worth keeping.
-                    if login.client == draft.client and not login.refresh_token:
-                        await self.logins.save(replace(login, registration="lapsed"))
+            # The client may have come from another login than the draft's own: an entry starts from its URL's.
+            for found in await self.logins.for_server(draft.resource):
+                if found.client == draft.client:
+                    await self._mark_lapsed(found)
+
+    async def _mark_lapsed(self, found: Login) -> None:
+        async with self.logins.locked(found):
+            for login in await self.logins.named(found.name):
+                # While there is a refresh token, using it will tell, and the client id is worth keeping.
+                if login.client == found.client and not login.refresh_token:
+                    await self.logins.update(replace(login, registration="lapsed"))
 
 
 def _is_https_with_path(url: str) -> bool:

@@ -67,7 +67,7 @@ async def refresh(http: HttpClient, logins: Logins, stale: Login) -> Login | Non
                 raise
             lapsed = error.oauth_error == "invalid_client" and login.registration == "dynamic"
             login = replace(login, refresh_token=None, registration="lapsed" if lapsed else login.registration)
-        await logins.save(login)
+        await logins.update(login)
         return login
 
 

@@ -12,7 +12,7 @@ from briskmcp.protocol.errors import clip
 def resolve_in_config(path: str, name: str | None, headers: dict[str, str]) -> tuple[Any, dict[str, Any]]:
     """A client's target and options. The name may be left out when the file has one server that is not disabled."""
     with usage_errors():
-        servers = load_config(path).servers
+        servers = load_config(path, use_logins=True).servers
         enabled = [server.name for server in servers.values() if not server.disabled]
         name = enabled[0] if name is None and len(enabled) == 1 else name
         if name is None or name not in servers:

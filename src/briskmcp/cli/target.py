@@ -31,38 +31,51 @@ class Target:
     trace: bool = False
 
     def resolve(self) -> tuple[Any, dict[str, Any]]:
-        """What `Client` takes as its target, and the options that go with it. A URL gets its saved login."""
-        target, options = self._locate()
-        has_credentials = options.get("auth") or "authorization" in map(str.lower, options.get("headers") or ())
-        if _url_of(target) and not has_credentials:
+        """What `Client` takes as its target, and the options that go with it. A URL or entry gets its saved login."""
+        if self._is_url:
             from briskmcp.auth.oauth import OAuth
 
-            options["auth"] = OAuth(interactive=False)
-        return target, options
-
-    def login(self) -> tuple[str, "OAuth"]:
-        """The server's URL, and the settings for logging in to it."""
-        from briskmcp.auth.addresses import is_web_address
-        from briskmcp.auth.oauth import OAuth
-
-        target, options = self._locate()
-        url = _url_of(target)
-        if not url or not is_web_address(url):
-            raise click.UsageError("Only a server with a URL has a login; a local one reads its environment")
-        return url, options["auth"] if isinstance(options.get("auth"), OAuth) else OAuth()
-
-    def _locate(self) -> tuple[Any, dict[str, Any]]:
-        if self.text.lower().startswith(("http://", "https://")):
-            return self.text, {"headers": self.headers}
-        if (found := _IN_CONFIG.fullmatch(self.text)) and _is_path(found[1]):
+            has_token = "authorization" in map(str.lower, self.headers)
+            return self.text, {"headers": self.headers, **({} if has_token else {"auth": OAuth(interactive=False)})}
+        if place := self.in_config():
             from briskmcp.cli.config_target import resolve_in_config
 
-            return resolve_in_config(found[1], found[2], self.headers)
+            return resolve_in_config(*place, self.headers)
         if self.headers:
             raise click.UsageError("--header applies to a URL only")
         # The user runs it from their own shell, so it gets that shell's environment.
         command, *args = self._command_line()
         return StdioServerParameters(command=command, args=args, env=dict(os.environ)), {}
+
+    @property
+    def _is_url(self) -> bool:
+        return self.text.lower().startswith(("http://", "https://"))
+
+    def in_config(self) -> tuple[str, str | None] | None:
+        """The config file that the target names, and the server in it, if it is such a target."""
+        if self._is_url:
+            return None
+        if (found := _IN_CONFIG.fullmatch(self.text)) and _is_path(found[1]):
+            return found[1], found[2]
+        # A config file may have any name.
+        path, _, name = self.text.rpartition(":")
+        return (path, name) if name and not split_spec(path) and os.path.isfile(path) else None
+
+    def login(self, account: str | None = None) -> tuple[str, "OAuth"]:
+        """The server's URL, and the settings for logging in to it."""
+        from briskmcp.auth.addresses import is_web_address
+        from briskmcp.auth.oauth import OAuth
+
+        url, options = self.resolve()
+        if not isinstance(url, str) or not is_web_address(url):
+            raise click.UsageError("Only a server with a URL has a login; a local one reads its environment")
+        if not isinstance(options.get("auth"), OAuth):
+            why = 'it has an Authorization header, client credentials or "oauth": false'
+            raise click.UsageError(f"That server would not use a login: {why}")
+        if account is not None and not self._is_url:
+            raise click.UsageError('--account goes with a URL; an entry names its own, as "oauth": {"account": NAME}')
+        with usage_errors():
+            return url, options["auth"] if account is None else replace(options["auth"], account=account)
 
     def _command_line(self) -> list[str]:
         if (spec := split_spec(self.text)) and (spec[0].exists() or " " not in self.text):
@@ -88,10 +101,6 @@ class Target:
         shared = {"mode": self.protocol, "read_timeout_seconds": self.timeout, "total_timeout_seconds": None}
         with usage_errors():
             return Client(target, **{**shared, "trace": show_wire_event if self.trace else None, **own, **options})
-
-
-def _url_of(target: Any) -> str | None:
-    return target if isinstance(target, str) else getattr(target, "url", None)
 
 
 def _is_path(text: str) -> bool:

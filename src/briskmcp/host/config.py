@@ -8,6 +8,7 @@ from typing import Any
 
 from briskmcp.host.config_entry import is_disabled, resolve
 from briskmcp.host.config_fields import Fields, fold
+from briskmcp.host.config_login import Place
 from briskmcp.host.config_syntax import ConfigError, is_note, parse, read_text
 from briskmcp.host.config_variables import Variables
 from briskmcp.protocol.errors import clip, printable
@@ -33,8 +34,8 @@ class ServerConfig:
         """For `Client(target, **options)`. The entry's tool filter is in `options["middleware"]`: keep it."""
         if self._target is None:
             raise ConfigError(f"The server {clip(self.name)} cannot be used: {self.error or 'it is disabled'}")
-        target, options = copy.deepcopy((self._target, self._options))
-        return target, options | ({"auth": options["auth"].auth()} if "auth" in options else {})
+        options = {key: value.auth() if key == "auth" else copy.deepcopy(value) for key, value in self._options.items()}
+        return copy.deepcopy(self._target), options
 
 
 @dataclass(frozen=True)
@@ -57,14 +58,18 @@ def load_config(path: str | os.PathLike[str], *, use_logins: bool = False) -> Co
     file = Path(os.path.abspath(os.path.expanduser(path)))
     document = parse(read_text(file), file)
     variables = Variables(file, _at(document, "inputs") or _at(document, "mcp", "inputs"))
-    project = _project(document)
+    project_path, project = _project(document)
     entries = _entries(document, project, file)
     try:
         off = _switched_off(document, project, list(entries))
         hidden = _names(document, "excludeTools") + _names(document, "tools", "exclude")
     except ConfigError as error:
         raise ConfigError(f"{file}: {error}") from None
-    servers = {name: _server(name, raw, variables, name in off, hidden, use_logins) for name, raw in entries.items()}
+    names, local = frozenset(entries), _at(project, "mcpServers") or ()
+    servers = {}
+    for name, raw in entries.items():
+        place = Place(str(file), name, project_path if name in local else "", names)
+        servers[name] = _server(place, raw, variables, name in off, hidden, use_logins)
     return Config(file, servers, document, variables)
 
 
@@ -82,11 +87,12 @@ def _names(value: Any, *keys: str) -> list[str]:
     return names
 
 
-def _project(document: JSON) -> Any:
+def _project(document: JSON) -> tuple[str, Any]:
     """Claude Code keeps each project's own servers under that project's path."""
     projects = document.get("projects")
     by_path = {Path(path): project for path, project in projects.items()} if isinstance(projects, dict) else {}
-    return next((by_path[folder] for folder in (Path.cwd(), *Path.cwd().parents) if folder in by_path), None)
+    folder = next((folder for folder in (Path.cwd(), *Path.cwd().parents) if folder in by_path), None)
+    return ("", None) if folder is None else (str(folder), by_path[folder])
 
 
 def server_sections(document: JSON) -> JSON:
@@ -124,13 +130,17 @@ def _switched_off(document: JSON, project: Any, names: list[str]) -> set[str]:
     return off
 
 
-def _server(name: str, raw: Any, variables: Variables, off: bool, hidden: list[str], use_logins: bool) -> ServerConfig:
+def _server(
+    place: Place, raw: Any, variables: Variables, off: bool, hidden: list[str], use_logins: bool
+) -> ServerConfig:
+    name = place.name
     try:
         entry = Fields(raw, variables)
         if off or is_disabled(entry):
             return ServerConfig(name, disabled=True, raw=raw)
         # Gemini CLI's list for all servers has a tool by its own name or behind its server's.
         excluded = [tool.removeprefix(prefix) for tool in hidden for prefix in (f"{name}__", f"mcp_{name}_")]
-        return ServerConfig(name, False, None, raw, *resolve(entry, excluded, use_logins), bool(entry.flag("shared")))
+        target, options = resolve(entry, place, excluded, use_logins)
+        return ServerConfig(name, False, None, raw, target, options, bool(entry.flag("shared")))
     except ConfigError as error:
         return ServerConfig(name, error=printable(str(error)), raw=raw)

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from briskmcp.host.config_fields import Fields, fold
 from briskmcp.host.config_filter import ToolFilter
-from briskmcp.host.config_login import LoginSettings
+from briskmcp.host.config_login import LoginSettings, Place
 from briskmcp.host.config_syntax import ConfigError, read_text
 from briskmcp.protocol.errors import clip
 from briskmcp.protocol.handler import JSON
@@ -38,7 +38,9 @@ def is_disabled(entry: Fields) -> bool:
     return entry.flag("disabled") is True or entry.flag("enabled") is False
 
 
-def resolve(entry: Fields, excluded: Iterable[str], use_logins: bool) -> tuple[StdioServerParameters | str, JSON]:
+def resolve(
+    entry: Fields, place: Place, excluded: Iterable[str], use_logins: bool
+) -> tuple[StdioServerParameters | str, JSON]:
     entry.check_spelling(_FIELDS)
     for field, why in _REFUSED.items():
         if entry.get(field):
@@ -54,7 +56,7 @@ def resolve(entry: Fields, excluded: Iterable[str], use_logins: bool) -> tuple[S
     options: JSON = {"middleware": _filter(entry, excluded), "read_timeout_seconds": _timeout(entry)}
     if url:
         options["headers"] = headers = _headers(entry)
-        options["auth"] = None if "authorization" in map(str.lower, headers) else _login(entry, use_logins)
+        options["auth"] = None if "authorization" in map(str.lower, headers) else _login(entry, place, use_logins)
     return _url(entry, url) if url else _process(entry), {key: value for key, value in options.items() if value}
 
 
@@ -129,15 +131,15 @@ def _headers(entry: Fields) -> dict[str, str]:
     return {name: value.strip() for name, value in headers.items()}
 
 
-def _login(entry: Fields, by_default: bool) -> LoginSettings | None:
+def _login(entry: Fields, place: Place, by_default: bool) -> LoginSettings | None:
     field = "auth" if isinstance(entry.get("auth"), dict) and entry.get("oauth") is None else "oauth"
     given = entry.get(field)
     if not isinstance(given, dict):
         wanted = entry.flag(field)
-        return LoginSettings() if wanted or (wanted is None and by_default) else None
+        return LoginSettings(place) if wanted or (wanted is None and by_default) else None
     try:
         members = {fold(key): value for key, value in entry.variables.expand(given).items()}
-        return None if members.get("enabled") is False else LoginSettings.read(members)
+        return None if members.get("enabled") is False else LoginSettings.read(place, members)
     except ValueError as error:
         raise entry.fault(field, str(error)) from None
 

@@ -1,4 +1,4 @@
-"""A config entry's `oauth` settings."""
+"""A config entry's `oauth` settings, and the place that its login belongs to."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,6 +8,7 @@ from briskmcp.transport.http import Auth
 
 # By folded name, as Claude Code, Cursor, VS Code, Codex and Gemini CLI spell them.
 _SETTINGS = {
+    "account": "account",
     "clientid": "client_id",
     "clientsecret": "client_secret",
     "scope": "scope",
@@ -20,14 +21,25 @@ _SETTINGS = {
 
 
 @dataclass(frozen=True)
+class Place:
+    """Where an entry stands. `names` are those of all the file's entries."""
+
+    file: str
+    name: str
+    project: str
+    names: frozenset[str] = field(compare=False, repr=False)  # a reload must not restart a server for its neighbours
+
+
+@dataclass(frozen=True)
 class LoginSettings:
     """Plain values, so that two readings of a file compare equal."""
 
+    place: Place
     settings: JSON = field(default_factory=dict, repr=False)
     unattended: bool = False
 
     @classmethod
-    def read(cls, members: dict[str, Any]) -> "LoginSettings":
+    def read(cls, place: Place, members: dict[str, Any]) -> "LoginSettings":
         """Raises ValueError. `members` has folded names."""
         settings = {_SETTINGS[name]: value for name, value in members.items() if name in _SETTINGS and value}
         if port := members.get("callbackport"):
@@ -39,9 +51,11 @@ class LoginSettings:
         grant = members.get("granttype", "authorization_code")
         if grant not in ("authorization_code", "client_credentials"):
             raise ValueError("grantType is authorization_code or client_credentials")
-        login = cls(settings, unattended=grant == "client_credentials")
+        login = cls(place, settings, unattended=grant == "client_credentials")
         if login.unattended and ("redirect_uri" in settings or not {"issuer", "client_id"} <= settings.keys()):
             raise ValueError("client_credentials takes an issuer, a clientId and a clientSecret, and no redirect")
+        if login.unattended and "account" in settings:
+            raise ValueError("account names a person's login, and client_credentials has none")
         login.auth()
         return login
 
@@ -50,7 +64,11 @@ class LoginSettings:
             from briskmcp.auth.unattended import ClientCredentials
 
             return ClientCredentials(**self.settings)
+        from briskmcp.auth.entry import Entry
+        from briskmcp.auth.logins import Owner
         from briskmcp.auth.oauth import OAuth
 
+        place = self.place
+        entry = Entry(Owner(place.name, place.file, place.project), place.names)
         # A host starts its servers in the background, where no browser may open.
-        return OAuth(interactive=False, **self.settings)
+        return OAuth(interactive=False, entry=entry, **self.settings)

@@ -9,14 +9,29 @@ import click
 
 from briskmcp.auth.errors import AuthorizationError, LoginRequiredError
 from briskmcp.auth.oauth import OAuth
+from briskmcp.auth.saved_logins import SavedLogins
 from briskmcp.cli.display import say
 from briskmcp.cli.exits import run_command, usage_errors
 from briskmcp.cli.keyboard import read_line
 from briskmcp.cli.target import Target, takes_target
 
 
+def _list_logins(context: click.Context, option: click.Parameter, wanted: bool) -> None:
+    async def show() -> None:
+        lines = sorted(login.describe() for login in await SavedLogins().named() if not login.is_ended)
+        for line in lines or ["There is no saved login"]:
+            say(line)
+
+    if wanted:
+        run_command(show())
+
+
 @click.command("login")
 @takes_target
+@click.option("--account", metavar="NAME", help="Keep the login under this name, beside other users' of that URL.")
+@click.option(
+    "--list", is_flag=True, is_eager=True, expose_value=False, callback=_list_logins, help="Show the saved logins."
+)
 @click.option("--scope", multiple=True, help="The scopes to ask for, in place of those that the server suggests.")
 @click.option("--no-browser", is_flag=True, help="Show the address to open elsewhere, and read back where it led.")
 @click.option("--client-id", help="A client that is registered at the issuer.")
@@ -32,26 +47,29 @@ from briskmcp.cli.target import Target, takes_target
 @click.option("--no-resource", is_flag=True, help="For an issuer that refuses `resource`.")
 @click.option("--assume-pkce", is_flag=True, help="For an issuer that has PKCE, but does not say so.")
 @click.option("--dpop", is_flag=True, help="Bind the tokens to a key, even if the server does not demand it.")
-def command(target: Target, no_browser: bool, no_resource: bool, **given: Any) -> None:
-    """Log in to a server. The other commands then use that login."""
-    url, saved = target.login()
+def command(target: Target, account: str | None, no_browser: bool, no_resource: bool, **given: Any) -> None:
+    """Log in to a URL, or for one entry of a config file. The other commands then use that login."""
+    url, saved = target.login(account)
     changes = {name: value for name, value in given.items() if value}
     if no_resource:
         changes["send_resource"] = False
     if no_browser:
         changes |= {"redirect_handler": _show_address, "callback_handler": _pasted_address}
     with usage_errors():
-        auth = dataclasses.replace(saved, **changes)
+        auth = dataclasses.replace(saved, save=True, **changes)
     run_command(_login(target, url, auth))
 
 
 async def _login(target: Target, url: str, auth: OAuth) -> None:
+    owner, _ = await auth.logins_at(url)
+    if any(other.owner != owner and not other.is_ended for other in await auth.logins.for_server(url)):
+        say("This server has other logins. To be another user, open the address in a private window.", err=True)
     login = await auth.login(url, target.resolve()[1].get("headers"))
     try:
         # The issuer's token is worth something only if the server takes it.
         async with target.client(auth=dataclasses.replace(auth, interactive=False)):
             scopes = f", asking for {' '.join(login.scopes)}" if login.scopes else ""
-            say(f"Logged in to {login.resource} at {login.issuer.issuer}{scopes}")
+            say(f"Logged in to {login.describe()}{scopes}")
     except LoginRequiredError as error:
         why = "it lacks a scope (see --scope)" if error.status == 403 else "its audience may be wrong (see --audience)"
         message = f"the issuer gave a token, but the server refuses it: {why}"
