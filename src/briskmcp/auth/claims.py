@@ -1,18 +1,30 @@
 """From what an issuer says about a token to its caller, for JWTs and for introspection alike."""
 
+import json
 import math
 import time
+from collections import OrderedDict
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from briskmcp.auth.addresses import secure_setting
 from briskmcp.auth.challenges import Scopes, scope_list
 from briskmcp.auth.errors import Refused
 from briskmcp.protocol.errors import clip, logger
 from briskmcp.protocol.handler import JSON, AccessToken
+from briskmcp.protocol.weight import weigh
 
-_CACHED_TOKENS = 10_000
+_CACHED_BYTES = 32 * 2**20
+# What a remembered token takes besides its text and its claims.
+_ENTRY_BYTES = 512
 # How far the issuer's clock may run ahead of ours.
 _CLOCK_SKEW_SECONDS = 60
+
+
+class _Verified(NamedTuple):
+    caller: AccessToken
+    until: float
+    size: int
 
 
 class ClaimsVerifier:
@@ -24,7 +36,8 @@ class ClaimsVerifier:
         if not audience or not all(self.audiences):
             raise ValueError("audience= is required: without it, a token issued for another server would be accepted")
         self._scope_claims = scope_list(scope_claims)
-        self._verified: dict[str, tuple[AccessToken, float]] = {}
+        self._verified: OrderedDict[str, _Verified] = OrderedDict()
+        self._size = 0
 
     async def claims_of(self, token: str) -> tuple[JSON, float]:
         """The token's authentic claims, and the time until which they need no second look. Raises Refused."""
@@ -32,19 +45,31 @@ class ClaimsVerifier:
 
     async def verify_token(self, token: str) -> AccessToken | None:
         known = self._verified.get(token)
-        if known is not None and time.time() < known[1]:
-            return known[0]
-        self._verified.pop(token, None)
+        if known is not None and time.time() < known.until:
+            return known.caller
+        self._forget(token)
         try:
             claims, trusted_until = await self.claims_of(token)
             caller = self._caller(token, claims)
         except Refused as reason:
             logger.info("Refused a token: %s", reason)
             return None
-        if len(self._verified) >= _CACHED_TOKENS:
-            del self._verified[next(iter(self._verified))]
-        self._verified[token] = caller, min(trusted_until, caller.expires_at or math.inf)
+        # The standard library's JSON, since a JWT's claims may hold half a surrogate pair.
+        size = _ENTRY_BYTES + len(token) + weigh(json.dumps([claims, caller.scopes]).encode())[0]
+        self._forget(token)  # a request with the same token may have come first
+        self._verified[token] = _Verified(caller, min(trusted_until, caller.expires_at or math.inf), size)
+        self._size += size
+        while self._size > _CACHED_BYTES:
+            self._forget(next(iter(self._verified)))
         return caller
+
+    def _forget(self, token: str) -> None:
+        if (known := self._verified.pop(token, None)) is not None:
+            self._size -= known.size
+
+    def _forget_all(self) -> None:
+        self._verified.clear()
+        self._size = 0
 
     def _caller(self, token: str, claims: JSON) -> AccessToken:
         if claims.get("iss") != self.issuer:

@@ -1,5 +1,7 @@
 """What goes wrong in getting a token, or in checking one."""
 
+from collections.abc import Mapping
+
 from briskmcp.protocol.errors import TransportError
 
 
@@ -7,6 +9,18 @@ class AuthorizationError(TransportError):
     """No token could be had. `oauth_error` is the authorization server's own code, when it gave one."""
 
     oauth_error: str | None = None
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        address: str = "",
+        status: int | None = None,
+        excerpt: str = "",
+        headers: Mapping[str, str] | None = None,
+    ) -> None:
+        # The request that needed the token was not sent, or was refused for the lack of it.
+        super().__init__(message, address=address, status=status, excerpt=excerpt, headers=headers, may_have_run=False)
 
 
 class LoginRequiredError(AuthorizationError):

@@ -11,9 +11,10 @@ from briskmcp.auth.claims import ClaimsVerifier
 from briskmcp.auth.credentials import Credentials
 from briskmcp.auth.discovery import IssuerMetadata, issuer_metadata
 from briskmcp.auth.errors import AuthorizationError, Refused
+from briskmcp.protocol.background import Background
 from briskmcp.protocol.handler import JSON
 
-_MAX_OPEN_QUESTIONS = 256
+MAX_OPEN_QUESTIONS = 256
 
 
 class IntrospectionVerifier(ClaimsVerifier):
@@ -39,13 +40,19 @@ class IntrospectionVerifier(ClaimsVerifier):
             self._metadata = IssuerMetadata(self.issuer, introspection_endpoint=url)
         self._cache_seconds = cache_seconds
         self._verify = verify
+        self._background = Background()
         self._questions: dict[str, asyncio.Task[JSON]] = {}
+
+    def would_ask(self, token: str) -> bool:
+        """Whether checking this token now takes a new question to the issuer."""
+        known = self._verified.get(token)
+        return (known is None or time.time() >= known.until) and token not in self._questions
 
     async def claims_of(self, token: str) -> tuple[JSON, float]:
         if token not in self._questions:
-            if len(self._questions) >= _MAX_OPEN_QUESTIONS:
-                raise AuthorizationError(f"{_MAX_OPEN_QUESTIONS} tokens already wait for it", address=self.issuer)
-            self._questions[token] = asyncio.create_task(self._ask(token))
+            if len(self._questions) >= MAX_OPEN_QUESTIONS:
+                raise AuthorizationError(f"{MAX_OPEN_QUESTIONS} tokens already wait for it", address=self.issuer)
+            self._questions[token] = self._background.spawn(self._ask(token))
             self._questions[token].add_done_callback(lambda _: self._questions.pop(token))
         claims = await asyncio.shield(self._questions[token])
         if claims.get("active") is not True:

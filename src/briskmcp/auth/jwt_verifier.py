@@ -15,6 +15,7 @@ from briskmcp.auth.discovery import issuer_metadata
 from briskmcp.auth.documents import request_json
 from briskmcp.auth.errors import Refused
 from briskmcp.auth.signatures import ALGORITHMS, MALFORMED, header_of, verified_claims
+from briskmcp.protocol.background import Background
 from briskmcp.protocol.errors import clip
 from briskmcp.protocol.handler import JSON
 
@@ -53,6 +54,7 @@ class JWTVerifier(ClaimsVerifier):
         self._verify = verify
         self._keys: list[jwk.Key] = []
         self._fresh_until = self._next_fetch = 0.0
+        self._background = Background()
         self._fetch: asyncio.Task[None] | None = None
 
     async def claims_of(self, token: str) -> tuple[JSON, float]:
@@ -67,7 +69,7 @@ class JWTVerifier(ClaimsVerifier):
                 if any(key.kid == header.get("kid", ...) for key in self._keys):
                     raise
         if self._fetch is None or self._fetch.done():
-            self._fetch = asyncio.create_task(self._fetch_keys())
+            self._fetch = self._background.spawn(self._fetch_keys())
         await asyncio.shield(self._fetch)
         return self._check(token, header)
 
@@ -97,7 +99,7 @@ class JWTVerifier(ClaimsVerifier):
             with suppress(*MALFORMED):
                 keys.append(jwk.import_key(entry))
         if any(key not in keys for key in self._keys):
-            self._verified.clear()
+            self._forget_all()
         self._keys, self._fresh_until = keys, time.time() + self._cache_seconds
 
 

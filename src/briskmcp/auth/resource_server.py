@@ -11,11 +11,13 @@ from briskmcp.auth.addresses import covers, origin_text
 from briskmcp.auth.challenges import parse_challenges, scope_list
 from briskmcp.auth.claims import ClaimsVerifier
 from briskmcp.auth.errors import Refused
+from briskmcp.auth.introspection import MAX_OPEN_QUESTIONS, IntrospectionVerifier
 from briskmcp.auth.resource_metadata import ResourceDescription
 from briskmcp.auth.settings import AuthSettings
 from briskmcp.auth.verifiers import TokenVerifier
+from briskmcp.protocol.budget import Budget
 from briskmcp.protocol.errors import FORBIDDEN, UNAUTHORIZED, MCPError, TransportError, logger, unavailable
-from briskmcp.protocol.handler import AccessToken
+from briskmcp.protocol.handler import AccessToken, account_of
 from briskmcp.transport.asgi import HEADERS, PRINCIPAL, App, Message, Receive, Scope, Send, refuse
 
 if TYPE_CHECKING:
@@ -28,6 +30,11 @@ _MAX_TOKEN_LENGTH = 32_768
 class _Denied(Exception):
     def __init__(self, message: str, error: str | None = "invalid_token", nonce: str | None = None) -> None:
         self.message, self.error, self.nonce = message, error, nonce
+
+
+class _Crowded(Exception):
+    def __init__(self, refusal: MCPError) -> None:
+        self.refusal = refusal
 
 
 class ResourceServer:
@@ -52,6 +59,8 @@ class ResourceServer:
         # Our own verifiers check their audience, which need not be the server's address.
         by_default = settings.validate_token_resource is None and not isinstance(verifier, ClaimsVerifier)
         self._checks_resource = by_default and bool(settings.resource_server_url)
+        self._introspection = verifier if isinstance(verifier, IntrospectionVerifier) else None
+        self._questions = Budget(MAX_OPEN_QUESTIONS, "tokens that wait for their issuer", "IntrospectionVerifier")
         self._store = store
         self._proofs: ProofChecker | None = None
         self.description = ResourceDescription(settings, path)
@@ -63,6 +72,9 @@ class ResourceServer:
             scope[PRINCIPAL] = await self._authenticate(scope, scheme, token)
         except _Denied as denied:
             await refuse(send, self._refusal(scope, scheme, denied))
+            return
+        except _Crowded as crowded:
+            await refuse(send, crowded.refusal)
             return
         except Exception as error:
             cause = str(error) if isinstance(error, TransportError) else "".join(traceback.format_exception(error))
@@ -80,8 +92,12 @@ class ResourceServer:
             raise _Denied("This server needs an access token in the Authorization header", None)
         if " " in token:  # a repeated header was joined with one
             raise _Denied("Send one Authorization header, with one token", "invalid_request")
-        well_formed = len(token) <= _MAX_TOKEN_LENGTH and token.isascii()
-        caller = await self._verifier.verify_token(token) if well_formed else None
+        if len(token) > _MAX_TOKEN_LENGTH or not token.isascii():
+            caller = None
+        elif self._introspection is not None and self._introspection.would_ask(token):
+            caller = await self._ask_issuer(scope, token)
+        else:
+            caller = await self._verifier.verify_token(token)
         if not caller or (caller.expires_at is not None and caller.expires_at <= time.time()):
             raise _Denied("The access token is not valid for this server, or has expired")
         settings = self._settings
@@ -98,6 +114,18 @@ class ResourceServer:
         if self._required and not self._required.issubset(caller.scopes):
             raise _Denied(f"This server needs the scopes: {' '.join(sorted(self._required))}", "insufficient_scope")
         return caller
+
+    async def _ask_issuer(self, scope: Scope, token: str) -> AccessToken | None:
+        """Anybody can make tokens up, so no network may have all of the questions that can be open at once."""
+        account = account_of(None, client[0] if (client := scope.get("client")) else "")
+        try:
+            self._questions.take(account)
+        except MCPError as refusal:
+            raise _Crowded(refusal) from None
+        try:
+            return await self._verifier.verify_token(token)
+        finally:
+            self._questions.give_back(account)
 
     def _with_implied_scopes(self, caller: AccessToken) -> AccessToken:
         scopes = list(caller.scopes)

@@ -1,6 +1,7 @@
 """Getting a token with nobody there: client credentials, workload identity and Enterprise-Managed Authorization."""
 
 import asyncio
+import copy
 import inspect
 import os
 from collections.abc import Awaitable, Callable
@@ -8,11 +9,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from briskmcp.auth.addresses import check_referral, secure_setting
+from briskmcp.auth.challenges import Challenge
 from briskmcp.auth.credentials import Credentials, KeyCredentials
 from briskmcp.auth.discovery import IssuerMetadata, issuer_metadata
 from briskmcp.auth.errors import AuthorizationError
 from briskmcp.auth.grant import Grant
-from briskmcp.auth.logins import Login
+from briskmcp.auth.logins import Login, Logins
 from briskmcp.auth.tokens import TokenReply, request_token
 from briskmcp.transport.http import HttpClient
 
@@ -61,6 +63,25 @@ class _Unattended(Grant):
             except MALFORMED:
                 raise ValueError(f"private_key cannot sign with the algorithm {self.algorithm!r}") from None
 
+    def wrap(self, http: HttpClient, url: str) -> HttpClient:
+        grant = self
+        if self._may_change_user:
+            grant = copy.copy(self)
+            grant.logins = Logins()
+        return Grant.wrap(grant, http, url)
+
+    @property
+    def _may_change_user(self) -> bool:
+        """A function may give each client another user's token, so those clients must not share a login."""
+        return False
+
+    async def authorize(self, http: HttpClient, url: str, challenge: Challenge, known: Login | None) -> Login:
+        login = await super().authorize(http, url, challenge, known)
+        # With no person to ask, a server that spells its resource anew each time could pile up logins.
+        if known is not None and known.server == login.server and known.name != login.name:
+            await self.logins.forget(known)
+        return login
+
     async def obtain(self, http: HttpClient, draft: Login, known: Login | None) -> Login:
         draft.client = self._client
         scope = {"scope": " ".join(draft.scopes)} if draft.scopes else {}
@@ -89,6 +110,10 @@ class WorkloadIdentity(_Unattended):
 
     assertion: Assertion
 
+    @property
+    def _may_change_user(self) -> bool:
+        return callable(self.assertion)
+
     async def _grant(self, http: HttpClient, draft: Login, scope: dict[str, str]) -> dict[str, str]:
         return {"grant_type": _JWT_BEARER, "assertion": await _read(self.assertion), **scope}
 
@@ -110,6 +135,10 @@ class EnterpriseLogin(_Unattended):
         self.idp_issuer = secure_setting(self.idp_issuer, "idp_issuer")
         if self.idp_token_endpoint is not None:
             self.idp_token_endpoint = secure_setting(self.idp_token_endpoint, "idp_token_endpoint")
+
+    @property
+    def _may_change_user(self) -> bool:
+        return callable(self.id_token)
 
     async def _grant(self, http: HttpClient, draft: Login, scope: dict[str, str]) -> dict[str, str]:
         if self.idp_token_endpoint:
