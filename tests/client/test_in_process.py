@@ -22,7 +22,7 @@ async def mirror(request, exchange):
 
 
 @pytest.mark.parametrize("text", LONG, ids=["ascii", "latin", "wide"])
-async def test_long_text_is_handed_over_and_not_copied(text):
+async def test_long_text_arrives_whole(text):
     server = MCPServer("echo")
 
     @server.tool
@@ -31,7 +31,7 @@ async def test_long_text_is_handed_over_and_not_copied(text):
 
     async with Client(server) as client:
         result = await client.call_tool("echo", {"text": text})
-    assert result.content[0].text is text and result.structured_content["result"] is text
+    assert result.content[0].text == result.structured_content["result"] == text
 
 
 values = st.recursive(
@@ -61,6 +61,8 @@ async def test_long_text_meets_the_same_refusals_as_on_a_wire():
             await client.call_tool("large", {"text": "x" * 70_000 + "\udfff"})
         with pytest.raises(MCPError, match="larger than 200000 bytes"):
             await client.call_tool("large", {"a": "x" * 150_000, "b": "x" * 150_000})
+        with pytest.raises(MCPError, match="larger than 200000 bytes"):
+            await client.call_tool("large", {"text": "😀" * 60_000})
         with pytest.raises(RemoteError, match="UTF-8"):
             await client.call_tool("surrogate")
         with pytest.raises(RemoteError, match="the limit is 200000"):

@@ -4,7 +4,6 @@ import dataclasses
 import itertools
 from contextlib import AsyncExitStack
 
-from briskmcp.client.long_text import put_back, set_aside
 from briskmcp.protocol.codec import decode, encode, parse
 from briskmcp.protocol.errors import INTERNAL_ERROR, MCPError, RemoteError, TransportError, as_mcp_error
 from briskmcp.protocol.handler import JSON, Exchange, Handler, Request, Result
@@ -35,28 +34,25 @@ class InProcessConnection:
             elif hasattr(self._handler, "running"):
                 await self._lifespan.enter_async_context(self._handler.running())
         wire_id, max_size = next(self._ids), self._max_size
-        params, texts = set_aside(request.params, max_size)
-        data = encode_outgoing(request.replace(params=params), wire_id, max_size)
+        data = encode_outgoing(request, wire_id, max_size)
         try:
-            message = parse(data, self._request_limits)
-            put_back(message["params"], texts)
-            received = read_request(message)
+            received = read_request(parse(data, self._request_limits))
+            del data  # it may be large, and the call may take long
             check_meta(received)
             # The server sees the caller on whose behalf it is reached, and nothing of this hop's own settings.
             caller = Exchange(notify, exchange.principal, exchange.headers, None, exchange.address, exchange.claim)
             caller.held = exchange.held
-            result, texts = set_aside(await self._handler(received, caller), max_size)
-            reply = encode_result(wire_id, result, max_size)
+            reply = encode_result(wire_id, await self._handler(received, caller), max_size)
         except Exception as error:
             cause = error.__cause__ if isinstance(error, MCPError) and error.code == INTERNAL_ERROR else error
             if self._raise_exceptions and cause is not None and not isinstance(cause, MCPError):
                 raise RemoteError(INTERNAL_ERROR, str(cause)) from cause
-            reply, texts = encode_error(wire_id, as_mcp_error(error, request.method)), []
+            reply = encode_error(wire_id, as_mcp_error(error, request.method))
         try:
             message = parse(reply, self._limits)
         except MCPError as error:
             raise TransportError(error.message) from None
-        return restore(request, put_back(read_reply(message), texts))
+        return restore(request, read_reply(message))
 
     async def close(self) -> None:
         if self._lifespan is not None:
