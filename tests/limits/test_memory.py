@@ -189,6 +189,19 @@ async def test_a_head_that_never_ends_is_refused(line):
                 await post.writer.drain()
 
 
+async def test_a_few_requests_can_be_pipelined_and_an_endless_run_cannot():
+    request = b"GET /health HTTP/1.1\r\nHost: localhost\r\n\r\n"
+    with hungry() as rig:
+        post = await rig.connect()
+        post.writer.write(request * 16)
+        for _ in range(16):
+            assert await post.head() == 200 and await post.reply() == {"status": "ok"}
+        with pytest.raises(ConnectionError):
+            for _ in range(100):
+                post.writer.write(request * 10_000)
+                await post.writer.drain()
+
+
 async def test_a_large_head_is_told_why():
     with hungry() as rig:
         post = await rig.connect()

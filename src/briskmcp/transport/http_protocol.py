@@ -11,7 +11,7 @@ from typing import Any, cast
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from briskmcp.protocol.budget import UNCOUNTED, Claim
-from briskmcp.protocol.errors import READ_TIMEOUT, TOO_LARGE, MCPError
+from briskmcp.protocol.errors import READ_TIMEOUT, TOO_LARGE, MCPError, unavailable
 from briskmcp.protocol.handler import account_of
 from briskmcp.protocol.jsonrpc import encode_error
 from briskmcp.protocol.limits import DEFAULT_LIMITS
@@ -23,6 +23,7 @@ _MAX_GATHERED = 16 * 1024
 _STALLED_SECONDS = 10
 _MAX_HEAD = 128 * 1024
 _MAX_HEADERS = 256
+_MAX_PIPELINED = 64
 
 
 class _GatheringTransport:
@@ -99,6 +100,9 @@ class HttpProtocol(HttpToolsProtocol):
         if is_large or len(self.headers) > _MAX_HEADERS:
             self._refuse(error := _head_too_large())
             raise error  # which stops the parser
+        if len(self.pipeline) >= _MAX_PIPELINED:  # uvicorn reads on after each reply, and so would queue any number
+            self.transport.close()
+            raise unavailable(f"More than {_MAX_PIPELINED} requests are pipelined")
         self._head_size = 0
         if self._waiting is not None:
             self._stop_waiting()
