@@ -15,7 +15,7 @@ import watchfiles
 from briskmcp.inspector.connection import ClientFactory, Connection
 from briskmcp.inspector.feed import Feed
 from briskmcp.inspector.web import WebApp
-from briskmcp.server.signals import on_exit_signal
+from briskmcp.server.process import ExitSignals
 
 
 async def serve(
@@ -33,7 +33,7 @@ async def serve(
     app = WebApp(connection, feed, port, sandbox.getsockname()[1])
     config = uvicorn.Config(app, log_level="warning", lifespan="off", ws="none", timeout_graceful_shutdown=2)
     server, stop = _Server(config), asyncio.Event()
-    with on_exit_signal(lambda _: stop.set()):
+    with ExitSignals(stop.set):
         async with asyncio.TaskGroup() as tasks:
             if watched is not None:
                 tasks.create_task(_reload_on_save(watched.parent, connection, feed, stop))

@@ -106,6 +106,9 @@ class Catalog(Generic[T]):
     def __iter__(self) -> Iterator[T]:
         return iter(list(self.items.values()))
 
+    def visible_to(self, exchange: Exchange) -> list[T]:
+        return [item for item in self if item.visible_to(exchange)]
+
     def add(self, item: T) -> None:
         if item.key in self.items:
             raise ValueError(f"{item.key!r} is already among the {self._method.items}: rename it, or remove that one")

@@ -1,6 +1,6 @@
 """Answering a request from the catalogs of a server."""
 
-import asyncio
+import contextvars
 from collections.abc import Awaitable
 from contextlib import suppress
 from functools import cached_property
@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from briskmcp import types
 from briskmcp.protocol import meta, methods
+from briskmcp.protocol.background import Background
 from briskmcp.protocol.errors import MCPError, invalid_params, method_not_found
 from briskmcp.protocol.handler import JSON, Exchange, Handler, Request, Result
 from briskmcp.server.catalog import Catalog, Item
@@ -40,7 +41,8 @@ class Dispatcher:
         self.templates: Catalog[Resource] = self._catalog("resources/templates/list")
         self.completer: Completer | None = None
         self._template_index: TemplateIndex | None = None
-        self._announcing: dict[str, asyncio.Task[None]] = {}
+        self._unannounced: set[str] = set()
+        self._announcing = Background()
 
     def _catalog(self, method: str) -> Catalog[Any]:
         server = self._server
@@ -124,13 +126,14 @@ class Dispatcher:
     def _list_changed(self, method: str) -> None:
         self._template_index = None
         if self._server.lifespan.running:
-            self._server.lifespan.loop.call_soon_threadsafe(self._announce_soon, method)
+            self._server.lifespan.loop.call_soon_threadsafe(self._announce_soon, method, context=contextvars.Context())
 
     def _announce_soon(self, method: str) -> None:
         async def announce() -> None:
-            del self._announcing[method]
+            self._unannounced.discard(method)
             with suppress(MCPError):  # the store has logged it, and this process's listeners have been told
                 await self._server.subscriptions.publish(method, {})
 
-        if method not in self._announcing:
-            self._announcing[method] = asyncio.create_task(announce())
+        if method not in self._unannounced:
+            self._unannounced.add(method)
+            self._announcing.spawn(announce())

@@ -1,19 +1,21 @@
 """The ASGI app around the endpoint: routing, the guard, side routes, start-up and shutdown."""
 
 import asyncio
-from collections.abc import Callable
-from contextlib import ExitStack
-from typing import Any
+import contextvars
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
-from briskmcp.protocol.errors import MCPError, cut_short, logger
+from briskmcp.protocol.background import run_in
+from briskmcp.protocol.errors import MCPError, logger
 from briskmcp.server.service import Service
-from briskmcp.server.signals import on_exit_signal
+from briskmcp.server.serving import Serving
 from briskmcp.server.streamable_http import Endpoint
 from briskmcp.server.transport_security import Guard, TransportSecuritySettings, preflight_headers
 from briskmcp.transport.asgi import (
     HEADERS,
     App,
+    Message,
     Receive,
     Scope,
     Send,
@@ -23,6 +25,8 @@ from briskmcp.transport.asgi import (
     respond,
     route_path,
 )
+
+T = TypeVar("T")
 
 
 class HttpApp:
@@ -54,9 +58,7 @@ class HttpApp:
             hosts += self._protect()
         self._guard = Guard(transport_security, [f"[{name}]:*" if ":" in name else f"{name}:*" for name in hosts])
         self._router: Any = None
-        self._loop: asyncio.AbstractEventLoop | None = None
-        self._signals = ExitStack()
-        self._shutdown: asyncio.Task[None] | None = None
+        self._serving: Serving | None = None
 
     def _protect(self) -> list[str]:
         """Put the endpoint behind the token verifier. Returns the server's public host name, if it has one."""
@@ -66,7 +68,7 @@ class HttpApp:
         protected = ResourceServer(
             self._endpoint, self.path, service.token_verifier, service.auth, lambda: service.store
         )
-        self._serve_endpoint, self._serve_metadata = protected, protected.description
+        self._serve_endpoint, self._serve_metadata = _in_own_context(protected), protected.description
         self.metadata_paths = protected.description.paths
         public = service.auth and service.auth.resource_server_url
         return [str(urlsplit(public).hostname)] if public else []
@@ -77,10 +79,13 @@ class HttpApp:
                 self._run_lifespan(receive, send) if scope["type"] == "lifespan" else send({"type": "websocket.close"})
             )
             return
-        if self._loop is not asyncio.get_running_loop():
+        serving = self._serving
+        if serving is None or serving.loop is not asyncio.get_running_loop():
             # No lifespan event came, as when mounted: the app keeps the server running by itself.
             self._service.lifespan.pinned = True
-            self._watch_signals()
+            serving = self._begin_serving()
+        if scope.get("server") != serving.address:
+            serving.note(scope.get("server"))
         path = route_path(scope).removesuffix("/")
         headers = scope[HEADERS] = parse_headers(scope["headers"])
         try:
@@ -106,7 +111,7 @@ class HttpApp:
             from starlette.routing import Route, Router
 
             self._router = Router([Route(**route) for route in self._service.routes], default=self._serve_unrouted)
-        await self._router(scope, receive, send)
+        await _in_own_context(self._router)(scope, receive, send)
 
     async def _serve_unrouted(self, scope: Scope, receive: Receive, send: Send) -> None:
         if route_path(scope).removesuffix("/") != self._health_path:
@@ -116,28 +121,11 @@ class HttpApp:
         else:
             await respond(send, 200, b'{"status":"ok"}')
 
-    def _watch_signals(self) -> None:
-        self._signals.close()
-        self._loop = asyncio.get_running_loop()
-        self._signals.enter_context(on_exit_signal(self._on_signal))
-
-    def _on_signal(self, pass_on: Callable[[], None]) -> None:
-        self._shutdown = asyncio.create_task(self._shut_down(pass_on))
-
-    async def _shut_down(self, pass_on: Callable[[], None]) -> None:
-        # With no lifespan wiring, nothing would wait for the user's clean-up; so the ASGI server hears last.
-        mounted = not self._service.lifespan.owners
-        try:
-            if not mounted:
-                pass_on()
-            await self._service.drain(self._service.limits.shutdown_grace)
-            self._endpoint.calls.abort_all(cut_short())
-            if mounted:
-                await asyncio.sleep(0)
-                await self._service.lifespan.stop()
-        finally:
-            if mounted:
-                pass_on()
+    def _begin_serving(self) -> Serving:
+        if self._serving is not None:
+            self._serving.close()
+        self._serving = Serving(self._service, self._endpoint.calls)
+        return self._serving
 
     async def _run_lifespan(self, receive: Receive, send: Send) -> None:
         await receive()
@@ -147,14 +135,34 @@ class HttpApp:
             logger.exception("The server's lifespan failed to start")
             await send({"type": "lifespan.startup.failed", "message": repr(error)})
             return
-        self._watch_signals()
+        serving = self._begin_serving()
         try:
             await send({"type": "lifespan.startup.complete"})
             await receive()
-            if self._shutdown is not None:
-                await self._shutdown
+            await serving.drain_if_stopping()
         finally:
             await self._service.lifespan.release()
-            self._signals.close()
-            self._loop, self._shutdown, self._service.draining = None, None, False
+            serving.close()
         await send({"type": "lifespan.shutdown.complete"})
+
+
+def _in_own_context(app: App) -> App:
+    """For users' code that runs outside the Service: the ContextVars that it sets stay with its request."""
+
+    async def serve(scope: Scope, receive: Receive, send: Send) -> None:
+        # The ASGI server may go on reading the connection, or start its next request, from inside either function.
+        outside = contextvars.copy_context()
+
+        async def receive_outside() -> Message:
+            return await run_in(outside, _awaited(receive))
+
+        async def send_outside(message: Message) -> None:
+            await run_in(outside, _awaited(send, message))
+
+        await run_in(outside.copy(), _awaited(app, scope, receive_outside, send_outside))
+
+    return serve
+
+
+async def _awaited(function: Callable[..., Awaitable[T]], *arguments: Any) -> T:
+    return await function(*arguments)

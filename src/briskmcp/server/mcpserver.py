@@ -3,7 +3,7 @@
 import base64
 import os
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
 
@@ -15,11 +15,12 @@ from briskmcp.protocol.handler import JSON, Exchange, Middleware, Request, Resul
 from briskmcp.protocol.headers import HeaderParameter
 from briskmcp.protocol.limits import DEFAULT_LIMITS, Limits
 from briskmcp.protocol.uri_template import UriTemplate
-from briskmcp.server.catalog import CacheHint
+from briskmcp.server.catalog import CacheHint, Catalog
 from briskmcp.server.completions import Completer
 from briskmcp.server.context import Context, ReadResourceContents
 from briskmcp.server.dispatch import Dispatcher
 from briskmcp.server.function import Function
+from briskmcp.server.lifespan import in_every_worker
 from briskmcp.server.options import PromptOptions, ResourceOptions, ToolOptions, access, checked, definition
 from briskmcp.server.paths import ResourceSecurity
 from briskmcp.server.resources import Resource
@@ -113,6 +114,7 @@ class MCPServer(Service):
     ) -> None:
         from briskmcp.server.tools import Tool
 
+        self._check_change("add_tool")
         given, function = checked(ToolOptions, args, options), Function(fn, self.threads)
         if given.get("app") is not None or given.get("visibility") is not None:
             from briskmcp.extensions.apps import Apps, tool_meta
@@ -140,6 +142,7 @@ class MCPServer(Service):
         self.tools.add(tool)
 
     def remove_tool(self, name: str) -> None:
+        self._check_change("remove_tool")
         self.tools.remove(name)
 
     @overload
@@ -155,11 +158,13 @@ class MCPServer(Service):
     ) -> None:
         from briskmcp.server.prompts import Prompt
 
+        self._check_change("add_prompt")
         given, function = checked(PromptOptions, args, options), Function(fn, self.threads)
         replay = given.get("replay") is not False
         self.prompts.add(Prompt(function, definition(function, name, given), replay, **access(given)))
 
     def remove_prompt(self, name: str) -> None:
+        self._check_change("remove_prompt")
         self.prompts.remove(name)
 
     def resource(self, uri: str, **options: Unpack[ResourceOptions]) -> Callable[[F], F]:
@@ -170,6 +175,7 @@ class MCPServer(Service):
         return decorator
 
     def add_resource(self, fn: Callable[..., Any], uri: str, **options: Unpack[ResourceOptions]) -> None:
+        self._check_resource_change("add_resource", uri)
         given, function = checked(ResourceOptions, (), options), Function(fn, self.threads)
         template, default, ttl = UriTemplate(uri), self.cache_hints["resources/read"], given.get("ttl")
         ttl_ms = default.ttl_ms if ttl is None else round(ttl * 1000)
@@ -187,19 +193,26 @@ class MCPServer(Service):
         (self.templates if template.variables else self.resources).add(resource)
 
     def remove_resource(self, uri: str) -> None:
+        self._check_resource_change("remove_resource", uri)
         (self.templates if uri in self.templates.items else self.resources).remove(uri)
 
     def add_app(self, uri: str, html: str | os.PathLike[str], **options: Unpack["AppOptions"]) -> None:
         """Serve HTML text, or the file at a path, as the app that tools name with `app=uri`."""
         from briskmcp.extensions.apps import Apps
 
+        self._check_change("add_app")
         self.extension(Apps).add_html_resource(uri, html, **options)
 
     def add_skills(self, folder: str | os.PathLike[str], *, prefix: str = "") -> None:
         """Serve the skills in a folder, as `skill://PREFIX/NAME/SKILL.md`."""
         from briskmcp.extensions.skills import Skills
 
+        self._check_change("add_skills")
         self.extension(Skills).add_folder(folder, prefix=prefix)
+
+    def add_extension(self, extension: Extension) -> None:
+        self._check_change("add_extension")
+        super().add_extension(extension)
 
     @overload
     def completion(self, fn: F, /) -> F: ...
@@ -209,8 +222,29 @@ class MCPServer(Service):
         """Decorate the one function `(ref, argument, context)` that suggests values."""
         if fn is None:
             return self.completion
+        self._check_change("completion")
         self._dispatcher.completer = Completer(fn, self.threads)
         return fn
+
+    def in_every_worker(self) -> AbstractContextManager[None]:
+        """Around code that each worker runs by itself, such as a thread that watches a folder.
+
+        In it, items may be added and removed although other workers serve the same address.
+        """
+        return in_every_worker()
+
+    def _check_change(self, method: str) -> None:
+        if self.lifespan.would_differ():
+            raise RuntimeError(
+                f"{method}() would change only this process, and other workers answer on the same address. Call it "
+                "at import, in the lifespan or in a task that the lifespan starts, which every worker runs; or serve "
+                "with one worker. If every worker does run this code, put it in `with mcp.in_every_worker():`"
+            )
+
+    def _check_resource_change(self, method: str, uri: str) -> None:
+        # A skill's resource mirrors a folder, at which each worker looks by itself.
+        if not (uri.startswith("skill://") and "io.modelcontextprotocol/skills" in self.extensions):
+            self._check_change(method)
 
     # Announcing changes
 
@@ -237,19 +271,19 @@ class MCPServer(Service):
         await super().stop_work()
         await self._dispatcher.questions.close()
 
-    # Using the server from your own code, with no middleware in between
+    # Using the server from your own code, with no middleware in between. Within a request, it acts for that caller
 
     async def list_tools(self) -> list[types.Tool]:
-        return [types.Tool.model_validate(tool.describe()) for tool in self.tools]
+        return [types.Tool.model_validate(tool) for tool in _listed(self.tools)]
 
     async def list_prompts(self) -> list[types.Prompt]:
-        return [types.Prompt.model_validate(prompt.describe()) for prompt in self.prompts]
+        return [types.Prompt.model_validate(prompt) for prompt in _listed(self.prompts)]
 
     async def list_resources(self) -> list[types.Resource]:
-        return [types.Resource.model_validate(resource.describe()) for resource in self.resources]
+        return [types.Resource.model_validate(resource) for resource in _listed(self.resources)]
 
     async def list_resource_templates(self) -> list[types.ResourceTemplate]:
-        return [types.ResourceTemplate.model_validate(template.describe()) for template in self.templates]
+        return [types.ResourceTemplate.model_validate(template) for template in _listed(self.templates)]
 
     async def call_tool(self, name: str, arguments: JSON, context: Context | None = None) -> types.CallToolResult:
         result = await self._call_directly("tools/call", {"name": name, "arguments": arguments}, context)
@@ -294,6 +328,10 @@ class MCPServer(Service):
     def session_manager(self) -> SimpleNamespace:
         """The official SDK's spelling of `running()` is `session_manager.run()`."""
         return SimpleNamespace(run=self.running)
+
+
+def _listed(catalog: Catalog[Any]) -> list[JSON]:
+    return [item.describe() for item in catalog.visible_to(for_current_caller())]
 
 
 def _decorator(add: Callable[..., None], first: Any, args: tuple[Any, ...], options: Mapping[str, Any]) -> Any:

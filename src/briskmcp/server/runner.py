@@ -1,21 +1,22 @@
-"""`run()`: the event loop and the process around a transport."""
+"""`run()`: the event loop around a transport, in a process that is there to serve."""
 
 import asyncio
-import gc
 import logging
-import os
 import sys
-import threading
 from collections.abc import Coroutine
-from contextlib import suppress
-from typing import Any
+from contextlib import ExitStack, suppress
+from typing import TYPE_CHECKING, Any
 
 from briskmcp.protocol.errors import logger
 from briskmcp.protocol.limits import DEFAULT_LIMITS
+from briskmcp.server import process
+from briskmcp.server.executor import DaemonExecutor
 from briskmcp.server.service import Service
 
+if TYPE_CHECKING:
+    import uvicorn
+
 _EXIT_SECONDS = 2
-_YOUNG_OBJECTS = 5000
 
 
 def run(service: Service, transport: str, options: dict[str, Any]) -> None:
@@ -23,30 +24,79 @@ def run(service: Service, transport: str, options: dict[str, Any]) -> None:
         raise ValueError(f"The transport must be 'stdio', 'streamable-http' or 'sse', not {transport!r}")
     if transport == "stdio" and options:
         raise TypeError(f"The stdio transport takes no {', '.join(options)}: add transport='streamable-http'")
-    prepare_process(service.log_level)
-    with suppress(KeyboardInterrupt):
-        run_loop(service.run_stdio_async() if transport == "stdio" else serve_http(service, transport, **options))
-    if any(not thread.daemon for thread in threading.enumerate() if thread is not threading.current_thread()):
-        _exit_soon()
+    log_to_stderr(service.log_level)
+    main, signals = _over_stdio(service) if transport == "stdio" else _over_http(service, transport, options)
+    programs_threads, loop, executor = process.holding_up_exit(), _new_loop(), DaemonExecutor()
+    loop.set_default_executor(executor)
+    with ExitStack() as afterwards, suppress(KeyboardInterrupt):
+        afterwards.callback(process.collect_less_often())
+        afterwards.callback(process.FreedMemory(loop).stop_keeping)
+        afterwards.callback(executor.shutdown)
+        _run_to_end(loop, main)
+    # A signal asks the whole process to end. A host that has gone is a reason only for what the server started.
+    process.exit_in_spite_of(process.holding_up_exit() - (set() if signals.heard else programs_threads))
+    if executor.unfinished:
+        process.close_files_at_exit()
+    signals.tell_program()
 
 
-def prepare_process(level: str | None) -> None:
-    """The settings of a process that is there only to serve."""
-    # Otherwise a large message's objects are searched for cycles again and again while it is being read.
-    if 0 < gc.get_threshold()[0] < _YOUNG_OBJECTS:
-        gc.set_threshold(_YOUNG_OBJECTS)
+def _over_stdio(service: Service) -> tuple[Coroutine[Any, Any, None], process.ExitSignals]:
+    from briskmcp.server.stdio import serve_stdio
+
+    def on_signal() -> None:
+        if service.lifespan.starting:
+            signals.pass_on()  # there is nothing to end in good order yet, and a start may hang
+        stop.set()
+
+    async def serve() -> None:
+        with signals:
+            await serve_stdio(service, stop)
+
+    stop, signals = asyncio.Event(), process.ExitSignals(on_signal)
+    return serve(), signals
+
+
+def _over_http(
+    service: Service, transport: str, options: dict[str, Any]
+) -> tuple[Coroutine[Any, Any, None], process.ExitSignals]:
+    def on_signal() -> None:
+        server.should_exit = True
+
+    async def serve() -> None:
+        # uvicorn handles signals while it serves, and then raises them again, which would end the program there.
+        with signals:
+            await server.serve()
+
+    server, signals = _http_server(service, transport, **options), process.ExitSignals(on_signal)
+    return serve(), signals
+
+
+def log_to_stderr(level: str | None) -> None:
+    """Unless the program has set up logging itself."""
     if level is not None:
         logging.basicConfig(level=level.upper(), format="%(levelname)s %(name)s: %(message)s", stream=sys.stderr)
 
 
-def run_loop(main: Coroutine[Any, Any, None]) -> None:
-    """Like `asyncio.run`, but a task that calls `sys.exit()` ends only itself, and no stuck thread is waited for."""
+def _new_loop() -> asyncio.AbstractEventLoop:
     if sys.platform == "win32":
-        loop = asyncio.new_event_loop()
-    else:
-        import uvloop
+        return asyncio.new_event_loop()
+    import uvloop
 
-        loop = uvloop.new_event_loop()
+    return uvloop.new_event_loop()
+
+
+def worker_loop() -> asyncio.AbstractEventLoop:
+    """For uvicorn to call in each worker process of `briskmcp run`, which serves until it ends."""
+    loop = _new_loop()
+    loop.set_default_executor(DaemonExecutor())
+    process.collect_less_often()
+    process.FreedMemory(loop)
+    process.give_children_default_signals()
+    return loop
+
+
+def _run_to_end(loop: asyncio.AbstractEventLoop, main: Coroutine[Any, Any, None]) -> None:
+    """Like `asyncio.run`, but a task that calls `sys.exit()` ends only itself."""
     task = loop.create_task(main)
     task.add_done_callback(lambda _: loop.stop())
     try:
@@ -64,28 +114,6 @@ def run_loop(main: Coroutine[Any, Any, None]) -> None:
             with suppress(RuntimeError):
                 loop.run_until_complete(asyncio.wait(leftover, timeout=_EXIT_SECONDS))
         loop.close()
-
-
-def _exit_soon() -> None:
-    """The interpreter waits for every thread that is no daemon, however long it sleeps."""
-
-    def exit_if_held_up() -> None:
-        main = threading.main_thread()
-        while not _is_exiting(main):
-            threading.Event().wait(0.2)
-        threading.Event().wait(_EXIT_SECONDS)
-        sys.stderr.flush()
-        os._exit(0)
-
-    threading.Thread(target=exit_if_held_up, daemon=True).start()
-
-
-def _is_exiting(main: threading.Thread) -> bool:
-    # The program may go on after run(); only once its own code is over does its stack start in `threading`.
-    frame = sys._current_frames().get(main.ident or 0)
-    while frame is not None and frame.f_back is not None:
-        frame = frame.f_back
-    return frame is None or frame.f_globals.get("__name__") == "threading"
 
 
 def uvicorn_options(service: Service | None) -> dict[str, Any]:
@@ -107,10 +135,16 @@ def app_for(service: Service, transport: str, **options: Any) -> Any:
     return service.sse_app(**options) if transport == "sse" else service.streamable_http_app(**options)
 
 
-async def serve_http(
+def _http_server(
     service: Service, transport: str, host: str = "127.0.0.1", port: int = 8000, **options: Any
-) -> None:
+) -> "uvicorn.Server":
     import uvicorn
 
     app = app_for(service, transport, host=host, **options)
-    await uvicorn.Server(uvicorn.Config(app, host=host, port=port, **uvicorn_options(service))).serve()
+    return uvicorn.Server(uvicorn.Config(app, host=host, port=port, **uvicorn_options(service)))
+
+
+async def serve_http(service: Service, transport: str, **options: Any) -> None:
+    """On the program's own event loop. The signals are uvicorn's."""
+    with process.uvicorns_signals_stay_here():
+        await _http_server(service, transport, **options).serve()

@@ -9,7 +9,8 @@ import click
 from briskmcp.cli.server_file import existing_spec
 from briskmcp.cli.server_loading import load_server
 from briskmcp.cli.serving import given_options, http_options, security_settings
-from briskmcp.server.runner import app_for, prepare_process, uvicorn_options
+from briskmcp.server import process
+from briskmcp.server.runner import app_for, log_to_stderr, uvicorn_options
 from briskmcp.transport.standard_streams import claim
 
 # How the settings reach the processes that uvicorn starts.
@@ -31,21 +32,28 @@ def command(file: str, transport: Any, port: int, workers: int, reload: bool, **
         if given := given_options("port", "workers", "reload", *settings):
             raise click.UsageError(f"{', '.join(given)}: only for HTTP, so add --transport streamable-http")
         claim()  # before the import, which may print
-        load_server(file).run()
+        _serve(file, transport)
         return
     if reload and workers > 1:
         raise click.UsageError("--reload runs one process, so it cannot go with --workers")
     options = _app_options(**settings)
     if workers == 1 and not reload:
-        load_server(file).run(transport, port=port, **options)
+        _serve(file, transport, port=port, **options)
         return
     import uvicorn
 
     # Under --reload the file may be broken at first, and must not be loaded here.
     tuning = uvicorn_options(None if reload else load_server(file))
-    os.environ[_SETTINGS] = json.dumps([file, transport, settings])
+    tuning["loop"] = "briskmcp.server.runner:worker_loop"
+    os.environ[_SETTINGS] = json.dumps([file, transport, workers, settings])
     processes: dict[str, Any] = {"reload": True, "reload_dirs": [str(path.parent)]} if reload else {"workers": workers}
     uvicorn.run(f"{__name__}:worker_app", factory=True, host=settings["host"], port=port, **processes, **tuning)
+
+
+def _serve(file: str, transport: Any, **options: Any) -> None:
+    load_server(file).run(transport, **options)
+    # The file's own threads too: no program goes on that could need them.
+    process.exit_in_spite_of(process.holding_up_exit(), now=True)
 
 
 def _app_options(
@@ -60,7 +68,8 @@ def _app_options(
 
 
 def worker_app() -> Any:
-    file, transport, settings = json.loads(os.environ[_SETTINGS])
+    file, transport, workers, settings = json.loads(os.environ[_SETTINGS])
     server = load_server(file)
-    prepare_process(server.log_level)
+    server.lifespan.is_one_of_many = workers > 1
+    log_to_stderr(server.log_level)
     return app_for(server, transport, **_app_options(**settings))
