@@ -115,6 +115,17 @@ async def test_a_thread_that_a_tool_left_costs_neither_the_exit_nor_the_status(p
     assert done.returncode == 3 and cleaned_up(tmp_path)
 
 
+async def test_a_plain_function_that_is_stuck_does_not_cost_the_program_its_buffered_files(program, tmp_path):
+    tool = """
+        from briskmcp import Limits
+        mcp = MCPServer(limits=Limits(shutdown_grace=0.2))
+        mcp.add_tool(stuck)
+        mcp.run()
+    """
+    done = await run(sys.executable, program(CLEANS_UP, tool), stdin=line(tool_call("stuck")), cwd=tmp_path, timeout=60)
+    assert done.returncode == 0 and cleaned_up(tmp_path)
+
+
 async def test_the_command_line_ends_in_spite_of_the_files_own_executor(program, tmp_path):
     executor = """
         from concurrent.futures import ThreadPoolExecutor

@@ -24,7 +24,7 @@ LARGE = "x" * 200_000
 
 
 def uvicorn(app, *options, **env):
-    command = [sys.executable, "-m", "uvicorn", f"hosted:{app}", "--port", "{port}"]
+    command = [sys.executable, "-m", "uvicorn", f"hosted:{app}", "--port", "{port}", "--timeout-keep-alive", "60"]
     return Process(*command, *options, cwd=FOLDER, env=env)
 
 
@@ -68,7 +68,8 @@ async def test_a_gunicorn_worker_that_has_had_its_requests_ends_its_streams_and_
         async with listening(http, server.url) as stream:
             first = {await call(http, server.url, "pid") for _ in range(2)}
             assert await ends_in_good_order(stream)
-        assert await call(http, server.url, "pid", {"connection": "close"}) not in first
+        async with Client(server.url) as client:
+            assert int(text_of(await client.call_tool("pid"))) not in first
         assert server.log.count("lifespan ended") == 1 and "Traceback" not in server.log
 
 
@@ -193,6 +194,7 @@ async def in_each_worker(server, count, work):
         await asyncio.gather(*(visit_one() for _ in range(4)))
         return len(seen) == count
 
+    await eventually(lambda: server.log.count("startup complete") == count, 60)
     await eventually(all_seen, 60)
 
 

@@ -35,7 +35,7 @@ def run(service: Service, transport: str, options: dict[str, Any]) -> None:
         _run_to_end(loop, main)
     # A signal asks the whole process to end. A host that has gone is a reason only for what the server started.
     process.exit_in_spite_of(process.holding_up_exit() - (set() if signals.heard else programs_threads))
-    if executor.unfinished:
+    if executor.unfinished or service.memory.used:  # a plain function that is stuck still holds its request
         process.close_files_at_exit()
     signals.tell_program()
 
