@@ -183,6 +183,16 @@ def cut_short() -> MCPError:
     return interrupted("the server shut down before the call finished")
 
 
+def note_that_it_began(error: MCPError) -> None:
+    """`error` refused a later round or a task's poll, and ends a call that has run up to there."""
+    if isinstance(error, TransportError):
+        error.may_have_run = True
+    elif error.code in (UNAVAILABLE, RATE_LIMITED):
+        error.code, error.http_status, error.http_headers = INTERRUPTED, 200, {}
+        error.message = interrupted(f"it could not go on ({error.message})").message
+        error.args = (error.message,)
+
+
 def is_passing(error: MCPError) -> bool:
     """Whether the same request may well succeed later."""
     if isinstance(error, TransportError):

@@ -11,7 +11,14 @@ from typing import Any
 import msgspec
 
 from briskmcp.protocol import methods
-from briskmcp.protocol.errors import InvalidResultError, clip, invalid_params, missing_capability
+from briskmcp.protocol.errors import (
+    InvalidResultError,
+    MCPError,
+    clip,
+    invalid_params,
+    missing_capability,
+    note_that_it_began,
+)
 from briskmcp.protocol.handler import JSON, Exchange, Handler, Request, Result
 
 INPUT_REQUIRED = "input_required"
@@ -35,9 +42,11 @@ async def run_rounds(
         return result
     try:
         return await _later_rounds(result, handler, request, exchange, answer, max_rounds)
-    except BaseException:
+    except BaseException as error:
         for drop in held:
             drop()
+        if isinstance(error, MCPError):
+            note_that_it_began(error)
         raise
 
 

@@ -50,7 +50,7 @@ class Examination:
     def _explain(self, error: MCPError) -> None:
         status = getattr(error, "status", None)
         if status == 401 or isinstance(error, AuthorizationError):
-            fix = "Run `briskmcp login URL` first, or give --header 'Authorization: Bearer TOKEN'."
+            fix = "Run `briskmcp login TARGET` first, or give --header 'Authorization: Bearer TOKEN'."
         elif error.code == HEADER_MISMATCH:
             fix = "Let the Mcp-* and MCP-Protocol-Version headers through every proxy in front of the server."
         elif status == 421:
