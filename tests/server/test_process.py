@@ -19,6 +19,7 @@ from tests.support.wire import message, text_of, tool_call
 SOURCE = ROOT / "src/briskmcp"
 PREAMBLE = """
 import asyncio, atexit, gc, multiprocessing, os, signal, sys, threading, time
+from concurrent.futures import ThreadPoolExecutor
 from briskmcp import Client, MCPServer
 mcp = MCPServer("program", store="memory://")
 """
@@ -100,7 +101,12 @@ async def test_the_programs_thread_is_waited_for_and_its_status_and_clean_up_are
 
 
 @pytest.mark.parametrize(
-    "leave", ["threading.Thread(target=stuck).start()", "asyncio.get_running_loop().run_in_executor(None, stuck)"]
+    "leave",
+    [
+        "threading.Thread(target=stuck).start()",
+        "asyncio.get_running_loop().run_in_executor(None, stuck)",
+        "ThreadPoolExecutor().submit(stuck)",
+    ],
 )
 async def test_a_thread_that_a_tool_left_costs_neither_the_exit_nor_the_status(program, tmp_path, leave):
     tool = f"""
@@ -128,7 +134,6 @@ async def test_a_plain_function_that_is_stuck_does_not_cost_the_program_its_buff
 
 async def test_the_command_line_ends_in_spite_of_the_files_own_executor(program, tmp_path):
     executor = """
-        from concurrent.futures import ThreadPoolExecutor
         ThreadPoolExecutor().submit(stuck)
     """
     done = await run(*BRISKMCP, "run", program(CLEANS_UP, executor), cwd=tmp_path, timeout=60)

@@ -13,6 +13,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from typing import Any, Self
 
@@ -258,7 +259,7 @@ def exit_in_spite_of(threads: set[threading.Thread], *, now: bool = False) -> No
 
     def watch() -> None:
         if not now:
-            threading.main_thread().join()
+            _wait_for_end_of_program()
         while others := holding_up_exit() - threads:
             others.pop().join()
         time.sleep(_THREADS_SECONDS)
@@ -269,6 +270,15 @@ def exit_in_spite_of(threads: set[threading.Thread], *, now: bool = False) -> No
             _hold(modules)
 
     threading.Thread(target=watch, name="briskmcp-exit", daemon=True).start()
+
+
+def _wait_for_end_of_program() -> None:
+    # The main thread counts as alive until executors have finished their jobs, but by then they take no new one.
+    main, probe = threading.main_thread(), ThreadPoolExecutor(1, "briskmcp-exit")
+    with suppress(RuntimeError):
+        while main.is_alive():
+            probe.submit(int)
+            main.join(0.5)
 
 
 def _stop_waiting(number: int, frame: object) -> None:

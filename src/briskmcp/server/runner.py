@@ -87,7 +87,8 @@ def _new_loop() -> asyncio.AbstractEventLoop:
 
 def worker_loop() -> asyncio.AbstractEventLoop:
     """For uvicorn to call in each worker process of `briskmcp run`, which serves until it ends."""
-    loop = _new_loop()
+    # On Windows, uvicorn's own choice for a socket that workers share.
+    loop = asyncio.SelectorEventLoop() if sys.platform == "win32" else _new_loop()
     loop.set_default_executor(DaemonExecutor())
     process.collect_less_often()
     process.FreedMemory(loop)
