@@ -104,6 +104,36 @@ async def test_a_graceful_stop_lets_every_running_step_finish(tmp_path):
     assert mcp.events == [0, 1, "end"]
 
 
+async def test_an_answer_counts_that_comes_while_a_resumed_task_has_yet_to_reach_its_question(tmp_path):
+    def replica():
+        mcp = build(f"sqlite:///{tmp_path}/store.db")
+
+        @mcp.tool(task=True, replay=True)
+        async def two(ctx: Context) -> str:
+            await ctx.elicit("First?", NAME)
+            mcp.events.append("between")
+            await mcp.gate.wait()
+            return (await ctx.elicit("Last?", NAME)).data["name"]
+
+        return mcp
+
+    async def answer(client, keys):
+        responses = {key: {"action": "accept", "content": {"name": "Ada"}} for key in keys}
+        await client.request("tasks/update", {"taskId": task.task_id, "inputResponses": responses})
+
+    first, second = replica(), replica()
+    first.gate.set()
+    async with Client(first, elicitation_callback=answering([])) as client:
+        task = await client.start_task("two")
+        await answer(client, (await reaches(client, task, "input_required")).input_requests)
+        last = (await reaches(client, task, "input_required")).input_requests
+    async with Client(second) as client:
+        await eventually(lambda: second.events)
+        await answer(client, last)
+        second.gate.set()
+        await reaches(client, task, "completed")
+
+
 async def test_a_question_that_comes_up_while_the_store_is_down_waits_for_it(tmp_path):
     with redis_server("--appendonly", "yes", "--appendfsync", "always", "--dir", tmp_path) as redis:
         mcp = build(redis.url)

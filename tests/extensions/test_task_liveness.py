@@ -56,27 +56,49 @@ async def test_a_worker_whose_loop_is_blocked_renews_the_leases_that_the_first_r
         await eventually(lambda: lease_end() > later)
 
 
-async def lock_the_store(site, server):  # noqa: F811
+@contextlib.contextmanager
+def locked_store(site, *servers):  # noqa: F811
     (file,) = (site.folder / "state/briskmcp/stores").glob("*.db")
     with contextlib.closing(sqlite3.connect(file, timeout=30)) as db:
         db.execute("BEGIN IMMEDIATE")
-        await asyncio.sleep(2)
+        yield
 
 
-async def stop_every_process(site, server):  # noqa: F811
-    os.killpg(server.popen.pid, signal.SIGSTOP)
-    await asyncio.sleep(2)
-    os.killpg(server.popen.pid, signal.SIGCONT)
+@contextlib.contextmanager
+def stopped_processes(site, *servers):  # noqa: F811
+    with locked_store(site):  # so that none is stopped in the middle of a write
+        for server in servers:
+            os.killpg(server.popen.pid, signal.SIGSTOP)
+    yield
+    for pause, server in enumerate(servers):
+        asyncio.get_running_loop().call_later(pause, os.killpg, server.popen.pid, signal.SIGCONT)
 
 
-async def step_the_clock(site, server):  # noqa: F811
-    for seconds in (15, 3600, -3600):
-        set_clock(site, seconds)
-        await asyncio.sleep(0.7)
+@contextlib.contextmanager
+def stepped_clock(site, *servers):  # noqa: F811
+    yield
+    set_clock(site, 3600)
 
 
-@pytest.mark.parametrize("trouble", [lock_the_store, stop_every_process, step_the_clock])
-async def test_workers_that_are_polled_on_new_connections_leave_each_other_their_tasks(worker, trouble):
+TROUBLES = [locked_store, stopped_processes, stepped_clock]
+
+
+@pytest.mark.parametrize("trouble", TROUBLES)
+async def test_a_worker_that_is_polled_before_the_holder_could_renew_leaves_it_its_task(worker, trouble):
+    holder, other = worker(wrong_clock="yes"), worker(wrong_clock="yes")
+    async with Client(holder.url) as first, Client(other.url) as second:
+        task_id = await begin(first, "once", "o")
+        await second.get_task(task_id)
+        with trouble(worker.site, other, holder):
+            await asyncio.sleep(1.2)
+        for _ in range(10):
+            assert (await second.get_task(task_id)).status == "working"
+            await asyncio.sleep(0.05)
+        worker.site.open_gate()
+        assert text_of(await second.wait_task(task_id)) == str(holder.popen.pid)
+
+
+async def test_the_workers_of_one_server_keep_their_tasks_under_polls_on_new_connections(worker):
     async def anew(act):
         async with Client(server.url) as client:
             return await act(client)
@@ -90,8 +112,10 @@ async def test_workers_that_are_polled_on_new_connections_leave_each_other_their
     await eventually(lambda: server.log.count("Application startup complete") == 2, seconds=60)
     task_ids = await asyncio.gather(*(anew(lambda client: begin(client, "once", "o")) for _ in range(20)))
     polls = asyncio.gather(*map(poll, task_ids))
-    await trouble(worker.site, server)
-    await asyncio.sleep(1)
+    for trouble in TROUBLES:
+        with trouble(worker.site, server):
+            await asyncio.sleep(1.2)
+    await asyncio.sleep(0.5)
     worker.site.open_gate()
     assert await polls == ["completed"] * 20
 

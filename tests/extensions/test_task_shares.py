@@ -9,7 +9,8 @@ import redis
 from briskmcp import Client, Context, Limits, MCPError, MCPServer, Request, get_access_token
 from briskmcp.protocol.errors import INTERRUPTED, UNAVAILABLE
 from tests.extensions.test_tasks import DECLARED, NAME, build, caller
-from tests.support.processes import eventually, redis_server
+from tests.support.memory import stays_below
+from tests.support.processes import eventually, redis_server, served
 from tests.support.wire import text_of
 
 MB = 1_000_000
@@ -55,6 +56,34 @@ async def test_a_caller_whose_tasks_hold_their_share_of_memory_is_refused_and_an
         mcp.gate.set()
         assert (await reaching(mcp, "ada", task_id))["status"] == "completed"
         await eventually(lambda: mcp.memory.used == 0)
+
+
+SERVER = """
+import asyncio
+from briskmcp import MCPServer, StaticTokenVerifier
+
+mcp = MCPServer("s", token_verifier=StaticTokenVerifier({"eve-token": "eve", "ada-token": "ada"}))
+
+@mcp.tool(task=True)
+async def hold(text: str, seconds: float) -> int:
+    await asyncio.sleep(seconds)
+    return len(text)
+"""
+
+
+async def test_on_default_limits_tasks_with_the_largest_arguments_shut_out_only_their_caller(tmp_path):
+    def client(who):
+        return Client(server.url, headers={"Authorization": f"Bearer {who}-token"})
+
+    (tmp_path / "server.py").write_text(SERVER)
+    text, env = "x" * 27 * MB, {"BRISKMCP_STORE": f"sqlite:///{tmp_path}/store.db"}
+    with served(tmp_path / "server.py", env=env) as server, stays_below(server.popen.pid):
+        async with client("eve") as eve, client("ada") as ada:
+            with pytest.raises(MCPError, match="max_buffered_bytes"):
+                for _ in range(30):
+                    await eve.start_task("hold", {"text": text, "seconds": 600})
+            assert text_of(await ada.call_tool("hold", {"text": text, "seconds": 0})) == str(len(text))
+    (tmp_path / "store.db").unlink()
 
 
 async def test_a_caller_who_fills_the_queue_leaves_another_a_place_and_a_slot():

@@ -4,7 +4,7 @@ import inspect
 import re
 from urllib.parse import quote, unquote, urlsplit
 
-from redis.asyncio import ConnectionPool, Redis
+from redis.asyncio import BlockingConnectionPool, Redis
 from redis.exceptions import RedisError
 
 _OPTION = re.compile(r"\?(\w+)=")
@@ -16,7 +16,7 @@ class RedisUrl:
     def __init__(self, url: str) -> None:
         self.escaped = _escape(url)
         try:
-            pool = ConnectionPool.from_url(self.escaped)
+            pool = BlockingConnectionPool.from_url(self.escaped)
             pool.make_connection()  # type: ignore[no-untyped-call]  # it checks the options, and does not connect
         except (ValueError, TypeError, RedisError):
             pass  # its text may quote the password, so it must not even be the context of ours
@@ -39,7 +39,7 @@ class RedisUrl:
 def _escape(url: str) -> str:
     """The credentials end at the last `@` before the options, whatever they hold."""
     scheme, _, rest = url.partition("://")
-    known = inspect.signature(Redis.__init__).parameters
+    known = {*inspect.signature(Redis.__init__).parameters, "timeout"}
     options = next((found.start() for found in _OPTION.finditer(rest) if found[1] in known), len(rest))
     credentials, at, _ = rest[:options].rpartition("@")
     user, colon, password = credentials.partition(":")

@@ -89,6 +89,8 @@ class SqliteStore(Store):
             is_open = True
             while is_open or jobs:
                 is_open = self._take(waiting, jobs) and is_open
+                with _forking:
+                    pass  # a fork goes first, however busy this thread is
                 with self._file.in_use:
                     self._file.follow_path()
                     writes = sorted((job for job in jobs if job.writes), key=lambda job: not job.is_urgent)

@@ -8,6 +8,8 @@ import errno
 import os
 import sys
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from briskmcp.store.sqlite_file import identity_of
@@ -27,7 +29,7 @@ else:
 
 
 class _Locks:
-    """This process's. A `path` of None is a store in memory, which no other process can reach."""
+    """This process's. `store` is the store's file, or None for one in memory, which no other process can reach."""
 
     def __init__(self) -> None:
         self._descriptors: dict[tuple[int, int] | None, int] = {}
@@ -37,38 +39,53 @@ class _Locks:
         self._guard = threading.Lock()
         self._held: dict[str, int | None] = {}  # the descriptor by worker
 
-    def _descriptor(self, path: Path) -> int:
+    @contextmanager
+    def _using(self) -> Iterator[None]:
+        with self._guard:
+            try:
+                yield
+            finally:
+                for identity in [key for key, value in self._descriptors.items() if value not in self._held.values()]:
+                    os.close(self._descriptors.pop(identity))
+
+    def _descriptor(self, store: Path) -> int:
+        path = store.with_name(store.name + "-workers")
         identity = identity_of(path)
         if identity not in self._descriptors:
             descriptor = os.open(path, os.O_CREAT | os.O_RDWR, 0o600)
+            if identity is None:
+                with suppress(OSError):  # for all who may use the store, as SQLite's own files are
+                    path.chmod(store.stat().st_mode & 0o666)
             status = os.fstat(descriptor)
             self._descriptors[identity := (status.st_dev, status.st_ino)] = descriptor
         return self._descriptors[identity]
 
-    def hold(self, path: Path | None, worker: str) -> None:
+    def hold(self, store: Path | None, worker: str) -> None:
         """Again and again, in case the file was deleted."""
-        with self._guard:
-            descriptor = None if path is None else self._descriptor(path)
+        with self._using():
+            descriptor = None if store is None else self._descriptor(store)
             if descriptor is not None and descriptor != self._held.get(worker):
                 _lock(descriptor, _byte_of(worker), True)
             self._held[worker] = descriptor
 
     def release(self, worker: str) -> None:
-        with self._guard:
+        with self._using():
             if (descriptor := self._held.pop(worker, None)) is not None:
                 _lock(descriptor, _byte_of(worker), False)
 
-    def is_held(self, path: Path | None, worker: str) -> bool:
-        with self._guard:
-            if worker in self._held or path is None:
+    def is_held(self, store: Path | None, worker: str) -> bool | None:
+        """None if there is no telling."""
+        with self._using():
+            if worker in self._held or store is None:
                 return worker in self._held
-            descriptor = self._descriptor(path)
+            try:
+                descriptor = self._descriptor(store)
+            except OSError:
+                return None
             try:
                 _lock(descriptor, _byte_of(worker), True)
             except OSError as error:
-                if error.errno in (errno.EACCES, errno.EAGAIN):
-                    return True
-                raise
+                return True if error.errno in (errno.EACCES, errno.EAGAIN) else None
             _lock(descriptor, _byte_of(worker), False)
             return False
 

@@ -3,7 +3,6 @@
 import json
 import time
 from collections.abc import Collection, Mapping, Sequence
-from pathlib import Path
 from sqlite3 import Connection
 
 from briskmcp.store.sqlite import SqliteStore
@@ -17,8 +16,8 @@ class SqliteTasks(TaskTable):
     def __init__(self, store: SqliteStore, lease: float) -> None:
         super().__init__(lease)
         self._store = store
-        # Beside the file itself, as SQLite's own are, by whatever link a worker reaches it.
-        self._locks = Path(f"{store.path.resolve()}-workers") if store.is_on_disk else None
+        # The file itself, by whatever link a worker reaches it.
+        self._file = store.path.resolve() if store.is_on_disk else None
 
     def _live(self, task_id: str) -> tuple[str, str, float]:
         return self._store.namespace, task_id, time.time()
@@ -114,7 +113,7 @@ class SqliteTasks(TaskTable):
         return await self._store.run(job, urgent=True)
 
     async def attend(self) -> None:
-        await self._store.run(lambda _: locks.hold(self._locks, self.worker), write=False)
+        await self._store.run(lambda _: locks.hold(self._file, self.worker), write=False)
 
     def leave(self) -> None:
         locks.release(self.worker)
@@ -129,7 +128,7 @@ class SqliteTasks(TaskTable):
         values = {"namespace": self._store.namespace, "among": json.dumps(list(among or ())), "lease": self.lease}
         rows = db.execute(query, {**values, "now": time.time()}).fetchall()
         workers = {worker_of(holder) for _, holder, _ in rows}
-        alive = {worker: None if worker is None else locks.is_held(self._locks, worker) for worker in workers}
+        alive = {worker: None if worker is None else locks.is_held(self._file, worker) for worker in workers}
         return [Late(task_id, holder, age, alive[worker_of(holder)]) for task_id, holder, age in rows]
 
     async def _late(self, among: Collection[str] | None) -> list[Late]:

@@ -67,6 +67,7 @@ class Job:
         self._reporter: asyncio.Task[None] | None = None
         self._answered: asyncio.Event | None = None
         self._asked: Counter[str] = Counter()
+        self._reached: set[str] = set()  # the questions' keys on the wire
 
     # The two ways in
 
@@ -341,6 +342,8 @@ class Job:
             else:
                 self._asked[name := digest([key, question])[:16]] += 1
                 waiting[f"{name}-{self._asked[name]}"] = key
+        # A run that starts from the top again passes earlier questions, while a later one is open and may be answered.
+        self._reached.update(waiting)
         while waiting:
             self._answered = asyncio.Event()
             try:
@@ -352,7 +355,7 @@ class Job:
             answers |= {waiting.pop(key.removeprefix(ANSWER)): decode(note) for key, note in notes.items()}
             if waiting:
                 await self._wait_for({name: questions[key] for name, key in waiting.items()}, self._answered)
-        if self.state.status == INPUT_REQUIRED:
+        if self.state.status == INPUT_REQUIRED and (self.state.questions or {}).keys() <= self._reached:
             await self._become("working", self.state.message)
             await self._write_or_stop()
         if not self.running:
