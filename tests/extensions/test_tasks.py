@@ -312,10 +312,11 @@ async def test_a_task_that_waits_for_an_answer_lets_others_run():
 
 
 async def test_the_arguments_of_unfinished_tasks_share_a_budget():
-    async with Client(build(limits=Limits(max_buffered_bytes=15_000))) as client:
+    async with Client(build(limits=Limits(max_buffered_bytes=50_000))) as client:
         await client.start_task("gated", {"label": "x" * 10_000})
-        with pytest.raises(RemoteError, match="max_buffered_bytes"):
-            await client.start_task("gated", {"label": "x" * 10_000})
+        with pytest.raises(RemoteError, match="limit of 50000 bytes.*max_buffered_bytes"):
+            for _ in range(4):
+                await client.start_task("gated", {"label": "x" * 10_000})
 
 
 async def test_an_expired_task_is_stopped_and_forgotten(make):
