@@ -17,8 +17,8 @@ from tests.support.processes import eventually, redis_server, run
 
 
 @pytest.fixture
-def server():
-    with redis_server() as process, redis.from_url(process.url) as process.admin:
+def server(tmp_path):
+    with redis_server("--dir", tmp_path) as process, redis.from_url(process.url) as process.admin:
         yield process
 
 
@@ -50,9 +50,10 @@ async def address_of(primary):
         yield f"redis://127.0.0.1:{proxy.sockets[0].getsockname()[1]}"
 
 
-async def test_writers_publishers_and_listeners_follow_a_switchover_that_leaves_their_connections_open(server):
+async def test_every_user_follows_a_switchover_that_leaves_its_connections_open(server, tmp_path):
     primary, heard = [server], []
-    with redis_server() as successor:
+    (tmp_path / "successor").mkdir()  # replication writes a snapshot, which the next Redis in that folder would load
+    with redis_server("--dir", tmp_path / "successor") as successor:
         async with address_of(primary) as url, opened(url) as writer, opened(url) as speaker, opened(url) as listener:
             await listener.subscribe("news", heard.append)
             await writer.set("k", b"before", 60)
