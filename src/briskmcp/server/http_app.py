@@ -14,6 +14,7 @@ from briskmcp.server.streamable_http import Endpoint
 from briskmcp.server.transport_security import Guard, TransportSecuritySettings, preflight_headers
 from briskmcp.transport.asgi import (
     HEADERS,
+    OPEN_CALLS,
     App,
     Message,
     Receive,
@@ -74,10 +75,12 @@ class HttpApp:
         return [str(urlsplit(public).hostname)] if public else []
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            scope.get("state", {})[OPEN_CALLS] = self._endpoint.calls
+            await self._run_lifespan(receive, send)
+            return
         if scope["type"] != "http":
-            await (
-                self._run_lifespan(receive, send) if scope["type"] == "lifespan" else send({"type": "websocket.close"})
-            )
+            await send({"type": "websocket.close"})
             return
         serving = self._serving
         if serving is None or serving.loop is not asyncio.get_running_loop():

@@ -1,6 +1,7 @@
 """`run()`: the event loop around a transport, in a process that is there to serve."""
 
 import asyncio
+import copy
 import logging
 import sys
 from collections.abc import Coroutine
@@ -12,6 +13,7 @@ from briskmcp.protocol.limits import DEFAULT_LIMITS
 from briskmcp.server import process
 from briskmcp.server.executor import DaemonExecutor
 from briskmcp.server.service import Service
+from briskmcp.transport.stderr import STDERR
 
 if TYPE_CHECKING:
     import uvicorn
@@ -74,7 +76,7 @@ def _over_http(
 def log_to_stderr(level: str | None) -> None:
     """Unless the program has set up logging itself."""
     if level is not None:
-        logging.basicConfig(level=level.upper(), format="%(levelname)s %(name)s: %(message)s", stream=sys.stderr)
+        logging.basicConfig(level=level.upper(), format="%(levelname)s %(name)s: %(message)s", stream=STDERR)
 
 
 def _new_loop() -> asyncio.AbstractEventLoop:
@@ -118,8 +120,13 @@ def _run_to_end(loop: asyncio.AbstractEventLoop, main: Coroutine[Any, Any, None]
 
 
 def uvicorn_options(service: Service | None) -> dict[str, Any]:
+    from uvicorn.config import LOGGING_CONFIG
+
     level, limits = ("info", DEFAULT_LIMITS) if service is None else (service.log_level or "warning", service.limits)
+    log_config = copy.deepcopy(LOGGING_CONFIG)
+    log_config["handlers"]["default"]["stream"] = "ext://briskmcp.transport.stderr.STDERR"
     return {
+        "log_config": log_config,
         "log_level": level.lower(),
         "access_log": False,
         "server_header": False,

@@ -149,7 +149,8 @@ class Service:
         extension.attach(self)
         self._build_stack()
         if self._resources is not None:
-            self._starting.spawn(self._resources.enter_async_context(extension.running()))
+            starting = self._resources.enter_async_context(extension.running())
+            self.lifespan.loop.call_soon_threadsafe(self._starting.spawn, starting)  # a plain function may add it
 
     def extension(self, kind: type[E]) -> E:
         """The extension of this class, added with its defaults if it is not there yet."""

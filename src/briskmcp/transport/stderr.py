@@ -39,6 +39,9 @@ class Unblocked:
         pass
 
 
+STDERR = Unblocked()
+
+
 def _descriptor_that_may_block(stream: TextIO) -> int | None:
     try:
         descriptor = stream.fileno()
