@@ -77,16 +77,16 @@ async def test_a_childs_task_is_followed_from_another_replica_even_after_a_silen
         assert text_of(await second.wait_task(task.task_id)) == "3"
 
 
-async def test_a_childs_log_is_shown_only_while_it_can_be_one_callers(tmp_path):
+async def test_each_caller_gets_the_log_of_a_child_that_says_whose_it_is(tmp_path):
     logs = {"ann": [], "bob": []}
     async with rig(tmp_path, {"k": KITCHEN}, auth=TOKENS) as r:
         for who, heard in logs.items():
             async with r.client(who, logging_callback=heard.append, **ANSWERS) as client:
                 await client.call_tool("k__steps", {"count": 1})
-    assert [len(heard) for heard in logs.values()] == [2, 0]
+    assert [len(heard) for heard in logs.values()] == [2, 2]
 
 
-async def test_an_older_sessions_log_is_shown_only_while_it_can_be_one_callers(tmp_path):
+async def test_each_caller_gets_the_log_of_their_own_session_over_http_sse(tmp_path):
     server, heard = MCPServer("logs", store="memory://"), {"ann": [], "bob": []}
 
     @server.tool
@@ -101,7 +101,7 @@ async def test_an_older_sessions_log_is_shown_only_while_it_can_be_one_callers(t
             for who, logs in heard.items():
                 async with r.client(who, logging_callback=logs.append) as client:
                     await client.call_tool("s__speak")
-    assert [len(logs) for logs in heard.values()] == [1, 0]
+    assert [len(logs) for logs in heard.values()] == [1, 1]
 
 
 async def test_a_listener_gets_a_tasks_result_through_the_gateways_middleware(tmp_path):

@@ -33,7 +33,7 @@ def zoo(tmp_path_factory):
         gateway.calls = {
             "Echo: hi": ["everything__echo", {"message": "hi"}],
             "from disk": ["filesystem__read_text_file", {"path": str(folder / "note.txt")}],
-            "a blue": ["older__confirm", {"name": "a"}],
+            "older": ["older__speak", {"text": "older"}],
             "kept blue": ["official__confirm", {}],
             "blue": ["ours__confirm", {"name": "a"}],
         }
@@ -79,14 +79,14 @@ async def test_no_caller_can_steer_the_shared_session_of_an_older_server(gateway
     assert reply.json()["error"]["code"] == -32601
 
 
-async def test_an_older_servers_question_that_fits_two_callers_is_shown_to_neither(tmp_path):
+async def test_a_shared_older_servers_question_that_fits_two_callers_is_shown_to_neither(tmp_path):
     asked = []
 
     def answer(context, params):
         asked.append(params.message)
         return types.ElicitResult(action="accept", content={"colour": "blue"})
 
-    older = entry(mcp1_python(), PEERS / "mcp1_server.py", "stdio")
+    older = entry(mcp1_python(), PEERS / "mcp1_server.py", "stdio") | {"shared": True}
     async with (
         rig(tmp_path, {"older": older}, auth=TOKENS) as r,
         r.client("ann", elicitation_callback=answer) as ann,

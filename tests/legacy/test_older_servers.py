@@ -44,7 +44,7 @@ def older(request):
 
 
 def caller(name, notify=None):
-    return Exchange(notify, name and AccessToken(token="t", client_id="app", scopes=[], subject=name))
+    return Exchange(notify, name and AccessToken(token="t", client_id="app", scopes=[], subject=name), headers={})
 
 
 def call(tool, meta=CAN_ELICIT, **arguments):
@@ -62,7 +62,7 @@ async def test_a_question_in_mid_call_reaches_a_modern_caller_as_input_required(
     async def notify(method, params):
         heard.append((params["progressToken"], params["message"]))
 
-    async with Client(older, shared=True) as client:
+    async with Client(older, shared=True, share_session=True) as client:
         request = call("confirm", {**CAN_ELICIT, "progressToken": "mine"}, name=name)
         paused = await client.handler(request, caller("ann"))
         (question,) = paused["inputRequests"].values()
@@ -82,9 +82,14 @@ async def test_on_a_shared_connection_nothing_is_shown_to_a_guess(older, waiting
         overheard.append(params)
 
     fields = {**CAN_ELICIT, "io.modelcontextprotocol/logLevel": "debug"}
-    async with Client(older, shared=True) as client:
+    async with Client(older, shared=True, share_session=True) as client:
         other = asyncio.create_task(client.handler(call("hang", fields, name=name), caller(waiting, notify)))
-        await marked(client, f"{name} began")
+
+        async def has_begun():
+            counted = await client.handler(call("count_of", name=f"{name} began"), caller(waiting))
+            return counted["structuredContent"]["result"]
+
+        await eventually(has_begun)
         await client.handler(call("speak", fields, text="secret"), caller(asking))
         asked = asyncio.create_task(client.handler(call("confirm", name=name), caller(asking)))
         done, _ = await asyncio.wait([other, asked], return_when=asyncio.FIRST_COMPLETED)
@@ -97,10 +102,11 @@ async def test_on_a_shared_connection_nothing_is_shown_to_a_guess(older, waiting
             assert asked.done() and "cannot be tied" in outcome["content"][0]["text"] and overheard == []
         other.cancel()
         asked.cancel()
+        await asyncio.wait([other, asked])
 
 
 async def test_the_late_question_of_a_call_that_was_given_up_reaches_nobody_else():
-    async with Client(stdio_server("asks-late"), shared=True) as client:
+    async with Client(stdio_server("asks-late"), shared=True, share_session=True) as client:
         first = asyncio.create_task(client.handler(call("first"), caller("ann")))
         await client.handler(Request("prompts/list"), caller("ann"))
         await client.handler(Request("prompts/list"), caller("ann"))
@@ -195,3 +201,11 @@ async def test_the_command_line_finds_the_era_or_is_told_it():
         for options, works in [([], True), (["--protocol", "2025-03-26"], True), (["--protocol", "2026-07-28"], False)]:
             done = await run(*BRISKMCP, "list", server.url, *options)
             assert (done.returncode == 0 and "confirm" in done.stdout) == works, done.stderr
+
+
+async def test_callers_of_a_shared_client_who_are_not_named_may_be_different_people():
+    async with Client(stdio_server("asks-late"), shared=True) as client:
+        first = asyncio.create_task(client.handler(call("first"), Exchange()))
+        await client.handler(Request("prompts/list"), Exchange())
+        first.cancel()
+        assert "cannot be tied" in (await client.handler(call("second"), Exchange()))["content"][0]["text"]

@@ -1,4 +1,7 @@
-"""Mixed traffic from both eras on two replicas behind nginx: python -m tests.soak.run [--seconds 600] [--seed 1]
+"""Traffic from both eras and five principals: python -m tests.soak.run [--seconds 600] [--seed 1]
+
+It goes to two replicas of a server behind nginx, and to two of a gateway whose upstreams are older stdio servers and
+that server as a child. Each result, progress update, log line and question bears its owner's mark, which is checked.
 
 The first half has rolling restarts and a Redis restart, where calls may fail but never be wrong. In the last part
 nothing may fail, and memory and descriptors must stay flat. Abandoned calls and slow readers go on throughout.
@@ -15,37 +18,58 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import psutil
 
 from briskmcp import Client, MCPError, types
-from tests.support.processes import eventually, nginx, redis_server, served
+from tests.gateway.people import older_entry
+from tests.gateway.rig import write_config
+from tests.support.processes import Process, eventually, nginx, redis_server, served
+from tests.support.programs import BRISKMCP
 from tests.support.wire import http_head, text_of, tool_call
 
-TOOLS = ["echo"] * 4 + ["echo_in_thread", "report", "confirm_held", "confirm_replayed", "announce"]
+TOOLS = ["echo"] * 4 + ["echo_in_thread", "sign", "report", "confirm_held", "confirm_replayed", "announce"]
+PEOPLE = {"ann": "auto", "bob": "legacy", "cat": "auto"}
+# An older server's question may travel with any call of its person, so those who wait for answers give none up there.
+QUITTERS = {"dan": "auto", "eve": "legacy"}
 SETTLING_SECONDS = 8  # a call to a holder that has gone takes 5 s to fail
 MEMORY_ALLOWANCE = 12 * 2**20
 
 
 class Soak:
-    def __init__(self, seconds, seed, balancer, replicas, redis):
+    def __init__(self, seconds, seed, balancer, replicas, redis, gateway_balancer, gateways):
         self.seconds, self.random = seconds, random.Random(seed)
         self.balancer, self.replicas, self.redis = balancer, replicas, redis
+        self.gateway_balancer, self.gateways = gateway_balancer, gateways
         self.counts, self.faults, self.tasks, self.samples = Counter(), [], {}, []
         self.calm_since, self.running = float("inf"), True
 
-    def client(self, mode="auto"):
+    def client(self, who, url=None):
         def answer(context, params):
-            return types.ElicitResult(action="accept", content={"token": params.message})
+            self.check_mark(who, "questions", params.message)
+            return types.ElicitResult(action="accept", content={"token": params.message, "mark": params.message})
 
-        return Client(self.balancer.url, mode=mode, elicitation_callback=answer, read_timeout_seconds=30)
+        return Client(
+            url or self.balancer.url,
+            auth=f"{who}-token",
+            mode=(PEOPLE | QUITTERS)[who],
+            elicitation_callback=answer,
+            logging_callback=lambda line: self.check_mark(who, "log lines", line.data),
+            read_timeout_seconds=30,
+        )
 
-    async def repeat(self, name, action, pause):
+    def check_mark(self, who, kind, token):
+        self.counts[kind] += 1
+        if not token.startswith(f"{who}-"):
+            self.faults.append(f"among the {kind} of {who} was {token}")
+
+    async def repeat(self, who, name, action, pause):
         while self.running:
             began = time.monotonic()
             try:
-                await action(f"{name}-{self.random.getrandbits(64):x}")
+                await action(f"{who}-{name}-{self.random.getrandbits(64):x}")
                 self.counts[name] += 1
             except MCPError as error:
                 self.counts["failed while disturbed"] += 1
@@ -53,20 +77,43 @@ class Soak:
                     self.faults.append(f"{name} failed while all was calm: {error}")
             await asyncio.sleep(self.random.uniform(0, 2 * pause))
 
-    async def call(self, client, token):
+    async def use(self, client, tool, token, **arguments):
         def check(progress, total, message):
+            self.counts["progress updates"] += 1
             if message != token:
                 self.faults.append(f"{token} got the progress of {message}")
 
-        tool = self.random.choice(TOOLS)
-        result = await client.call_tool(tool, {"token": token}, progress_callback=check)
-        if text_of(result) != token:
-            self.faults.append(f"{tool} answered {token} with {text_of(result)}")
+        member = "mark" if tool.startswith(("own__", "shared__")) else "token"
+        return text_of(await client.call_tool(tool, {member: token, **arguments}, progress_callback=check))
 
-    async def abandon(self, client, token):
+    async def call(self, client, token):
+        tool = self.random.choice(TOOLS)
+        if (text := await self.use(client, tool, token)) != token:
+            self.faults.append(f"{tool} answered {token} with {text}")
+
+    async def call_through_gateway(self, client, token):
+        tool = self.random.choice(
+            ["own__confirm", "own__confirm", "shared__confirm", "child__report", "child__confirm_held"]
+        )
+        text = await self.use(client, tool, token)
+        if text == token:
+            self.counts[f"answers of {tool.partition('__')[0]}"] += 1
+        elif tool == "shared__confirm" and "put to nobody" in text:
+            self.counts["questions put to nobody"] += 1
+        elif not tool.startswith("child__") and text.startswith("MCP error"):
+            raise MCPError(0, text)  # the call that carried its question has failed
+        else:
+            self.faults.append(f"{tool} answered {token} with {text}")
+
+    async def abandon(self, client, token, tool="report"):
+        """The older servers go on all the same, and log and ask when the caller has gone."""
+        arguments = {"ms": 200} if tool.endswith("confirm") else {"steps": 1000, "pause": 0.03}
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(self.random.uniform(0, 0.1)):
-                await client.call_tool("report", {"token": token, "steps": 1000, "pause": 0.03})
+                await self.use(client, tool, token, **arguments)
+
+    async def abandon_through_gateway(self, client, token):
+        await self.abandon(client, token, self.random.choice(["own__confirm", "shared__confirm", "child__report"]))
 
     async def start_task(self, client, token):
         self.tasks[(await client.start_task("job", {"token": token})).task_id] = token
@@ -88,11 +135,11 @@ class Soak:
             contextlib.suppress(OSError),
             socket.create_connection(("127.0.0.1", self.random.choice(self.replicas).port)) as sock,
         ):
-            sock.sendall(http_head(body) + json.dumps(body).encode())
+            sock.sendall(http_head(body, extra=[("Authorization", "Bearer cat-token")]) + json.dumps(body).encode())
             await asyncio.sleep(self.random.uniform(1, 6))
 
     async def disturb(self):
-        victims = [*self.replicas, self.redis] if self.seconds < 120 else [*self.replicas * 3, self.redis]
+        victims = [*(self.replicas + self.gateways) * (1 if self.seconds < 120 else 3), self.redis]
         self.random.shuffle(victims)
         for victim in victims:
             await asyncio.sleep(self.seconds / 2.5 / len(victims))
@@ -103,14 +150,14 @@ class Soak:
         # nginx leaves out a replica that failed for 10 s.
         await asyncio.sleep(SETTLING_SECONDS + 3)
         self.calm_since = time.monotonic()
-        watched = [psutil.Process(replica.popen.pid) for replica in self.replicas]
+        watched = [psutil.Process(replica.popen.pid) for replica in self.replicas + self.gateways]
         for _ in range(20):
             await asyncio.sleep(self.seconds / 2 / 20)
             self.samples.append([(process.memory_info().rss, process.num_fds()) for process in watched])
         self.running = False
 
     async def check_tasks(self):
-        async with self.client() as client:
+        async with self.client("ann") as client:
             for task_id, token in self.tasks.items():
                 try:
                     assert text_of(await asyncio.wait_for(client.wait_task(task_id), 60)) == token
@@ -132,14 +179,23 @@ class Soak:
         return growth
 
     async def run(self):
-        async with self.client() as modern, self.client("legacy") as older, asyncio.TaskGroup() as group:
-            for era, client in [("modern", modern), ("older", older)]:
-                for _ in range(4):
-                    group.create_task(self.repeat(f"{era} calls", lambda t, c=client: self.call(c, t), 0.02))
-                group.create_task(self.repeat(f"{era} abandoned", lambda t, c=client: self.abandon(c, t), 0.05))
-                group.create_task(self.repeat(f"{era} listens", lambda t, c=client: self.listen(c, t), 0.5))
-            group.create_task(self.repeat("tasks", lambda t: self.start_task(modern, t), 0.2))
-            group.create_task(self.repeat("slow readers", self.read_slowly, 0.5))
+        async with contextlib.AsyncExitStack() as clients, asyncio.TaskGroup() as group:
+            for who in PEOPLE:
+                direct = await clients.enter_async_context(self.client(who))
+                through = await clients.enter_async_context(self.client(who, self.gateway_balancer.url))
+                for name, action, client, pause in [
+                    *[("calls", self.call, direct, 0.02)] * 2,
+                    ("abandoned", self.abandon, direct, 0.1),
+                    ("listens", self.listen, direct, 0.5),
+                    *[("gateway calls", self.call_through_gateway, through, 0.05)] * 2,
+                    *[("tasks", self.start_task, direct, 0.2)] * (who == "ann"),
+                ]:
+                    group.create_task(self.repeat(who, f"{name} of {who}", partial(action, client), pause))
+            for who in QUITTERS:
+                through = await clients.enter_async_context(self.client(who, self.gateway_balancer.url))
+                action = partial(self.abandon_through_gateway, through)
+                group.create_task(self.repeat(who, f"gateway abandoned of {who}", action, 0.1))
+            group.create_task(self.repeat("cat", "slow readers", self.read_slowly, 0.5))
             group.create_task(self.disturb())
         await self.check_tasks()
         growth = self.check_growth()
@@ -150,13 +206,17 @@ async def soak(seconds, seed):
     file = Path(__file__).with_name("server.py")
     with tempfile.TemporaryDirectory() as data, redis_server("--appendonly", "yes", "--dir", data) as redis:
         env = {"BRISKMCP_STORE": redis.url}
-        with (
-            served(file, env=env) as first,
-            served(file, env=env) as second,
-            nginx([first.port, second.port]) as balancer,
-        ):
-            report = await Soak(seconds, seed, balancer, [first, second], redis).run()
-            report["faults"] += [replica.log[-3000:] for replica in (first, second) if "Traceback" in replica.log]
+        child = {"command": BRISKMCP[0], "args": [*BRISKMCP[1:], "run", str(file)]}
+        servers = {"own": older_entry(), "shared": older_entry(shared=True), "child": child}
+        auth = {"tokens": {who: f"{who}-token" for who in PEOPLE | QUITTERS}}
+        config = write_config(Path(data, "gateway.json"), servers, auth=auth, store=redis.url)
+        gateway = [*BRISKMCP, "gateway", config, "--port", "{port}"]
+        with contextlib.ExitStack() as running:
+            replicas = [running.enter_context(served(file, env=env)) for _ in range(2)]
+            gateways = [running.enter_context(Process(*gateway)) for _ in range(2)]
+            balancers = [running.enter_context(nginx([one.port for one in pair])) for pair in (replicas, gateways)]
+            report = await Soak(seconds, seed, balancers[0], replicas, redis, balancers[1], gateways).run()
+            report["faults"] += [one.log[-3000:] for one in replicas + gateways if "Traceback" in one.log]
             return report
 
 

@@ -1,12 +1,17 @@
-"""Every answer holds its caller's own token, so one that is wrong or crossed shows."""
+"""Every message holds its call's own token, which begins with its caller's name, so one that is crossed shows."""
 
 import asyncio
 
 from pydantic import BaseModel
 
-from briskmcp import Context, Limits, MCPServer
+from briskmcp import Context, Limits, MCPServer, StaticTokenVerifier
 
-mcp = MCPServer("soak", limits=Limits(write_timeout=3, keep_alive_interval=1, shutdown_grace=3), log_level="WARNING")
+mcp = MCPServer(
+    "soak",
+    limits=Limits(write_timeout=3, keep_alive_interval=1, shutdown_grace=3),
+    token_verifier=StaticTokenVerifier({f"{who}-token": who for who in ("ann", "bob", "cat")}),
+    log_level="WARNING",
+)
 
 
 class Reply(BaseModel):
@@ -24,9 +29,16 @@ def echo_in_thread(token: str) -> str:
 
 
 @mcp.tool
+def sign(token: str, ctx: Context) -> str:
+    """The token, with the name in it as the server knows its caller."""
+    return f"{ctx.principal.subject or ctx.principal.client_id}-{token.partition('-')[2]}"
+
+
+@mcp.tool
 async def report(token: str, ctx: Context, steps: int = 3, pause: float = 0.01, padding: int = 0) -> str:
     for step in range(1, steps + 1):
         await ctx.report_progress(step, steps, token + " " * padding)
+        await ctx.info(token)
         await asyncio.sleep(pause)
     return token
 

@@ -1,10 +1,10 @@
 """A typed face on any Handler."""
 
 import asyncio
-from collections.abc import Awaitable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from functools import partial
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import msgspec
 
@@ -12,6 +12,7 @@ from briskmcp import types
 from briskmcp.client import callbacks as user
 from briskmcp.client.cache import CacheConfig, ResultCache
 from briskmcp.client.connect import ConnectOptions, connector, normalize
+from briskmcp.client.era import EitherEra
 from briskmcp.client.subscriptions import Subscription, listen_filter
 from briskmcp.client.timeouts import Timeouts
 from briskmcp.client.tool_index import ToolIndex
@@ -47,6 +48,9 @@ from briskmcp.transport.http import Auth, shown
 from briskmcp.transport.outgoing import plain
 from briskmcp.transport.wiretap import Trace
 
+if TYPE_CHECKING:
+    from briskmcp.legacy.client.own_sessions import OwnSessions
+
 E = TypeVar("E", bound=Extension)
 R = TypeVar("R", bound=types.Model)
 _DEFAULT_CACHE = CacheConfig()
@@ -56,7 +60,8 @@ class Client:
     """`async with Client(target) as client`, for a URL, a command, a server object or any Handler.
 
     `client.handler` is the server as a Handler: one round of plain JSON, with the caller's own `_meta`.
-    `shared=True` says that calls come from many people, so no question may be put to a guess among them.
+    Through it, each verified principal gets a session of their own with an older server, unless `share_session=True`.
+    `shared=True` says that the client only passes on others' calls, and has no user for its callbacks to ask.
     `tasks=False` leaves the Tasks extension undeclared, so that every call is an ordinary one.
     `raise_exceptions=True` is for tests in process: an unexpected exception on the server is not concealed.
     """
@@ -88,15 +93,18 @@ class Client:
         trace: Trace | None = None,
         name: str | None = None,
         shared: bool = False,
+        share_session: bool = False,
         tasks: bool = True,
         raise_exceptions: bool = False,
     ) -> None:
         self._target = normalize(server)
         url = getattr(self._target, "url", None)
         self.address = shown(url) if url else getattr(self._target, "name", None) or str(self._target)
+        # Makes the Exchange of a call that the program itself chooses to make.
         # A server in this process would otherwise give a tool's caller all the rights of the process.
-        self._exchange = for_current_caller if callable(self._target) else Exchange
+        self.own_exchange = for_current_caller if callable(self._target) else Exchange
         self.total_timeout_seconds = total_timeout_seconds
+        self.limits = limits
         self._name = name
         self._max_rounds = input_required_max_rounds
         self._validates = validate_tool_results
@@ -126,7 +134,11 @@ class Client:
             header_parameters=self._tools.header_parameters,
             on_notification=self._on_notification,
             answer_directly=None if shared else self.answer,
+            share_session=share_session,
+            on_own_change=self._on_own_change,
         )
+        # Each gets an owner, and a list change of that principal's own session with an older server.
+        self.own_change_watchers: list[Callable[[str, str], None]] = []
         self._connect = connector(self._target, self._options)
         layers: list[Any] = [*tracing_middleware("client"), *(middleware or ()), self.cache]
         self._timeouts = Timeouts(read_timeout_seconds, total_timeout_seconds, self.address)
@@ -226,6 +238,11 @@ class Client:
         """What callbacks are told the server is called."""
         return self._name or (self.server_info.name if self.server_info else self.address)
 
+    @property
+    def own_sessions(self) -> "OwnSessions | None":
+        """The principals' own sessions, if the server is a remote one of an older revision."""
+        return self._connection.own_sessions if isinstance(self._connection, EitherEra) else None
+
     def extension(self, kind: type[E]) -> E:
         found = self.extensions.get(kind.identifier)
         if not isinstance(found, kind):
@@ -252,7 +269,7 @@ class Client:
         if progress_callback is not None or methods.METHODS.get(method, methods.UNKNOWN).may_ask:
             # Even with no callback, progress shows that the server is alive.
             fields = {**fields, keys.PROGRESS_TOKEN: 0}
-        call = self._exchange(partial(self.callbacks.notice, progress=progress_callback))
+        call = self.own_exchange(partial(self.callbacks.notice, progress=progress_callback))
         call.read_timeout, call.cache_mode = read_timeout_seconds, cache_mode
         result = await self._to_completion(Request(method, plain(params or {}), fields), call)
         if result.get("resultType", "complete") != "complete":
@@ -348,7 +365,8 @@ class Client:
     async def _list(self, method: str, kind: type[R], item: type, cursor: str | None = None, **options: Any) -> R:
         member = str(methods.METHODS[method].items)
         if options.pop("all_pages", True) and cursor is None:
-            result = await all_pages(lambda params: self.request(method, params, **options), member)
+            fetch, claim = partial(self.request, method, **options), for_current_caller().claim
+            result = await all_pages(fetch, member, limits=self.limits, claim=claim)
         else:
             result = await self.request(method, {} if cursor is None else {"cursor": cursor}, **options)
         items = result.get(member)
@@ -368,7 +386,7 @@ class Client:
         request = Request(methods.LISTEN, {"notifications": {**wanted, **(extra or {})}}, self.meta)
 
         def open_stream(notify: Notify) -> Awaitable[Result]:
-            return self.handler(request, self._exchange(notify))
+            return self.handler(request, self.own_exchange(notify))
 
         return Subscription(open_stream, lambda: self._connection is not None)
 
@@ -382,13 +400,14 @@ class Client:
         return run_rounds(self.handler, request, exchange, self.answer, self._max_rounds)
 
     def _fresh(self, request: Request, exchange: Exchange) -> Awaitable[Result]:
-        call = self._exchange(self.callbacks.notice)
+        call = self.own_exchange(self.callbacks.notice)
         call.cache_mode = "refresh"
         return self.handler(request, call)
 
     def _transmit(self, request: Request, exchange: Exchange) -> Awaitable[Result]:
         if self._connection is None:
-            raise ConnectionClosedError("the client is not open: use `async with Client(...)`", address=self.address)
+            message = "the client is not open: use `async with Client(...)`"
+            raise ConnectionClosedError(message, address=self.address, may_have_run=False)
         if request.meta.get(keys.VERSION) != keys.PROTOCOL_VERSION:
             # A caller's request speaks the caller's revision; this hop speaks ours.
             fields = {keys.CLIENT_CAPABILITIES: {}, **request.meta, keys.VERSION: keys.PROTOCOL_VERSION}
@@ -401,6 +420,12 @@ class Client:
         if credentials is None or (caller is None and exchange.headers is not None):
             return None  # anonymous callers over HTTP are not one person
         return f"{credentials}\n{exchange.owner}\n{caller and digest(caller.token)}"
+
+    def _on_own_change(self, owner: str, method: str) -> None:
+        if self.cache is not None:
+            self.cache.notice(method, {})
+        for watcher in self.own_change_watchers:
+            watcher(owner, method)
 
     def _on_notification(self, method: str, params: JSON) -> None:
         if self.cache is not None:

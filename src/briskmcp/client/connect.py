@@ -35,6 +35,10 @@ class ConnectOptions:
     on_notification: Callable[[str, JSON], None]
     # Answers a question that belongs to no one call; None where the connection serves many people.
     answer_directly: Answerer | None
+    # Whether principals use an older server's common session, and have none of their own.
+    share_session: bool = False
+    # Gets an owner, and a list change of that principal's own session.
+    on_own_change: Callable[[str, str], None] = lambda owner, method: None
 
 
 def normalize(target: Any) -> "HttpTarget | StdioServerParameters | Callable[..., Any]":

@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, Any, Protocol
 from briskmcp.protocol import errors, meta
 from briskmcp.protocol.errors import ConnectionClosedError, InvalidResultError, MCPError, RemoteError, TransportError
 from briskmcp.protocol.handler import Connection, Exchange, Request, Result
+from briskmcp.protocol.sending import before_sending
 from briskmcp.protocol.waiting import hold_timeouts, user_is_busy
 
 if TYPE_CHECKING:
     from briskmcp.legacy.client.connection import OlderConnection
+    from briskmcp.legacy.client.own_sessions import OwnSessions
 
 _PROBE = "server/discover"
 _MODERN_ERRORS = (errors.HEADER_MISMATCH, errors.MISSING_REQUIRED_CLIENT_CAPABILITY)
@@ -62,6 +64,10 @@ class EitherEra:
     def identity(self) -> str | None:
         return getattr(self._edge, "identity", "")
 
+    @property
+    def own_sessions(self) -> "OwnSessions | None":
+        return None if self._older is None else self._older.own_sessions
+
     def __call__(self, request: Request, exchange: Exchange) -> Coroutine[Any, Any, Result]:
         return self._send(request, exchange)
 
@@ -83,7 +89,8 @@ class EitherEra:
             if self._send == self._find:
                 probe = request if request.method == _PROBE else Request(_PROBE, {}, request.meta)
                 try:
-                    result = await self._probe(probe, exchange)
+                    with before_sending():
+                        result = await self._probe(probe, exchange)
                 except BaseException:
                     await self._close_older()
                     raise
@@ -108,13 +115,13 @@ class EitherEra:
         finally:
             asking.cancel()
         if result is None:
-            await self._opened_older().initialize()
+            await self._opened_older().common.initialize()
         return result
 
     async def _probe_both(
         self, asking: asyncio.Task[Result | None], probe: Request, exchange: Exchange
     ) -> Result | None:
-        greeting = asyncio.create_task(self._opened_older().initialize())
+        greeting = asyncio.create_task(self._opened_older().common.initialize())
         try:
             await asyncio.wait([asking, greeting], return_when=asyncio.FIRST_COMPLETED)
             await asyncio.wait([asking, greeting], timeout=_GRACE_SECONDS)
@@ -128,7 +135,7 @@ class EitherEra:
                     return result
             with suppress(ConnectionClosedError):  # the probe may have made the server exit
                 await greeting
-            await self._opened_older().initialize()
+            await self._opened_older().common.initialize()
             return None
         finally:
             greeting.cancel()
@@ -159,7 +166,7 @@ class EitherEra:
         from briskmcp.legacy.client.connection import newest_among
 
         if (revision := newest_among(versions)) is not None:
-            self._opened_older().offered = revision
+            self._opened_older().common.offered = revision
         return revision is not None
 
     def _marks_older(self, error: MCPError) -> bool:

@@ -5,6 +5,7 @@ import dataclasses
 from typing import TYPE_CHECKING, TextIO
 
 from briskmcp.client.connect import ConnectOptions
+from briskmcp.protocol.background import Background
 from briskmcp.protocol.errors import ConnectionClosedError
 from briskmcp.protocol.handler import JSON, Exchange, Request, Result
 from briskmcp.protocol.methods import CANCELLED
@@ -30,6 +31,7 @@ class StdioConnection:
         self._channel: Channel | None = None
         self._child: ChildProcess | None = None
         self._starting = asyncio.Lock()
+        self._starts = Background()
         self._closed = False
 
     async def __call__(self, request: Request, exchange: Exchange) -> Result:
@@ -40,17 +42,31 @@ class StdioConnection:
 
     def older(self) -> "OlderConnection":
         from briskmcp.legacy.client.connection import OlderConnection
-        from briskmcp.legacy.client.link import ChannelLink
+        from briskmcp.legacy.client.link import ChannelLink, OwningLink
 
         async def open_link() -> ChannelLink:
             return ChannelLink(await self._running_channel())
 
-        return OlderConnection([open_link], self._options)
+        async def open_own_link() -> OwningLink:
+            another = StdioConnection(self._parameters, self._options)
+            try:
+                return OwningLink(await another._running_channel(), another.close)
+            except BaseException:
+                await another.close()
+                raise
+
+        return OlderConnection([open_link], self._options, lambda caller: [open_own_link])
 
     async def _running_channel(self) -> Channel:
+        # The process outlives this request. So its pipes must not keep the request's context, and a caller who gives
+        # up must not leave it half started.
+        channel: Channel = await asyncio.shield(self._starts.spawn(self._start_if_needed()))
+        return channel
+
+    async def _start_if_needed(self) -> Channel:
         async with self._starting:
             if self._closed:
-                raise ConnectionClosedError("the client is closed", address=self.address)
+                raise ConnectionClosedError("the client is closed", address=self.address, may_have_run=False)
             if self._channel is None or self._channel.failure is not None:
                 if self._child is not None:
                     await self._child.stop()

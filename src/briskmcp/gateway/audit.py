@@ -14,8 +14,9 @@ from briskmcp.gateway.policy import Use
 from briskmcp.gateway.settings import Audit
 from briskmcp.host.config import ConfigError
 from briskmcp.host.subject import TASK
+from briskmcp.protocol.background import start_clean
 from briskmcp.protocol.codec import encode
-from briskmcp.protocol.errors import logger
+from briskmcp.protocol.errors import INTERRUPTED, logger
 from briskmcp.protocol.handler import JSON, AccessToken
 from briskmcp.protocol.limits import MiB
 
@@ -64,7 +65,7 @@ class AuditLog:
             entry.arguments = [*entry.arguments][:_MAX_ARGUMENT_NAMES] if type(entry.arguments) is dict else None
         self._waiting.append((time.time(), entry))
         if self._writer is None:
-            self._writer = asyncio.create_task(self._keep_writing())
+            self._writer = start_clean(self._keep_writing())
 
     async def _keep_writing(self) -> None:
         try:
@@ -112,6 +113,8 @@ class AuditLog:
             "code": entry.code,
             "ms": round(entry.seconds * 1000, 2),
         }
+        if entry.code == INTERRUPTED:
+            line["mayHaveRun"] = True
         if self._with_values:
             return {**line, "arguments": given}
         return {**line, "argumentNames": given and [name[:128] for name in given]}

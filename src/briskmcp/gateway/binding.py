@@ -112,7 +112,7 @@ class Binding:
         async def notify(method: str, params: JSON) -> None:
             agreed = params.get("notifications")
             if method == methods.ACKNOWLEDGED and type(agreed) is dict and type(agreed.get(TASK_IDS)) is list:
-                ids = [token for task_id, token in tokens.items() if task_id in agreed[TASK_IDS]]
+                ids = [tokens[task_id] for task_id in dict.fromkeys(map(str, agreed[TASK_IDS])) if task_id in tokens]
                 await exchange.notify(method, {**params, "notifications": {**agreed, TASK_IDS: ids}})
             elif "taskId" not in params:
                 await exchange.notify(method, params)

@@ -7,9 +7,13 @@ from contextlib import asynccontextmanager
 from briskmcp.client.client import Client
 from briskmcp.gateway.hop import in_our_revision
 from briskmcp.protocol import meta
-from briskmcp.protocol.errors import INTERNAL_ERROR, UNAVAILABLE, MCPError, TransportError, is_passing
+from briskmcp.protocol.errors import INTERNAL_ERROR, INTERRUPTED, UNAVAILABLE, MCPError, TransportError, is_passing
 from briskmcp.protocol.handler import Exchange, Request, Result
+from briskmcp.protocol.methods import is_safe_to_repeat
+from briskmcp.protocol.sending import before_sending
 from briskmcp.server.service import Service
+
+_REFUSALS = (401, 403, 429)
 
 
 class Bridge(Service):
@@ -33,7 +37,8 @@ class Bridge(Service):
     async def _open(self) -> None:
         async with self._opening:
             if not self._is_open:
-                await self._client.__aenter__()
+                with before_sending():
+                    await self._client.__aenter__()
                 self._is_open = True
 
     async def _forward(self, request: Request, exchange: Exchange) -> Result:
@@ -43,5 +48,7 @@ class Bridge(Service):
             result = await self._client.handler(request, exchange)
         except TransportError as error:
             # The one user is also the one who can put it right, so they get the whole cause.
+            if error.may_have_run and not is_safe_to_repeat(request.method) and error.status not in _REFUSALS:
+                raise MCPError(INTERRUPTED, f"{error.message}; the call may have run") from None
             raise MCPError(UNAVAILABLE if is_passing(error) else INTERNAL_ERROR, error.message) from None
         return in_our_revision(result) if request.method == "server/discover" else result

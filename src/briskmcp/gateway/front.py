@@ -16,8 +16,8 @@ from briskmcp.host.merged import Target
 from briskmcp.host.subject import COMPLETE, NAMED, TOOL, Subject, subject_of
 from briskmcp.protocol import errors, meta, methods
 from briskmcp.protocol.errors import MCPError
-from briskmcp.protocol.handler import JSON, AccessToken, Exchange, Request, Result
-from briskmcp.protocol.headers import HeaderParameter, decode_value, header_parameters
+from briskmcp.protocol.handler import AccessToken, Exchange, Request, Result
+from briskmcp.protocol.headers import HeaderParameter, decode_value
 from briskmcp.server.service import Service
 
 if TYPE_CHECKING:
@@ -38,7 +38,6 @@ class Front:
         self._host = host
         self._gate = gate
         self._metrics = metrics
-        self._mirrored: dict[Target, tuple[JSON, Sequence[HeaderParameter]]] = {}
 
     def _alone(self, headers: Mapping[str, str] | None) -> str | None:
         return self._host.roster.by_label[headers[ALONE]] if headers and ALONE in headers else None
@@ -74,14 +73,7 @@ class Front:
         name = request.params.get("name")
         target = self._known_target(exchange.headers, TOOL, name) if type(name) is str else None
         upstream = target and self._host.roster.upstreams.get(target.server)
-        if target is None or not upstream or (tool := upstream.tools.get(target.name)) is None:
-            return ()
-        known = self._mirrored.get(target)
-        if known is None or known[0] is not tool:
-            known = self._mirrored[target] = tool, ()
-            with suppress(ValueError):  # no client can mirror by a forbidden annotation
-                known = self._mirrored[target] = tool, header_parameters(tool["inputSchema"])
-        return known[1]
+        return upstream.known_tools.header_parameters(target.name) if target and upstream else ()
 
     async def __call__(self, request: Request, exchange: Exchange) -> Result:
         if self.audit is not None and self.audit.is_full:

@@ -10,12 +10,16 @@ from briskmcp.host.host import Host
 from briskmcp.host.names import LISTS
 from briskmcp.host.subject import RESOURCE, TOOL
 from briskmcp.protocol import methods
-from briskmcp.protocol.errors import MCPError, clip
+from briskmcp.protocol.errors import MCPError, TransportError, clip
 from briskmcp.protocol.handler import JSON, Exchange, Request, Result
 from briskmcp.protocol.hop import for_caller
 from briskmcp.server.service import Service
 
 _LISTINGS = LISTS | {"resources/directory/read": LISTS["resources/list"]}
+
+
+def _called(server: str) -> str:
+    return f"The server {clip(server)} behind this gateway"
 
 
 class Gate:
@@ -27,7 +31,6 @@ class Gate:
         self.replicas = Replicas(service, host) if service.store_url else None
         self._service = service
         self._roster = host.roster
-        self._only_caller: dict[str, str | None] = {}  # by server; None once there have been two
 
     async def __call__(self, server: str, request: Request, exchange: Exchange) -> Result:
         method, policy = request.method, self.policy
@@ -41,32 +44,22 @@ class Gate:
         if method == "server/discover":
             result = in_our_revision(result)
         elif method == "tools/list" and self.pins is not None:
-            result = await self.pins.approved_part(server, request, result)
+            result = await self.pins.approved_part(server, request, exchange, result)
         return self._narrowed(server, request, exchange, result) if policy.has_rules and method != TOOL else result
 
     async def send(self, server: str, request: Request, exchange: Exchange) -> Result:
         """The part that runs on the replica whose upstream takes the round, with the upstream's own handles."""
         if request.method == TOOL and self.pins is not None:
-            await self.pins.require_approved(server, request)
-        if exchange.principal is not None and (up := self._roster.upstreams.get(server)) and not up.is_stateless:
-            exchange = self._with_own_logs(server, exchange)
+            try:
+                await self.pins.require_approved(server, request, exchange)
+            except TransportError as error:  # a caller's own session did not start
+                raise for_caller(error, request.method, _called(server)) from None
         try:
             if request.method == methods.LISTEN and self.replicas is not None:
                 return await self.replicas.listen(server, request, exchange)
             return await self._roster.send(server, request, exchange)
         except MCPError as error:
-            raise for_caller(error, request.method, f"The server {clip(server)} behind this gateway") from None
-
-    def _with_own_logs(self, server: str, exchange: Exchange) -> Exchange:
-        """On stdio or in a session, a log message names no request, and may stem from another caller's work."""
-
-        async def notify(method: str, params: JSON) -> None:
-            if method != methods.LOG_MESSAGE or self._only_caller[server] is not None:
-                await exchange.notify(method, params)
-
-        if (only := self._only_caller.get(server, "")) is not None:
-            self._only_caller[server] = exchange.owner if only in ("", exchange.owner) else None
-        return exchange.redirect(notify)
+            raise for_caller(error, request.method, _called(server)) from None
 
     def _may(self, exchange: Exchange, kind: str, server: str, name: object) -> bool:
         return type(name) is str and self.policy.allows(exchange.principal, Use(kind, kind, server, name))

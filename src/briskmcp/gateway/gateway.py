@@ -24,6 +24,7 @@ from briskmcp.host.host import Host
 from briskmcp.protocol.errors import UNAUTHORIZED, MCPError, logger, printable
 from briskmcp.protocol.handler import AccessToken, Exchange, Request, Result
 from briskmcp.protocol.headers import HeaderParameter
+from briskmcp.protocol.limits import Limits
 from briskmcp.protocol.meta import PACKAGE_VERSION
 from briskmcp.protocol.methods import LISTEN
 from briskmcp.server.service import Service
@@ -46,13 +47,15 @@ class Gateway(Service):
         self._path = config.path
         self._saves = Saves(config.path)
         self._own_verifier, auth = verification(settings.auth)
-        defaults = {"store": settings.store, "token_verifier": self._own_verifier, "auth": auth}
+        limits = Limits(**msgspec.structs.asdict(settings.limits))
+        defaults = {"limits": limits, "store": settings.store, "token_verifier": self._own_verifier, "auth": auth}
         info = {"name": settings.name, "version": PACKAGE_VERSION}
         super().__init__(self._serve, info, lifespan=self._running, source=str(config.path), **defaults | options)
         self.host = host = Host(
             config.servers,
             startup_wait=startup_wait,
             gate=lambda server, request, exchange: self._gate(server, request, exchange),
+            memory=self.memory,
             shared=True,
             extensions=[AppsClient()],  # an older server hears only once what its callers can do
             limits=self.limits,
@@ -146,7 +149,7 @@ class Gateway(Service):
         config = await asyncio.to_thread(load_config, self._path)
         old, new = self.settings, read_settings(config)
         if _fixed(old) != _fixed(new):
-            raise ConfigError("a change of name, store or auth (other than its tokens) needs a restart")
+            raise ConfigError("a change of name, store, limits or auth (other than its tokens) needs a restart")
         verifier, _ = verification(new.auth)
         self._apply(new)
         if isinstance(verifier, Tokens):
@@ -176,4 +179,4 @@ def _fixed(settings: Settings) -> object:
     auth = settings.auth
     if auth is not None and auth.tokens is not None:
         auth = msgspec.structs.replace(auth, tokens={})
-    return settings.name, settings.store, auth
+    return settings.name, settings.store, settings.limits, auth

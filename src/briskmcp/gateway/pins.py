@@ -1,23 +1,27 @@
 """Pins: the tools that a server offers when it is first seen are approved; any other definition is held back.
 
 The record is in the store, so every replica goes by it and an approval reaches them all. A replica also remembers
-it, and writes it back to a store that has lost it.
+it, and writes it back to a store that has lost it. A principal's own session with an older server may offer other
+tools than the common one, so it is reviewed by itself, against the same record.
 """
 
 import asyncio
 import copy
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 import msgspec
 
 from briskmcp.host.roster import Roster, Send
-from briskmcp.host.upstream import Upstream, seeing_apps
+from briskmcp.host.upstream import Change, Upstream, seeing_apps
 from briskmcp.protocol import meta, methods
+from briskmcp.protocol.codec import weight_of
 from briskmcp.protocol.errors import FORBIDDEN, MCPError, clip, invalid_params, logger
 from briskmcp.protocol.handler import JSON, Exchange, Request, Result
+from briskmcp.protocol.limits import MiB
 from briskmcp.protocol.pages import all_pages
 from briskmcp.protocol.rounds import digest
 from briskmcp.store import Store
@@ -26,6 +30,8 @@ _CHANNEL = "pins"
 _KEPT_SECONDS = 20 * 365 * 24 * 3600
 # A server may change a tool and not announce it.
 _RECHECK_SECONDS = 30
+# Of the definitions that await approval. One that does not fit is held back all the same.
+_MAX_HELD_BYTES = 16 * MiB
 
 
 class Record(msgspec.Struct):
@@ -49,13 +55,16 @@ class Record(msgspec.Struct):
             for tool in tools:
                 self.approve(tool)
 
-    def hold_back(self, server: str, tools: list[JSON]) -> None:
+    def hold_back(self, server: str, tools: list[JSON], is_common: bool) -> None:
         self.begin(tools)
+        size = weight_of(self.held)
         for tool in tools:
             if self.permits(tool):
-                self.held.pop(tool["name"], None)  # it was changed back
+                if is_common:
+                    self.held.pop(tool["name"], None)  # it was changed back
             elif self.held.get(tool["name"]) != tool:
-                self.held[tool["name"]] = tool
+                if (size := size + weight_of(tool)) <= _MAX_HELD_BYTES:
+                    self.held[tool["name"]] = tool
                 logger.warning("The tool %s of %s is held back until it is approved", clip(tool["name"]), clip(server))
 
     def permits(self, tool: JSON) -> bool:
@@ -99,8 +108,15 @@ async def approve(store: Store, server: str, tool: JSON) -> None:
 
 class _Verdicts(NamedTuple):
     callable: dict[str, bool]
-    version: tuple[Upstream, int]
+    version: tuple[Upstream, int, int]  # the server, its changes, and the version of the caller's own session
     until: float
+
+
+async def _version(upstream: Upstream, caller: Exchange | None) -> tuple[Upstream, int, int]:
+    """It starts the caller's own session, whose program may have changed since the common one was started."""
+    own = None if caller is None else upstream.own_sessions_for(caller)
+    own_version = await own.tools_version(caller) if own and caller else 0
+    return upstream, upstream.changes, own_version
 
 
 class Pins:
@@ -109,35 +125,45 @@ class Pins:
         self._roster = roster
         self._send = send
         self._records: dict[str, Record] = {}
-        self._verdicts: dict[str, _Verdicts] = {}
+        self._verdicts: dict[tuple[str, str], _Verdicts] = {}  # by server, and owner of an own session
         self._caught_up: dict[str, tuple[Upstream, int]] = {}
 
     def _on_news(self, message: bytes | None) -> None:
         """A server's record has changed; or, with None, any may have, as when the store has restarted."""
         for server in list(self._records) if message is None else [message.decode()]:
-            self._verdicts.pop(server, None)
+            self._verdicts = {key: known for key, known in self._verdicts.items() if key[0] != server}
             self._caught_up.pop(server, None)
-            self._roster.announce(server, methods.TOOLS_CHANGED, {})
+            self._roster.announce(Change(server, methods.TOOLS_CHANGED, {}))
 
-    async def _list(self, server: str, fields: JSON) -> list[JSON]:
-        # A server's own `ttlMs` must not decide when its tools are looked at again.
-        uncached = Exchange(cache_mode="refresh")
-        page = await all_pages(lambda p: self._send(server, Request("tools/list", p, fields), uncached), "tools")
+    async def _list(self, server: str, fields: JSON, caller: Exchange | None = None) -> list[JSON]:
+        asking = Exchange() if caller is None else caller.redirect(None)
+        asking.cache_mode = "refresh"  # a server's own `ttlMs` must not decide when its tools are looked at again
+
+        def fetch(params: JSON) -> Awaitable[Result]:
+            return self._send(server, Request("tools/list", params, fields), asking)
+
+        page = await all_pages(fetch, "tools", limits=self._roster.limits, claim=self._roster.claim_of(asking))
         return list(page["tools"])
 
-    async def _review(self, server: str, capabilities: JSON) -> dict[str, bool]:
-        """List every tool as a client with these capabilities sees it, and record those that are not approved."""
+    async def _review(self, server: str, capabilities: JSON, caller: Exchange | None = None) -> dict[str, bool]:
+        """List every tool as a client with these capabilities sees it, and record those that are not approved.
+
+        With a `caller`, they are those of that caller's own session.
+        """
+        if caller is not None and server not in self._records:
+            await self._review(server, capabilities)  # what is approved at first sight is never one caller's
         await self._store.subscribe(_CHANNEL, self._on_news)
         upstream, fields = self._roster.get(server), {meta.CLIENT_CAPABILITIES: capabilities}
         await upstream.settle_in_time()
-        version, tools = (upstream, upstream.changes), await self._list(server, fields)
+        version, tools = await _version(upstream, caller), await self._list(server, fields, caller)
         if server not in self._records and not (await read_record(self._store, server)).seen:
             first = [*tools, *await self._list(server, seeing_apps(fields))]
             await _change(self._store, server, lambda record: record.begin(first))
-        record = await _change(self._store, server, lambda r: r.hold_back(server, tools), self._records.get(server))
-        self._records[server] = record
+        hold_back = partial(Record.hold_back, server=server, tools=tools, is_common=caller is None)
+        record = self._records[server] = await _change(self._store, server, hold_back, self._records.get(server))
         verdicts = {tool["name"]: True for tool in tools} | {t["name"]: False for t in tools if not record.permits(t)}
-        self._verdicts[server] = _Verdicts(verdicts, version, time.monotonic() + _RECHECK_SECONDS)
+        owner = "" if caller is None else caller.owner
+        self._verdicts[server, owner] = _Verdicts(verdicts, version, time.monotonic() + _RECHECK_SECONDS)
         return verdicts
 
     async def catch_up(self) -> None:
@@ -148,27 +174,30 @@ class Pins:
             with suppress(MCPError, TimeoutError):  # the next listing or call tries again, and fails aloud
                 await asyncio.wait_for(self._review(upstream.name, {}), self._roster.wait)
 
+        self._verdicts = {key: known for key, known in self._verdicts.items() if time.monotonic() < known.until}
         ready = [u for u in self._roster.upstreams.values() if u.state == "ready" and "tools" in u.capabilities]
         await asyncio.gather(*(review(u) for u in ready if self._caught_up.get(u.name) != (u, u.changes)))
 
-    async def approved_part(self, server: str, request: Request, page: Result) -> Result:
+    async def approved_part(self, server: str, request: Request, exchange: Exchange, page: Result) -> Result:
         tools = page["tools"] if type(page.get("tools")) is list else []
         if server in self._records and all(map(self._records[server].permits, tools)):
             return page
-        await self._review(server, request.capabilities)
+        is_own = self._roster.get(server).goes_to_own_session(request, exchange)
+        await self._review(server, request.capabilities, exchange if is_own else None)
         # An approval may come at any moment.
         return {**page, "tools": list(filter(self._records[server].permits, tools)), "ttlMs": 0}
 
-    async def require_approved(self, server: str, request: Request) -> None:
-        name, known = request.params["name"], self._verdicts.get(server)
-        upstream = self._roster.route(server, request)
+    async def require_approved(self, server: str, request: Request, exchange: Exchange) -> None:
+        name, upstream = request.params["name"], self._roster.route(server, request)
         if upstream is not self._roster.upstreams.get(server):
             return  # a reload has replaced it, and it only finishes the calls that have passed here
-        fresh = known and known.version == (upstream, upstream.changes) and time.monotonic() < known.until
-        # A server that is starting again may come back with other tools.
-        if known and fresh and upstream.state == "ready" and known.callable.get(name):
+        await upstream.require_ready()  # a server that is starting again may come back with other tools
+        caller = exchange if upstream.own_sessions_for(exchange) else None
+        version = await _version(upstream, caller)
+        known = self._verdicts.get((server, "" if caller is None else caller.owner))
+        if known and known.version == version and time.monotonic() < known.until and known.callable.get(name):
             return
-        verdict = (await self._review(server, request.capabilities)).get(name)
+        verdict = (await self._review(server, request.capabilities, caller)).get(name)
         if verdict is None:
             raise invalid_params(f"Unknown tool: {clip(name)}")
         if not verdict:

@@ -2,6 +2,8 @@
 
 A call may change any copy, and a copy reports only what it was asked to. So every replica opens each caller's stream
 on its own copy too, and passes on what it hears through the store. Whenever news may have been lost, all start over.
+
+Where a principal has their own session with an older server, the copies are that principal's sessions.
 """
 
 import asyncio
@@ -13,11 +15,12 @@ import msgspec
 
 from briskmcp.host.events import TASK_IDS
 from briskmcp.host.host import Host
+from briskmcp.host.upstream import Change
 from briskmcp.protocol import methods
 from briskmcp.protocol.backoff import Backoff
 from briskmcp.protocol.codec import encode
 from briskmcp.protocol.errors import MCPError
-from briskmcp.protocol.handler import JSON, Exchange, Request, Result
+from briskmcp.protocol.handler import JSON, AccessToken, Exchange, Request, Result, current_caller
 from briskmcp.server.service import Service
 
 _CHANNEL = "replicas:v1"
@@ -33,18 +36,28 @@ class _News(msgspec.Struct):
     opened: dict[str, tuple[str, Request]] = {}  # the server, and the listen request
     closed: list[str] = []
     events: list[tuple[str | None, str, str, JSON]] = []  # the key, the server, the method and its params
+    # Release 0.1.0 skips the members below. It has one session for all, and would take these for everybody's.
+    opened_own: dict[str, tuple[str, Request]] = {}  # as `opened`, to the caller's own session
+    callers: dict[str, AccessToken] = {}  # by key, without the token itself
+    own_changes: list[tuple[str, str, str]] = []  # the server, the method and the owner
 
 
 class _Listener:
     """A caller of this replica. To it, any acknowledgement after the first says that events may have been missed."""
 
-    def __init__(self, server: str, request: Request, exchange: Exchange, awaited: set[str]) -> None:
+    def __init__(self, server: str, request: Request, exchange: Exchange, awaited: set[str], is_own: bool) -> None:
         self.stream = server, request
+        self._is_own = is_own
         self.awaited = awaited
         self.all_listen = asyncio.Event()
         self._exchange = exchange
         self._is_acknowledged = False
         self._task_ids: list[str] = []  # only the copy that runs a task may know it
+
+    def ask_for_copies(self, key: str, news: _News) -> None:
+        (news.opened_own if self._is_own else news.opened)[key] = self.stream
+        if (principal := self._exchange.principal) is not None:
+            news.callers[key] = msgspec.structs.replace(principal, token="", claims=_issuer_of(principal))
 
     async def from_own_copy(self, method: str, params: JSON) -> None:
         if method == methods.ACKNOWLEDGED:
@@ -61,6 +74,11 @@ class _Listener:
         self.awaited.discard(sender)
         if not self.awaited:
             self.all_listen.set()
+
+
+def _issuer_of(principal: AccessToken) -> JSON:
+    """The one claim that is part of who a principal is."""
+    return {"iss": (principal.claims or {}).get("iss")}
 
 
 def _task_ids(acknowledgement: JSON) -> list[str]:
@@ -94,8 +112,9 @@ class Replicas:
         if not self._has_own_copy(server):
             return await self._roster.send(server, request, exchange)
         key = os.urandom(8).hex()
-        listener = self._listeners[key] = _Listener(server, request, exchange, set(self._heard))
-        self._news().opened[key] = listener.stream
+        is_own = self._roster.get(server).own_sessions_for(exchange) is not None
+        listener = self._listeners[key] = _Listener(server, request, exchange, set(self._heard), is_own)
+        listener.ask_for_copies(key, self._news())
         try:
             if listener.awaited:  # the caller's next call may go to any of them
                 with suppress(TimeoutError):
@@ -146,18 +165,21 @@ class Replicas:
         if sender == self._service.worker_id:
             return
         self._heard[sender] = time.monotonic()
-        for key in news.opened.keys() - self._held.keys():
-            self._held[key] = asyncio.create_task(self._hold(key, *news.opened[key]))
+        for key, (server, request) in (news.opened | news.opened_own).items():
+            if key not in self._held:
+                self._held[key] = asyncio.create_task(self._hold(key, server, request, news.callers.get(key)))
         for key in self._held.keys() & news.closed:
             self._held.pop(key).cancel()
         for event in news.events:
             await self._deliver(sender, *event)
+        for server, method, owner in news.own_changes:
+            self._tell_watchers(Change(server, method, {}, owner))
 
     async def _start_over(self) -> None:
         while self._held:
             self._held.popitem()[1].cancel()
         for key, listener in list(self._listeners.items()):
-            self._news().opened[key] = listener.stream
+            listener.ask_for_copies(key, self._news())
             await self._deliver("", key, listener.stream[0], methods.ACKNOWLEDGED, {})
         for server in self._roster.upstreams:
             for method in methods.LIST_FILTERS.values():
@@ -169,22 +191,29 @@ class Replicas:
         if (cache := self._roster.get(server).client.cache) is not None:
             cache.notice(method, params)
         if key is None:
-            for watcher in self._roster.watchers - {self._share_list_change}:
-                watcher(server, method, params)
+            self._tell_watchers(Change(server, method, params))
         elif key in self._listeners:
             await self._listeners[key].from_replica(sender, method, params)
 
-    def _share_list_change(self, server: str, method: str, params: JSON) -> None:
-        if self._has_own_copy(server):
+    def _tell_watchers(self, change: Change) -> None:
+        for watcher in self._roster.watchers - {self._share_list_change}:
+            watcher(change)
+
+    def _share_list_change(self, change: Change) -> None:
+        server, method, params, owner = change
+        if owner:
+            self._news().own_changes.append((server, method, owner))
+        elif self._has_own_copy(server):
             self._news().events.append((None, server, method, params))
 
-    async def _hold(self, key: str, server: str, request: Request) -> None:
+    async def _hold(self, key: str, server: str, request: Request, caller: AccessToken | None) -> None:
         async def notify(method: str, params: JSON) -> None:
             if method != methods.LOG_MESSAGE:  # it may stem from any caller's work
                 self._news().events.append((key, server, method, params))
 
-        backoff = Backoff()
+        exchange, backoff = Exchange(notify, caller), Backoff()
+        current_caller.set(exchange)  # this task serves that caller's stream
         while not self._service.draining:
             with suppress(MCPError):
-                await self._streams.listen_to_one(server, request, Exchange(notify), self._roster.send)
+                await self._streams.listen_to_one(server, request, exchange, self._roster.send)
             await asyncio.sleep(backoff.next_pause())

@@ -8,6 +8,7 @@ import msgspec
 from briskmcp.host.config import Config, ConfigError
 from briskmcp.protocol.errors import clip
 from briskmcp.protocol.handler import JSON
+from briskmcp.protocol.limits import DEFAULT_LIMITS
 from briskmcp.protocol.methods import METHODS
 
 Patterns = Annotated[list[str], msgspec.Meta(min_length=1)] | None
@@ -61,6 +62,13 @@ class Auth(_Section, kw_only=True):
     require_dpop: bool = False
 
 
+class Bounds(_Section, kw_only=True):
+    """Members of `Limits`."""
+
+    max_upstream_sessions: Annotated[int, msgspec.Meta(ge=1)] = DEFAULT_LIMITS.max_upstream_sessions
+    upstream_idle_timeout: Annotated[float, msgspec.Meta(gt=0)] = DEFAULT_LIMITS.upstream_idle_timeout
+
+
 class Settings(_Section, kw_only=True):
     name: str = "briskmcp-gateway"
     store: str | None = None
@@ -70,6 +78,7 @@ class Settings(_Section, kw_only=True):
     audit: str | Audit | None = None
     pins: bool = False
     search: bool = False
+    limits: Bounds = msgspec.field(default_factory=Bounds)
 
 
 def read_settings(config: Config) -> Settings:

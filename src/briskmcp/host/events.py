@@ -7,42 +7,43 @@ extension's own filter) gets a stream of that caller's own to the server, so no 
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Any
 
 from briskmcp.host import names
 from briskmcp.host.roster import Roster, Send
 from briskmcp.host.subject import RESOURCE, TASK, Subject
+from briskmcp.host.upstream import Change
 from briskmcp.protocol import meta, methods
 from briskmcp.protocol.backoff import Backoff
+from briskmcp.protocol.budget import Budget, Claim
 from briskmcp.protocol.errors import (
     METHOD_NOT_FOUND,
     MISSING_REQUIRED_CLIENT_CAPABILITY,
     MCPError,
     invalid_params,
     is_passing,
-    unavailable,
 )
 from briskmcp.protocol.handler import JSON, Exchange, Request, Result
-from briskmcp.protocol.limits import Limits
+from briskmcp.protocol.unsent import Unsent
 
 URIS, TASK_IDS = "resourceSubscriptions", "taskIds"
 _ACKNOWLEDGE_SECONDS = 10
-_MAX_UNSENT = 10_000
 
 
 class _Stream:
     """It holds at most one unsent event for each topic, so duplicates coalesce."""
 
-    def __init__(self) -> None:
-        self.unsent: dict[object, tuple[str, JSON]] = {}
+    __slots__ = ("changed", "ended", "unsent")
+
+    def __init__(self, claim: Claim) -> None:
+        self.unsent = Unsent(claim)
         self.ended = False
         self.changed = asyncio.Event()
 
     def add(self, method: str, params: JSON) -> None:
         about = params.get("uri") or params.get("taskId")
         known = type(about) is str or method in methods.LIST_FILTERS.values()
-        self.unsent[(method, str(about)) if known else object()] = method, params
-        self.ended = self.ended or len(self.unsent) > _MAX_UNSENT
+        if not self.ended and not self.unsent.add((method, str(about)) if known else object(), method, params):
+            self.ended = True
         self.changed.set()
 
     def end(self) -> None:
@@ -108,7 +109,8 @@ class _Part:
 
     def _honoured_names(self, member: str) -> list[str]:
         given = self._answer().get(member)
-        return [self.spelling.get(n, n) for n in self.wanted.get(member, ()) if type(given) is list and n in given]
+        honoured = {name for name in given if type(name) is str} if type(given) is list else ()
+        return [self.spelling.get(name, name) for name in self.wanted.get(member, ()) if name in honoured]
 
     def agreed(self) -> JSON:
         """What the caller is told is honoured."""
@@ -117,12 +119,12 @@ class _Part:
 
 
 class Streams:
-    def __init__(self, roster: Roster, limits: Limits) -> None:
+    def __init__(self, roster: Roster) -> None:
         # Whether a caller may hear that a server's lists have changed.
         self.may_hear: Callable[[str, Exchange], bool] = lambda server, exchange: True
         self.open: set[_Stream] = set()
         self._roster = roster
-        self._limits = limits
+        self._places = Budget(roster.limits.max_streams, "streams open", "Limits.max_streams")
 
     def end_all(self) -> None:
         for stream in self.open:
@@ -133,13 +135,11 @@ class Streams:
         if not isinstance(requested, dict):
             raise invalid_params("subscriptions/listen needs a `notifications` object")
         for member in (URIS, TASK_IDS):
-            listed, limit = requested.get(member) or [], self._limits.max_subscriptions
+            listed, limit = requested.get(member) or [], self._roster.limits.max_subscriptions
             if not isinstance(listed, list) or not all(isinstance(name, str) for name in listed):
                 raise invalid_params(f"notifications.{member} must be a list of strings")
             if len(listed) > limit:
                 raise invalid_params(f"notifications.{member} has more than {limit} entries (Limits.max_subscriptions)")
-        if len(self.open) >= self._limits.max_streams:
-            raise unavailable(f"{len(self.open)} streams are already open (Limits.max_streams)")
         return requested
 
     async def listen_to_one(self, server: str, request: Request, exchange: Exchange, send: Send) -> Result:
@@ -150,13 +150,13 @@ class Streams:
         return await self._serve(server, [_Part(server, rest)] if rest else [], request, exchange, send)
 
     async def listen_to_all(
-        self, request: Request, exchange: Exchange, send: Send, locate: Callable[[Subject, Exchange], Awaitable[Any]]
+        self, request: Request, exchange: Exchange, send: Send, locate: Callable[[Subject], Awaitable[tuple[str, str]]]
     ) -> Result:
         requested, parts = self._requested(request), dict[str, _Part]()
         for member, kind in ((URIS, RESOURCE), (TASK_IDS, TASK)):
             for name in dict.fromkeys(requested.get(member) or ()):
                 with suppress(MCPError):  # a name that points nowhere is just not honoured
-                    server, own = await locate(Subject(kind, name), exchange)
+                    server, own = await locate(Subject(kind, name))
                     part = parts[server] = parts.get(server) or _Part(server, {}, self._roster.labels[server])
                     part.wanted.setdefault(member, []).append(own)
                     part.spelling[own] = name
@@ -166,15 +166,19 @@ class Streams:
         self, only: str | None, parts: list[_Part], request: Request, exchange: Exchange, send: Send
     ) -> Result:
         honoured: JSON = {key: True for key in methods.LIST_FILTERS if request.params["notifications"].get(key) is True}
-        changes, stream = {methods.LIST_FILTERS[key] for key in honoured}, _Stream()
+        changes, stream = {methods.LIST_FILTERS[key] for key in honoured}, _Stream(self._roster.claim_of(exchange))
         watched = {part.server: self._roster.upstreams.get(part.server) for part in parts if URIS in part.wanted}
 
-        def watch(server: str, method: str, params: JSON) -> None:
+        def watch(change: Change) -> None:
+            server, method, params, owner = change
+            if owner and owner != exchange.owner:
+                return
             if server in watched and watched[server] is not self._roster.upstreams.get(server):
                 stream.end()  # the replaced process may linger, and the caller must listen to its successor
             if method in changes and only in (None, server) and self.may_hear(server, exchange):
                 stream.add(method, params)
 
+        self._places.take(exchange.account)
         self.open.add(stream)
         self._roster.watchers.add(watch)
         relays = [asyncio.create_task(part.relay(stream, request, exchange, send)) for part in parts]
@@ -188,6 +192,9 @@ class Streams:
                     honoured[member] = honoured[member] + value if member in honoured else value
             return await _deliver(stream, honoured, request, exchange)
         finally:
+            self._places.give_back(exchange.account)
+            stream.end()
+            stream.unsent.close()
             self.open.discard(stream)
             self._roster.watchers.discard(watch)
             for relay in relays:
@@ -196,12 +203,14 @@ class Streams:
 
 async def _deliver(stream: _Stream, honoured: JSON, request: Request, exchange: Exchange) -> Result:
     tag = {meta.SUBSCRIPTION_ID: request.id}
-    await exchange.notify(methods.ACKNOWLEDGED, {"_meta": tag, "notifications": honoured})
+
+    async def notify(method: str, params: JSON) -> None:
+        fields = params.get("_meta")
+        await exchange.notify(method, {**params, "_meta": {**fields, **tag} if type(fields) is dict else tag})
+
+    await notify(methods.ACKNOWLEDGED, {"notifications": honoured})
     while stream.unsent or not stream.ended:
         await stream.changed.wait()
         stream.changed.clear()
-        events, stream.unsent = stream.unsent, {}
-        for method, params in events.values():
-            fields = params.get("_meta")
-            await exchange.notify(method, {**params, "_meta": {**fields, **tag} if type(fields) is dict else tag})
+        await stream.unsent.send(notify)
     return {"_meta": tag}

@@ -12,7 +12,7 @@ _GIVEN = {"input_required": ("requestState", DEFAULT_LIMITS.input_timeout), "tas
 
 class Handles:
     def __init__(self) -> None:
-        self.expiries: dict[str, float] = {}
+        self.expiries: dict[int, float] = {}  # by hash, since a server chooses how long a handle is
 
     @property
     def any_open(self) -> bool:
@@ -26,13 +26,13 @@ class Handles:
             self.expiries.pop(_asked_about(request), None)
         member, seconds = _GIVEN.get(str(result.get("resultType")), ("", 0))
         if seconds and (handle := _text(result, member)):
-            self.expiries[handle] = time.monotonic() + seconds
+            self.expiries[hash(handle)] = time.monotonic() + seconds
             if len(self.expiries) > _MAX_HANDLES:
                 del self.expiries[next(iter(self.expiries))]
 
 
-def _asked_about(request: Request) -> str:
-    return _text(request.params, "taskId" if request.method.startswith("tasks/") else "requestState")
+def _asked_about(request: Request) -> int:
+    return hash(_text(request.params, "taskId" if request.method.startswith("tasks/") else "requestState"))
 
 
 def _text(holder: JSON, member: str) -> str:

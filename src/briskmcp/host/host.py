@@ -21,6 +21,7 @@ from briskmcp.host.roster import Roster, Send
 from briskmcp.host.subject import PROMPT, RESOURCE, TOOL, Subject, subject_of
 from briskmcp.host.upstream import ServerStatus, Upstream, seeing_apps
 from briskmcp.protocol import methods
+from briskmcp.protocol.budget import Budget
 from briskmcp.protocol.errors import ConnectionClosedError, clip, invalid_params
 from briskmcp.protocol.handler import JSON, Exchange, Request, Result, for_current_caller
 from briskmcp.protocol.limits import DEFAULT_LIMITS
@@ -47,7 +48,7 @@ class Host:
 
     `consent(call)` may be plain or async, and the tool runs only if it returns True. Any other keyword goes to each
     server's `Client`; a callback's `context.server` says which one is asking. `gate` stands before every round that
-    the Handler sends to a server.
+    the Handler sends to a server. `memory` is the budget of a Service that the host is part of.
     """
 
     def __init__(
@@ -57,12 +58,15 @@ class Host:
         consent: Callable[[ToolCall], bool | Awaitable[bool]] | None = None,
         startup_wait: float = 10,
         gate: Send | None = None,
+        memory: Budget | None = None,
         **client_options: Any,
     ) -> None:
         if wrong := sorted(client_options.keys() & {"headers", "auth", "name"}):
             raise TypeError(f"{wrong[0]}= would go to every server: put it in one server's config entry")
-        self.roster = Roster(servers, client_options, startup_wait)
-        self.streams = Streams(self.roster, client_options.get("limits", DEFAULT_LIMITS))
+        limits = client_options.get("limits", DEFAULT_LIMITS)
+        memory = memory or Budget(limits.memory, "bytes in memory", "Limits.max_buffered_bytes")
+        self.roster = Roster(servers, client_options, startup_wait, memory)
+        self.streams = Streams(self.roster)
         self.merged = Merged(self.roster, gate or self.roster.send, self.streams)
         self._own = Merged(self.roster, self._send_as_self, self.streams)
         self._consent = consent
@@ -92,7 +96,7 @@ class Host:
 
     def _require_open(self) -> None:
         if not self._is_open:
-            raise ConnectionClosedError("the host is not open: use `async with Host(...)`")
+            raise ConnectionClosedError("the host is not open: use `async with Host(...)`", may_have_run=False)
 
     def status(self) -> dict[str, ServerStatus]:
         return {name: upstream.status() for name, upstream in self.roster.upstreams.items()}
@@ -147,10 +151,13 @@ class Host:
         return upstream is not None and names.is_app_only(upstream.tools.get(target.name, {}))
 
     def _send_as_self(self, server: str, request: Request, exchange: Exchange) -> Awaitable[Result]:
-        client = getattr(self.roster.get(server), "client", None)
-        fields = client.meta if client else {}
-        fields = seeing_apps(fields) if request.declares(APPS) else fields
-        return self.roster.send(server, request.replace(meta=fields), exchange)
+        upstream = self.roster.get(server)
+        if upstream.has_run:
+            # As the typed calls are sent, so that they reach the session whose lists and events these are.
+            exchange = upstream.client.own_exchange(exchange.notify)
+            fields = upstream.client.meta
+            request = request.replace(meta=seeing_apps(fields) if request.declares(APPS) else fields)
+        return self.roster.send(server, request, exchange)
 
     # Typed
 

@@ -1,6 +1,9 @@
 """Many servers as one Handler: one catalogue, and each request sent to the server that its name points to."""
 
 import asyncio
+from collections.abc import Awaitable
+from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 from briskmcp.extensions.apps import EXTENSION_ID as APPS, app_uri
@@ -28,6 +31,25 @@ class Target(NamedTuple):
     name: str
 
 
+class _Listed:
+    """Which servers have a URI in one of their lists, as it stands or by a template."""
+
+    def __init__(self, pages: dict[str, Result], method: str) -> None:
+        member, key, _, _ = names.LISTS[method]
+        self._exact: dict[str, list[str]] = {}
+        self._templates: list[tuple[str, UriTemplate]] = []
+        for server, page in pages.items():
+            for item in page.get(member, ()):
+                self._exact.setdefault(item[key], []).append(server)
+                if key == "uriTemplate":
+                    with suppress(ValueError):
+                        self._templates.append((server, UriTemplate(item[key])))
+
+    def servers_of(self, uri: str) -> set[str]:
+        fitting = (server for server, template in self._templates if _fits(template, uri))
+        return {*self._exact.get(uri, ()), *fitting}
+
+
 class Merged:
     """Every request to a server goes through `send`, which is where a gateway stands."""
 
@@ -35,7 +57,6 @@ class Merged:
         self._roster = roster
         self._send = send
         self._streams = streams
-        self._shortened: dict[str, str] = {}
 
     async def __call__(self, request: Request, exchange: Exchange) -> Result:
         if (subject := subject_of(request)) is not None:
@@ -45,7 +66,9 @@ class Merged:
         if request.method == "server/discover":
             return await discover(self._roster, self._send, request, exchange)
         if request.method == methods.LISTEN:
-            return await self._streams.listen_to_all(request, exchange, self._send, self.locate)
+            return await self._streams.listen_to_all(
+                request, exchange, self._send, partial(self.locate, exchange=exchange, listed={})
+            )
         raise method_not_found(request.method)
 
     async def forward(self, subject: Subject, target: Target, request: Request, exchange: Exchange) -> Result:
@@ -70,24 +93,27 @@ class Merged:
         else:
             label, _, own = name.partition("/" if kind == TASK else names.SEPARATOR)
             if kind != TASK and names.may_be_shortened(own):
-                own = self._shortened.get(name, "")
+                own = self._roster.shortened.own_name(name)
         server = self._roster.by_label.get(label.lower())
         return Target(server, own) if server is not None and own else None
 
-    async def locate(self, subject: Subject, exchange: Exchange) -> Target:
-        """Raises MCPError for a name that points nowhere, or to several servers."""
+    async def locate(self, subject: Subject, exchange: Exchange, listed: dict[str, _Listed] | None = None) -> Target:
+        """Raises MCPError for a name that points nowhere, or to several servers.
+
+        `listed` keeps the lists that had to be read, for the other names of the same request.
+        """
         if (target := self.known_target(*subject)) is not None:
             return target
         kind, name = subject
         found: list[Target] = []
         label, _, own = name.partition(names.SEPARATOR)
         if kind == RESOURCE:
-            found = await self._serving(name, exchange)
+            found = await self._serving(name, exchange, {} if listed is None else listed)
         elif kind != TASK and own and (server := self._roster.by_label.get(label.lower())) is not None:
             upstream = self._roster.get(server)
             await self._page(upstream, Request(_LIST_OF[kind]), exchange)
             # With those that this caller is not shown, so that a name means the same whoever has listed before.
-            self._learn(self._roster.labels[server], upstream.tools)
+            self._roster.shortened.learn(self._roster.labels[server], upstream.tools)
             found = [self.known_target(kind, name) or Target(server, own)]
         elif kind == TOOL:
             # An app calls its server's tools by their own names, since that is how its page was written.
@@ -100,15 +126,13 @@ class Merged:
             raise invalid_params(f"Several servers have the {_KINDS[kind]} {clip(name)}: name it as it is listed", data)
         raise invalid_params(f"Unknown {_KINDS[kind]}: {clip(name)}", data)
 
-    async def _serving(self, uri: str, exchange: Exchange) -> list[Target]:
+    async def _serving(self, uri: str, exchange: Exchange, listed: dict[str, _Listed]) -> list[Target]:
         """The servers that list a URI which has no label: a web address, or one that was quoted in text."""
         for method in ("resources/list", "resources/templates/list"):
-            pages = await self._pages(Request(method), exchange)
-            member = names.LISTS[method].member
-            if found := [
-                Target(s, uri) for s, page in pages.items() if any(_fits(i, uri) for i in page.get(member, ()))
-            ]:
-                return found
+            if method not in listed:
+                listed[method] = _Listed(await self._pages(Request(method), exchange), method)
+            if servers := listed[method].servers_of(uri):
+                return [Target(server, uri) for server in servers]
         return []
 
     # Lists
@@ -142,14 +166,20 @@ class Merged:
             return {}
         if not _offers(upstream.capabilities, request.method):
             return {"ttlMs": None, "cacheScope": "public"}
-        quiet = exchange.redirect(None)
+        quiet, limits, claim = exchange.redirect(None), self._roster.limits, self._roster.claim_of(exchange)
+        is_own = upstream.goes_to_own_session(request, exchange)
+
+        def fetch(params: JSON) -> Awaitable[Result]:
+            return self._send(upstream.name, request.replace(params=params), quiet)
+
         try:
             async with asyncio.timeout(self._roster.wait):
-                page = await all_pages(lambda p: self._send(upstream.name, request.replace(params=p), quiet), member)
+                page = await all_pages(fetch, member, limits=limits, claim=claim)
         except TimeoutError:
             logger.warning("The server %s is left out of %s: it does not answer", clip(upstream.name), request.method)
-            upstream.stalled = True
-            upstream.doubt()
+            if not is_own:
+                upstream.stalled = True
+                upstream.doubt()
             return {}
         except MCPError as error:
             if error.code != METHOD_NOT_FOUND and error.http_status != 403:
@@ -157,13 +187,8 @@ class Merged:
             return {}
         named = {item[key]: item for item in page[member] if type(item) is dict and type(item.get(key)) is str}
         if key == "name":
-            self._learn(self._roster.labels[upstream.name], named)
+            self._roster.shortened.learn(self._roster.labels[upstream.name], named)
         return {**page, member: named.values()}
-
-    def _learn(self, label: str, items: JSON) -> None:
-        for name in items:
-            if names.may_be_shortened(public := names.public_name(label, name)):
-                self._shortened[public] = name
 
 
 def _offers(capabilities: JSON, method: str) -> bool:
@@ -171,12 +196,9 @@ def _offers(capabilities: JSON, method: str) -> bool:
     return capability in capabilities if capability else SKILLS in capabilities.get("extensions", {})
 
 
-def _fits(item: JSON, uri: str) -> bool:
-    template = item.get("uriTemplate")
-    if type(template) is not str:
-        return item.get("uri") == uri
+def _fits(template: UriTemplate, uri: str) -> bool:
     try:
-        return template == uri or UriTemplate(template).match(uri) is not None
+        return template.match(uri) is not None
     except ValueError:
         return False
 

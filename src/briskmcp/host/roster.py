@@ -4,23 +4,28 @@ import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
+from briskmcp.host.known_tools import ShortenedNames
 from briskmcp.host.names import label_for
-from briskmcp.host.upstream import Upstream
+from briskmcp.host.upstream import Change, Upstream
 from briskmcp.protocol import methods
+from briskmcp.protocol.background import start_clean
+from briskmcp.protocol.budget import UNCOUNTED, Budget, Claim
 from briskmcp.protocol.errors import clip, invalid_params
 from briskmcp.protocol.handler import JSON, Exchange, Request, Result
+from briskmcp.protocol.limits import DEFAULT_LIMITS, Limits
 
 # One round to the server of this name, in that server's own names.
 Send = Callable[[str, Request, Exchange], Awaitable[Result]]
-# Gets the server's name, and the method and params of a list change.
-Watcher = Callable[[str, str, JSON], None]
 _REPLACE_SECONDS = 60
 
 
 class Roster:
-    def __init__(self, servers: Mapping[str, Any], options: JSON, wait: float) -> None:
+    def __init__(self, servers: Mapping[str, Any], options: JSON, wait: float, memory: Budget) -> None:
         self.wait = wait
-        self.watchers: set[Watcher] = set()
+        self.limits: Limits = options.get("limits", DEFAULT_LIMITS)
+        self.memory = memory
+        self.shortened = ShortenedNames()
+        self.watchers: set[Callable[[Change], None]] = set()
         # A label is never given to another server, even after its own has gone.
         self.labels: dict[str, str] = {}
         self.by_label: dict[str, str] = {}  # in lower case, as URL parsers make an authority
@@ -35,21 +40,26 @@ class Roster:
             self.labels[name] = label_for(name, self.by_label)
             self.by_label[self.labels[name].lower()] = name
         return {
-            name: Upstream(name, server, self._options, self.wait, self.announce) for name, server in servers.items()
+            name: Upstream(name, server, self._options, self.wait, self.memory, self.announce)
+            for name, server in servers.items()
         }
 
-    def announce(self, server: str, method: str, params: JSON) -> None:
+    def announce(self, change: Change) -> None:
         for watcher in self.watchers:
-            watcher(server, method, params)
+            watcher(change)
 
     def announce_all(self, server: str) -> None:
         for method in methods.LIST_FILTERS.values():
-            self.announce(server, method, {})
+            self.announce(Change(server, method, {}))
 
     def get(self, name: str) -> Upstream:
         if name not in self.upstreams:
             raise invalid_params(f"Unknown server: {clip(name)}")
         return self.upstreams[name]
+
+    def claim_of(self, exchange: Exchange) -> Claim:
+        """What to count the memory against that servers fill for this caller."""
+        return Claim(self.memory, "") if exchange.claim is UNCOUNTED else exchange.claim
 
     def route(self, name: str, request: Request) -> Upstream:
         """The server of this name; for a question or task from before it was replaced, the one that began it."""
@@ -82,7 +92,7 @@ class Roster:
         }
         self._install({name: old.get(name) or wanted[name] for name in servers})
         for overtaken in set(earlier.values()) - set(wanted.values()):
-            self._retiring[overtaken] = asyncio.create_task(self._retire(overtaken))
+            self._retiring[overtaken] = start_clean(self._retire(overtaken))
         await asyncio.gather(*(self._succeed(old[name], upstream) for name, upstream in self._successors.items()))
 
     async def _succeed(self, serving: Upstream, successor: Upstream) -> None:
@@ -95,11 +105,11 @@ class Roster:
         old, self.upstreams = self.upstreams, upstreams
         for name, upstream in old.items():
             if upstreams.get(name) is not upstream:
-                self._retiring[upstream] = asyncio.create_task(self._retire(upstream))
+                self._retiring[upstream] = start_clean(self._retire(upstream))
                 self.announce_all(name)
 
     async def _retire(self, upstream: Upstream) -> None:
-        while upstream.in_use and upstream.state in ("ready", "starting"):
+        while upstream.in_use:
             await asyncio.sleep(0.1)
         upstream.handles.expiries.clear()
         await upstream.close()

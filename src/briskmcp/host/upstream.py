@@ -7,14 +7,18 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Literal
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from briskmcp.client.client import Client
 from briskmcp.extensions.apps import AppsClient
 from briskmcp.host.config import ServerConfig
 from briskmcp.host.handles import Handles
+from briskmcp.host.known_tools import KnownTools
 from briskmcp.protocol import methods
+from briskmcp.protocol.background import start_clean
 from briskmcp.protocol.backoff import Backoff
+from briskmcp.protocol.budget import Budget, Claim
 from briskmcp.protocol.errors import (
     ConnectionClosedError,
     InvalidResultError,
@@ -31,12 +35,24 @@ from briskmcp.protocol.meta import CLIENT_CAPABILITIES, PROTOCOL_VERSION
 from briskmcp.protocol.pages import all_pages
 from briskmcp.transport.child import StdioServerParameters
 
+if TYPE_CHECKING:
+    from briskmcp.legacy.client.own_sessions import OwnSessions
+
 State = Literal["starting", "ready", "failed", "disabled", "invalid"]
 # Starting a process costs more than trying a connection.
 _LONGEST_RESTART_PAUSE_SECONDS = 30
 _PROBE_SECONDS = 30
 _PATIENCE_SECONDS = 60
 _ACKNOWLEDGE_SECONDS = 2
+
+
+class Change(NamedTuple):
+    """A list change of a server. With an `owner`, it is of that principal's own session, and for nobody else."""
+
+    server: str
+    method: str
+    params: JSON
+    owner: str = ""
 
 
 @dataclass(frozen=True)
@@ -59,7 +75,7 @@ class Upstream:
     """A Handler in the server's own names. `announce` gets its list changes, its return and its loss among them."""
 
     def __init__(
-        self, name: str, source: Any, options: JSON, wait: float, announce: Callable[[str, str, JSON], None]
+        self, name: str, source: Any, options: JSON, wait: float, memory: Budget, announce: Callable[[Change], None]
     ) -> None:
         self.name = name
         self.source = source
@@ -68,7 +84,7 @@ class Upstream:
         self.is_child = False
         self.stalled = False  # it did not list in time, and has not answered since
         self.capabilities: JSON = {}
-        self.tools: dict[str, JSON] = {}
+        self.known_tools = KnownTools(Claim(memory, f"server {name}"))
         self.changes = 0  # how often its tools may have changed
         self.active = 0
         self.handles = Handles()
@@ -76,6 +92,7 @@ class Upstream:
         self._announce = announce
         self._restarts = 0
         self._is_open = False
+        self._is_silent = False  # it is down only in that it does not answer, which a call may be the cause of
         self._lost: MCPError | None = None
         self._doubt = asyncio.Event()
         self._settled = asyncio.Event()
@@ -88,12 +105,20 @@ class Upstream:
         self.is_child = isinstance(target, StdioServerParameters | list | tuple)
         self._patience = own.get("read_timeout_seconds", _PATIENCE_SECONDS)
         own["middleware"] = [*(options.get("middleware") or ()), *own.get("middleware", ())]
+        if isinstance(source, ServerConfig) and source.shared:
+            own["share_session"] = True
         if options.get("extensions"):
             own["extensions"] = list(map(copy.copy, options["extensions"]))  # each attaches to one client
         try:
             self.client = Client(target, name=name, **options | own)
         except ValueError as error:
             self._become("invalid", str(error))
+        else:
+            self.client.own_change_watchers.append(lambda owner, method: announce(Change(name, method, {}, owner)))
+
+    @property
+    def tools(self) -> dict[str, JSON]:
+        return self.known_tools.by_name
 
     def status(self) -> ServerStatus:
         if self.state != "ready":
@@ -105,6 +130,16 @@ class Upstream:
         """Whether another process's connection would reach the same server in the same state."""
         return self.state == "ready" and not self.is_child and self.client.protocol_version == PROTOCOL_VERSION
 
+    def own_sessions_for(self, exchange: Exchange) -> "OwnSessions | None":
+        """Where this caller's own session with the server is kept, if they get one."""
+        own = self.client.own_sessions if exchange.principal is not None and self.has_run else None
+        return own if own is not None and own.are_for(exchange) else None
+
+    def goes_to_own_session(self, request: Request, exchange: Exchange) -> bool:
+        """How such a request fares says nothing of how the server serves others."""
+        own = self.own_sessions_for(exchange)
+        return own is not None and own.takes(request, exchange)
+
     @property
     def has_run(self) -> bool:
         return self._task is not None
@@ -112,7 +147,7 @@ class Upstream:
     def start(self) -> None:
         if self.state == "starting":
             self._started_at = time.monotonic()
-            self._task = asyncio.create_task(self._supervise())
+            self._task = start_clean(self._supervise())
 
     async def close(self) -> None:
         if self._task is not None:
@@ -120,6 +155,7 @@ class Upstream:
             await asyncio.wait([self._task])
             self.state = "disabled"
             self._settled.set()
+            self.known_tools.claim.release()
             await self.client.close()
 
     async def settle(self, seconds: float) -> None:
@@ -152,23 +188,39 @@ class Upstream:
         self.active -= 1
         if isinstance(error, TransportError) and not isinstance(error, InvalidResultError):
             self.doubt(error)
+        elif error is None and self._is_silent:
+            self._become("ready")  # it was only busy
 
     async def __call__(self, request: Request, exchange: Exchange) -> Result:
         if self.state != "ready":
             await self.require_ready()
         if request.method == methods.LISTEN:
             return await self.client.handler(request, exchange)
-        with self:
-            result = await self.client.handler(request, exchange)
-        if request.method == "tools/list" and type(result.get("tools")) is list:
-            self.tools.update((tool["name"], tool) for tool in result["tools"])
-        elif self.handles.expiries or result.get("resultType", "complete") != "complete":
+        if self.goes_to_own_session(request, exchange):
+            result = await self._call_own_session(request, exchange)
+        else:
+            with self:
+                result = await self.client.handler(request, exchange)
+            if request.method == "tools/list" and type(result.get("tools")) is list:
+                self.known_tools.add(result["tools"])
+        if self.handles.expiries or result.get("resultType", "complete") != "complete":
             self.handles.track(request, result)
         return result
 
+    async def _call_own_session(self, request: Request, exchange: Exchange) -> Result:
+        self.active += 1
+        try:
+            return await self.client.handler(request, exchange)
+        except TransportError:
+            self.doubt()
+            raise
+        finally:
+            self.active -= 1
+
     @property
     def in_use(self) -> bool:
-        return self.active > 0 or self.handles.any_open
+        """Whether a call runs, or a server that is still there may be asked about a question or a task."""
+        return self.active > 0 or (self.state in ("ready", "starting") and self.handles.any_open)
 
     # Supervision
 
@@ -188,7 +240,7 @@ class Upstream:
             self._settled.clear()
         else:
             self._settled.set()
-        self.state, self.error = state, error
+        self.state, self.error, self._is_silent = state, error, False
         if changed:
             self._announce_all()
 
@@ -198,7 +250,7 @@ class Upstream:
 
     def _changed(self, method: str, params: JSON) -> None:
         self.changes += method == methods.TOOLS_CHANGED
-        self._announce(self.name, method, params)
+        self._announce(Change(self.name, method, params))
 
     async def _supervise(self) -> None:
         backoff = Backoff(_LONGEST_RESTART_PAUSE_SECONDS) if self.is_child else Backoff()
@@ -234,10 +286,11 @@ class Upstream:
         stream = asyncio.create_task(self._follow(following))
         try:
             with suppress(TimeoutError):
-                await asyncio.wait_for(following.wait(), _ACKNOWLEDGE_SECONDS)
+                async with asyncio.timeout(_ACKNOWLEDGE_SECONDS):
+                    await following.wait()
             while self._lost is None:
                 self._doubt.clear()
-                await self._check()
+                await self._check_until_answered()
                 self._become("ready")
                 await self._await_doubt()
             return self._lost
@@ -245,33 +298,45 @@ class Upstream:
             stream.cancel()
 
     async def _await_doubt(self) -> None:
-        while not self._doubt.is_set():
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._doubt.wait(), _PROBE_SECONDS * random.uniform(0.8, 1.2))
-            if not self.active:
-                break
+        with suppress(TimeoutError):
+            async with asyncio.timeout(min(_PROBE_SECONDS, self._patience) * random.uniform(0.8, 1.2)):
+                await self._doubt.wait()
         if self._lost is None:
             await asyncio.sleep(0.05)  # a burst of failures or changes costs one check
+
+    async def _check_until_answered(self) -> None:
+        """A silent server is down, and takes no more calls. It is left to finish those that may keep it busy."""
+        while True:
+            try:
+                return await self._check()
+            except RequestTimeoutError as error:
+                if not self.active:
+                    raise
+                self._become("failed", str(error))
+                self._is_silent = True
+
+    async def _list_tools(self) -> list[JSON]:
+        fields = seeing_apps(self.client.meta)  # app-only tools must be known, to be kept from the model
+        options: JSON = {"meta": fields, "cache_mode": "refresh", "read_timeout_seconds": self._patience}
+        if "tools" not in self.capabilities:
+            # An older server's answer to `server/discover` is the one that was kept from its handshake.
+            is_older = self.client.protocol_version != PROTOCOL_VERSION
+            await self.client.request("prompts/list" if is_older else "server/discover", **options)
+            return []
+        fetch = partial(self.client.request, "tools/list", **options)
+        page = await all_pages(fetch, "tools", limits=self.client.limits, claim=self.known_tools.claim)
+        return list(page["tools"])
 
     async def _check(self) -> None:
         """Any answer shows that the server lives; a list of tools is the one that is of use as well."""
         try:
-            fields = seeing_apps(self.client.meta)  # app-only tools must be known, to be kept from the model
-            options: JSON = {"meta": fields, "cache_mode": "refresh", "read_timeout_seconds": self._patience}
-            if "tools" not in self.capabilities:
-                await self.client.request("server/discover", **options)
-                page: JSON = {"tools": []}
-            else:
-                page = await all_pages(lambda params: self.client.request("tools/list", params, **options), "tools")
-            tools, before = {tool["name"]: tool for tool in page["tools"]}, self.tools
-            self.tools = tools
-            if self.state == "ready" and tools != before and not self.capabilities.get("tools", {}).get("listChanged"):
+            has_changed = self.known_tools.replace(await self._list_tools())
+            if self.state == "ready" and has_changed and not self.capabilities.get("tools", {}).get("listChanged"):
                 self._changed(methods.TOOLS_CHANGED, {})
-        except (RemoteError, InvalidResultError) as error:
-            logger.debug("The server %s did not list its tools: %s", clip(self.name), error)
-        except TransportError as error:
-            if error.status != 429:
+        except MCPError as error:
+            if isinstance(error, TransportError) and not isinstance(error, InvalidResultError) and error.status != 429:
                 raise
+            logger.debug("The server %s did not list its tools: %s", clip(self.name), error)
         if self.stalled:
             self.stalled = False
             self._announce_all()

@@ -1,48 +1,59 @@
 """The calls under way in a session, and whose a question or a log message from the server is.
 
 That era does not say which call a server's request belongs to, except by the HTTP stream that it comes on.
-Where calls may be different people's, what cannot be tied to one person is shown to nobody.
+A call that was given up, or that has finished and left work behind, may speak at any later time. So anything else
+is tied to a caller only while every request that the session has ever carried was that one person's.
 """
 
 import asyncio
-import time
-from collections import deque
-from collections.abc import Awaitable, Callable
+import contextvars
+from collections.abc import Awaitable, Callable, Container
 from contextlib import ExitStack
+from typing import Any
 
 from briskmcp.protocol import meta, methods
-from briskmcp.protocol.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, MCPError, TransportError, clip, method_not_found
-from briskmcp.protocol.handler import JSON, Exchange, Request, Result
+from briskmcp.protocol.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, MCPError, clip, method_not_found
+from briskmcp.protocol.handler import JSON, Exchange, Request, Result, current_caller
 from briskmcp.protocol.held import AskingCall
 from briskmcp.protocol.rounds import Answerer, lacking
+from briskmcp.protocol.unsent import Unsent
 from briskmcp.protocol.waiting import user_is_busy
 
-# How long a call that was given up may still be the one that speaks, since a server may go on with it.
-_AFTERMATH_SECONDS = 30
-_MAX_QUEUED_LOGS = 10_000
 _QUESTIONS = (methods.ELICIT, methods.SAMPLE, methods.LIST_ROOTS)
 
 
 class _Rounds(AskingCall):
     shown: frozenset[str] = frozenset()  # the questions that the caller was last given
+    is_paused = False
 
     def questions(self) -> JSON:
-        self.shown = frozenset(self.pending)
+        self.shown, self.is_paused = frozenset(self.pending), True
         return super().questions()
+
+    def deliver(self, answers: JSON) -> None:
+        super().deliver(answers)
+        self.is_paused = False
+
+    def hand_back(self, keep: Container[str] = ()) -> list[asyncio.Future[Any]]:
+        """Leave the questions unanswered, apart from those to `keep`, whose answers are returned."""
+        for key, question in self.pending.items():
+            if key not in keep and not question.answer.done():
+                question.answer.set_result(None)
+        return [question.answer for question in self.pending.values() if not question.answer.done()]
 
 
 class Call:
     """A call through all of its rounds. `exchange` is what a link sees of it."""
 
-    __slots__ = ("_logs", "exchange", "hold", "logging", "owner", "rounds")
+    __slots__ = ("_context", "_logs", "exchange", "hold", "logging", "rounds")
 
     def __init__(self, request: Request, exchange: Exchange) -> None:
         self.exchange = exchange.redirect(self.notify)
-        self.owner = exchange.owner
         self.rounds = _Rounds(request, exchange)
         self.hold = user_is_busy()
+        self._context = contextvars.copy_context()
         self.logging: asyncio.Task[None] | None = None
-        self._logs: deque[JSON] = deque(maxlen=_MAX_QUEUED_LOGS)
+        self._logs = Unsent(exchange.claim)
 
     async def notify(self, method: str, params: JSON) -> None:
         # The server has one log level for the whole session.
@@ -51,13 +62,18 @@ class Call:
 
     def log_soon(self, params: JSON) -> None:
         """For a reader that serves other calls too, and so cannot wait for this caller."""
-        self._logs.append(params)
+        self._logs.add(object(), methods.LOG_MESSAGE, params)
         if self.logging is None or self.logging.done():
-            self.logging = asyncio.create_task(self._pass_logs())
+            self.logging = asyncio.create_task(self._pass_logs(), context=self._context.copy())
+            self.logging.add_done_callback(self._drop_logs)
 
     async def _pass_logs(self) -> None:
         while self._logs:
-            await self.notify(methods.LOG_MESSAGE, self._logs.popleft())
+            await self._logs.send(self.notify)
+
+    def _drop_logs(self, passing: asyncio.Task[None]) -> None:
+        if passing is self.logging:
+            self._logs.close()
 
 
 def wants_log(fields: JSON, params: JSON) -> bool:
@@ -65,80 +81,108 @@ def wants_log(fields: JSON, params: JSON) -> bool:
     return wanted in meta.LOG_LEVELS and params.get("level") in meta.LOG_LEVELS[meta.LOG_LEVELS.index(wanted) :]
 
 
+def is_local(exchange: Exchange) -> bool:
+    """Whether the caller is the process's own user, and did not come over HTTP."""
+    return exchange.principal is None and exchange.headers is None
+
+
 class Calls:
-    def __init__(self, capabilities: JSON, answer_directly: Answerer | None) -> None:
-        self._capabilities = capabilities  # those of the client's own callbacks
+    """`capabilities` and `answer_directly` are those of the client's own callbacks."""
+
+    def __init__(self, capabilities: JSON, answer_directly: Answerer | None, *, is_the_programs: bool) -> None:
+        # Whether the callbacks' user is the only one who has used the session.
+        self.has_own_user = is_the_programs and answer_directly is not None
+        self._capabilities = capabilities
         self._answer_directly = answer_directly
         self._open: dict[Call, None] = {}
-        self._given_up: dict[str, float] = {}  # by owner, the latest last
+        self._first_caller: str | None = None
+        self._has_one_caller = True
+
+    def note_caller(self, exchange: Exchange) -> None:
+        """A request of this caller is about to be sent."""
+        self.has_own_user = self.has_own_user and is_local(exchange)
+        person = self._person(exchange)
+        if self._first_caller is None:
+            self._first_caller = person
+        self._has_one_caller = self._has_one_caller and person is not None and person == self._first_caller
+
+    def _person(self, exchange: Exchange) -> str | None:
+        """Empty for the process's own user, and None for callers who may all be different people."""
+        if is_local(exchange):
+            if (served := current_caller.get()) is None:
+                return None if self._answer_directly is None else ""  # a client that passes on others' calls
+            exchange = served  # a call from inside a tool, where the callbacks may ask that tool's caller
+        return exchange.owner if exchange.principal is not None or is_local(exchange) else None
 
     async def run(self, call: Call, work: Callable[[], Awaitable[Result]]) -> Result:
+        self.note_caller(call.exchange)  # before it can be taken for the speaker
         self._open[call] = None
         try:
-            return await work()
-        except (asyncio.CancelledError, TransportError) as cause:
-            self._given_up.pop(call.owner, None)
-            self._given_up[call.owner] = time.monotonic()
-            if len(self._given_up) > 2:  # two owners already show that some call is not the asker's
-                del self._given_up[next(iter(self._given_up))]
-            if call.logging is not None and isinstance(cause, asyncio.CancelledError):
+            try:
+                result = await work()
+            finally:
+                del self._open[call]
+            # A question that its caller is answering may be another call's, and the result waits for the retry anyway.
+            if answers := call.rounds.hand_back(keep=call.rounds.shown):
+                await asyncio.wait(answers)
+            return result
+        except asyncio.CancelledError:
+            if call.logging is not None:
                 call.logging.cancel()
             raise
         finally:
-            del self._open[call]
-            for question in call.rounds.pending.values():
-                if not question.answer.done():
-                    question.answer.set_result(None)
+            call.rounds.hand_back()
             if call.logging is not None:
                 await asyncio.wait([call.logging])
 
-    def speaker(self) -> Call | None:
-        """The call that a message with no tie is about, or another of the same person's."""
-        if not self._open:
-            return None
-        since = time.monotonic() - _AFTERMATH_SECONDS
-        owners = [call.owner for call in self._open] + [o for o, when in self._given_up.items() if when > since]
-        # Anonymous callers may be different people.
-        if len(owners) > 1 and not (owners[0] and len(set(owners)) == 1):
-            return None
-        return next((call for call in self._open if not call.rounds.pending), next(iter(self._open)))
+    def speakers(self) -> list[Call]:
+        """The calls that may carry a message with no tie: all are one person's, and the likeliest comes first."""
+        # Among the several calls of the callbacks' own user there is no need to guess.
+        if not self._has_one_caller or (self.has_own_user and len(self._open) > 1):
+            return []
+        newest_first = list(self._open)[::-1]
+        return sorted(newest_first, key=lambda call: call.rounds.is_paused or bool(call.rounds.pending))
 
     async def answer(self, key: str, method: str, params: JSON, tied: Exchange | None) -> Result:
         """Raises the MCPError that the server is to get."""
         if method not in _QUESTIONS:
             raise method_not_found(method)
         question = {"method": method, "params": params}
-        directly = self._answer_directly if lacking(self._capabilities, method, params) is None else None
-        call = next((call for call in self._open if call.exchange is tied), None)
-        # Roots are the session's, whichever call happens to be under way.
-        if tied is None and not (directly and method == methods.LIST_ROOTS):
-            call = self.speaker()
-        able = call and call in self._open and lacking(call.rounds.request.capabilities, method, params) is None
-        if call and able and (answer := await _ask_caller(call, key, question)) is not None:
-            return answer
+        # The program's roots are a setting of every session. Its other callbacks speak only for its own user.
+        is_theirs = self.has_own_user or method == methods.LIST_ROOTS
+        directly = self._answer_directly if is_theirs and lacking(self._capabilities, method, params) is None else None
+        calls = [call for call in self._open if call.exchange is tied]
+        if directly and method == methods.LIST_ROOTS:
+            calls = calls if self.has_own_user else []
+        elif tied is None:
+            calls = self.speakers()
+        for call in calls:
+            able = call in self._open and lacking(call.rounds.request.capabilities, method, params) is None
+            if able and (answer := await _ask_caller(call, key, question, is_only=len(calls) == 1)) is not None:
+                return answer
         if directly is not None:
             with ExitStack() as holds:
                 for waiting in self._open:
                     holds.enter_context(waiting.hold)
                 direct: Result = (await directly({key: question}))[key]
                 return direct
-        if call is not None or self._answer_directly is not None:
+        if calls or is_theirs:
             raise MCPError(METHOD_NOT_FOUND, f"The caller cannot answer {clip(method)}")
         raise MCPError(
             INTERNAL_ERROR,
-            "This connection is shared, and the question cannot be tied to one caller, so it was put to nobody. "
-            "Try the call again",
+            "The question cannot be tied to a call that is under way, so it was put to nobody. In a session that "
+            "several people or anonymous callers share, this revision does not say whose a question is",
         )
 
 
-async def _ask_caller(call: Call, key: str, question: JSON) -> Result | None:
-    """None if the call finished before its caller saw the question, which was therefore not about it."""
+async def _ask_caller(call: Call, key: str, question: JSON, *, is_only: bool) -> Result | None:
+    """None if the call ended before its caller saw the question, which may then be about another."""
     answer: Result | None = None
     try:
         answer = await call.rounds.wait_for(key, question, dict)
     except asyncio.CancelledError:
         if (task := asyncio.current_task()) is not None and task.cancelling():
             raise
-    if answer is None and (call.rounds.cancelled or key in call.rounds.shown):
+    if answer is None and ((is_only and call.rounds.cancelled) or key in call.rounds.shown):
         raise MCPError(INTERNAL_ERROR, "The call ended before its question was answered")
     return answer

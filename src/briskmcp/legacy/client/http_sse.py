@@ -85,9 +85,8 @@ class SseLink(ChannelLink):
             if not disowns(getattr(error, "status", None), error):
                 self.channel.end(guess_id(message), error)
                 return
-            reason = "the server has forgotten the session"
-            self.channel.end(guess_id(message), SessionForgottenError(reason, address=self.address))
-            self.channel.fail(ConnectionClosedError(reason, address=self.address))
+            self.channel.end(guess_id(message), SessionForgottenError(self.address))
+            self.channel.fail(ConnectionClosedError("the server has forgotten the session", address=self.address))
 
     async def close(self) -> None:
         self.channel.close()

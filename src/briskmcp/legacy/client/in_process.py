@@ -2,28 +2,55 @@
 
 from collections.abc import Callable
 from contextlib import AsyncExitStack
+from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
+from briskmcp.legacy.client.calls import is_local
 from briskmcp.legacy.client.connection import OlderConnection
+from briskmcp.legacy.client.line import OpenLink
 from briskmcp.legacy.client.link import ChannelLink
 from briskmcp.legacy.client.session import Options
 from briskmcp.legacy.server.duplex import Duplex
 from briskmcp.protocol.codec import parse
-from briskmcp.protocol.handler import Exchange
+from briskmcp.protocol.handler import Exchange, Request, Result
 from briskmcp.transport.channel import Channel
+
+# Whose request the channel is sending.
+_sender: ContextVar[Exchange | None] = ContextVar("briskmcp.sender", default=None)
+
+
+def _as_seen_by_server(caller: Exchange) -> Exchange:
+    return Exchange(None, caller.principal, caller.headers, None, caller.address)
 
 
 class _InProcessLink(ChannelLink):
-    def __init__(self, service: Any, options: Options, lifespan: AsyncExitStack) -> None:
+    """The server sees each request's own caller, and `opener` as the sender of the session's other messages."""
+
+    def __init__(self, service: Any, options: Options, lifespan: AsyncExitStack, opener: Exchange) -> None:
         async def to_client(message: bytes) -> None:
             self.channel.receive(message)
 
         def to_server(message: bytes) -> None:
-            self._duplex.receive(parse(message, options.limits), Exchange())
+            caller = _sender.get()
+            if caller is None or is_local(caller):
+                caller = opener
+            unset = _sender.set(None)  # the server's work inherits this context
+            try:
+                self._duplex.receive(parse(message, options.limits), _as_seen_by_server(caller))
+            finally:
+                _sender.reset(unset)
 
         super().__init__(Channel(to_server, options.limits, service.name))
         self._duplex = Duplex(service, to_client)
         self._lifespan = lifespan
+
+    async def __call__(self, request: Request, exchange: Exchange) -> Result:
+        outer = _sender.set(exchange)
+        try:
+            return await self.channel(request, exchange)
+        finally:
+            _sender.reset(outer)
 
     async def close(self) -> None:
         async with self._lifespan:
@@ -35,8 +62,11 @@ def connector(service: Any, options: Options) -> Callable[[], OlderConnection]:
     if not hasattr(service, "lifespan"):
         raise ValueError(f"mode={options.mode!r} needs a URL, a command or a server object; a Handler has no handshake")
 
-    async def open_link() -> _InProcessLink:
+    async def open_link(opener: Exchange) -> _InProcessLink:
         await (lifespan := AsyncExitStack()).enter_async_context(service.lifespan.visit())
-        return _InProcessLink(service, options, lifespan)
+        return _InProcessLink(service, options, lifespan, opener)
 
-    return lambda: OlderConnection([open_link], options)
+    def ways(opener: Exchange) -> list[OpenLink]:
+        return [partial(open_link, _as_seen_by_server(opener))]
+
+    return lambda: OlderConnection(ways(Exchange()), options, ways, sees_caller=True)

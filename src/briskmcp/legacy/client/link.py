@@ -1,6 +1,6 @@
 """One session's way to an older server."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Protocol
 
 from briskmcp.protocol.errors import ConnectionClosedError, TransportError
@@ -10,6 +10,9 @@ from briskmcp.transport.channel import Channel
 
 class SessionForgottenError(ConnectionClosedError):
     """The server refused a request, without running it, because it does not know the session."""
+
+    def __init__(self, address: str) -> None:
+        super().__init__("the server has forgotten the session", address=address, may_have_run=False)
 
 
 class Inbox(Protocol):
@@ -68,6 +71,7 @@ class ChannelLink:
         channel.on_unmatched, channel.on_failure, channel.ties_logs = inbox.receive, inbox.interrupt, False
 
     async def send(self, message: bytes) -> None:
+        await self.channel.writable()
         self.channel.send(message)
 
     async def hear(self) -> None:
@@ -75,3 +79,14 @@ class ChannelLink:
 
     async def close(self) -> None:
         self._detach()
+
+
+class OwningLink(ChannelLink):
+    """Over a channel that lives only for this session. `end` closes it."""
+
+    def __init__(self, channel: Channel, end: Callable[[], Awaitable[None]]) -> None:
+        super().__init__(channel)
+        self._end = end
+
+    async def close(self) -> None:
+        await self._end()

@@ -1,28 +1,26 @@
-"""One session with an older server: the handshake, what the server sends by itself, and subscriptions."""
+"""One session with an older server: the handshake, and what the server sends by itself."""
 
 import asyncio
-import copy
 import os
-from collections import Counter
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Protocol
 
 from briskmcp.legacy import revisions
 from briskmcp.legacy.client.calls import Calls, wants_log
 from briskmcp.legacy.client.link import Link
+from briskmcp.legacy.client.listeners import Listeners
 from briskmcp.legacy.revisions import without_tasks
 from briskmcp.protocol import errors, meta, methods
 from briskmcp.protocol.background import Background
-from briskmcp.protocol.errors import MCPError, RemoteError, TransportError, clip, invalid_params
+from briskmcp.protocol.errors import RemoteError, TransportError, clip
 from briskmcp.protocol.handler import JSON, Exchange, Request, RequestId, Result
 from briskmcp.protocol.jsonrpc import encode_error, encode_notification, encode_result, id_of
 from briskmcp.protocol.limits import Limits
 from briskmcp.protocol.rounds import Answerer
 
-# A shared connection's callers are not known yet. Roots are left out: one caller's would become everybody's.
+# A served session's callers are not known yet. Roots are left out: one caller's would become everybody's.
 _FOR_ANY_CALLER: JSON = {"elicitation": {"form": {}, "url": {}}, "sampling": {}}
-_OFFERED_BY = {methods.TOOLS_CHANGED: "tools", methods.PROMPTS_CHANGED: "prompts"}
 
 
 class Options(Protocol):
@@ -32,49 +30,45 @@ class Options(Protocol):
     mode: str
     meta: JSON
     answer_directly: Answerer | None
+    share_session: bool
+
+    @property
+    def on_own_change(self) -> Callable[[str, str], None]: ...
 
     @property
     def on_notification(self) -> Callable[[str, JSON], None]: ...
 
 
-class _Listener:
-    def __init__(self, lists: set[str]) -> None:
-        self.lists = lists
-        self.uris: list[str] = []
-        self.unsent: dict[tuple[str, str], JSON] = {}
-        self.failure: TransportError | None = None
-        self.woken = asyncio.Event()
-
-    def offer(self, method: str, params: JSON) -> None:
-        uri = str(params.get("uri"))
-        # An update may name a part of the resource that was subscribed to.
-        watched = method == methods.RESOURCE_UPDATED and any(
-            uri == own or uri.startswith(own.rstrip("/") + "/") for own in self.uris
-        )
-        if watched or method in self.lists:
-            self.unsent[method, uri] = params
-            self.woken.set()
-
-
 class Session:
+    """`on_notification` gets what belongs to no call. With `is_one_persons`, all requests are one principal's."""
+
     discovered: Result
 
-    def __init__(self, link: Link, options: Options) -> None:
+    def __init__(
+        self,
+        link: Link,
+        options: Options,
+        on_notification: Callable[[str, JSON], None],
+        *,
+        is_one_persons: bool = False,
+        on_interrupt: Callable[[], None] = lambda: None,
+    ) -> None:
         self.link = link
         self.begun = False
+        self.is_one_persons = is_one_persons
         self._options = options
+        self._on_notification = on_notification
+        self._on_interrupt = on_interrupt
         self._own = options.meta.get(meta.CLIENT_CAPABILITIES) or {}
-        self.calls = Calls(self._own, options.answer_directly)
+        self.calls = Calls(self._own, options.answer_directly, is_the_programs=not is_one_persons)
+        self.listeners = Listeners(link, options.limits, self.calls.note_caller)
         self._level = len(meta.LOG_LEVELS)
-        self._listeners: set[_Listener] = set()
-        self._subscribed: Counter[str] = Counter()
-        self._subscribing = asyncio.Lock()
         self._answering: dict[RequestId | None, asyncio.Task[None]] = {}
         self._background = Background()
         link.attach(self)
 
     async def initialize(self, offered: str) -> None:
-        capabilities = without_tasks({**({} if self._options.answer_directly else _FOR_ANY_CALLER), **self._own})
+        capabilities = without_tasks({**({} if self.calls.has_own_user else _FOR_ANY_CALLER), **self._own})
         info = self._options.meta.get(meta.CLIENT_INFO) or {"name": "briskmcp", "version": meta.PACKAGE_VERSION}
         params = {"protocolVersion": offered, "capabilities": capabilities, "clientInfo": info}
         result = await self.link(Request(revisions.INITIALIZE, params), Exchange())
@@ -114,14 +108,13 @@ class Session:
             if (task := self._answering.get(id_of({"id": params.get("requestId")}))) is not None:
                 task.cancel()
         elif method == methods.LOG_MESSAGE:
-            if (call := self.calls.speaker()) is not None:
-                call.log_soon(params)
-            elif self._options.answer_directly and wants_log(self._options.meta, params):
-                self._options.on_notification(method, params)
+            if calls := self.calls.speakers():
+                next((call for call in calls if wants_log(call.rounds.request.meta, params)), calls[0]).log_soon(params)
+            elif self.calls.has_own_user and wants_log(self._options.meta, params):
+                self._on_notification(method, params)
         elif method != methods.PROGRESS:
-            self._options.on_notification(method, params)
-            for listener in self._listeners:
-                listener.offer(method, params)
+            self._on_notification(method, params)
+            self.listeners.offer(method, params)
 
     def _start_answer(self, request_id: RequestId | None, method: str, params: JSON, tied: Exchange | None) -> None:
         if request_id is None or len(self._answering) >= self._options.limits.max_concurrent_calls:
@@ -139,68 +132,14 @@ class Session:
         await self.link.send(reply)
 
     def interrupt(self, error: TransportError) -> None:
-        # Ending a listen is the one way to tell its reader that events may have been missed.
-        for listener in self._listeners:
-            listener.failure = copy.copy(error)
-            listener.woken.set()
+        self.listeners.interrupt(error)
+        self._on_interrupt()
 
-    # Subscriptions
-
-    async def listen(self, request: Request, exchange: Exchange) -> Result:
-        wanted = request.params.get("notifications")
-        uris = wanted.get("resourceSubscriptions") or [] if type(wanted) is dict else None
-        limit = self._options.limits.max_subscriptions
-        if type(wanted) is not dict or type(uris) is not list or len(uris) > limit or {*map(type, uris)} - {str}:
-            raise invalid_params(f"subscriptions/listen needs a `notifications` object with at most {limit} URIs")
-        # Many servers send what they do not declare, so offering the feature at all is enough.
-        honoured: JSON = {
-            member: True
-            for member, method in methods.LIST_FILTERS.items()
-            if wanted.get(member) is True and _OFFERED_BY.get(method, "resources") in self._offers
-        }
-        await self.link.hear()
-        listener, tag = _Listener({methods.LIST_FILTERS[m] for m in honoured}), {meta.SUBSCRIPTION_ID: request.id}
-        self._listeners.add(listener)
-        try:
-            for uri in dict.fromkeys(uris) if "resources" in self._offers else ():
-                await self._subscribe(listener, uri)
-            honoured |= {"resourceSubscriptions": listener.uris} if listener.uris else {}
-            await exchange.notify(methods.ACKNOWLEDGED, {"_meta": tag, "notifications": honoured})
-            while listener.unsent or (listener.failure is None and self.link.failure is None):
-                await listener.woken.wait()
-                listener.woken.clear()
-                events, listener.unsent = listener.unsent, {}
-                for (method, _), params in events.items():
-                    await exchange.notify(method, {**params, "_meta": tag})
-            raise copy.copy(listener.failure or self.link.failure)  # type: ignore[misc]
-        finally:
-            self._listeners.discard(listener)
-            if listener.uris and self.link.failure is None:
-                self._background.spawn(self._unsubscribe(listener.uris))
-
-    async def _subscribe(self, listener: _Listener, uri: str) -> None:
-        async with self._subscribing:
-            try:
-                if not self._subscribed[uri]:
-                    await self.link(Request(revisions.SUBSCRIBE, {"uri": uri}), Exchange())
-            except RemoteError as error:
-                if error.code in (errors.UNAVAILABLE, errors.RATE_LIMITED):
-                    raise
-                return  # the acknowledgement leaves it out
-            self._subscribed[uri] += 1
-            listener.uris.append(uri)
-
-    async def _unsubscribe(self, uris: list[str]) -> None:
-        for uri in uris:
-            async with self._subscribing:
-                self._subscribed[uri] -= 1
-                if not self._subscribed[uri]:
-                    del self._subscribed[uri]
-                    with suppress(MCPError, TimeoutError):
-                        async with asyncio.timeout(self._options.limits.read_timeout):
-                            await self.link(Request(revisions.UNSUBSCRIBE, {"uri": uri}), Exchange())
+    def listen(self, request: Request, exchange: Exchange) -> Awaitable[Result]:
+        return self.listeners.listen(request, exchange, self._offers)
 
     async def close(self) -> None:
         self.interrupt(errors.ConnectionClosedError("the session was closed", address=self.link.address))
         await self._background.close()
+        await self.listeners.close()
         await self.link.close()

@@ -97,7 +97,7 @@ class HttpLink:
                 return await read_result(response, self._url, wire_id, self._limits, on_message, parser)
             except MCPError as error:
                 if await self._is_forgotten(self._calls[wire_id][0].method, response.status, error):
-                    raise SessionForgottenError("the server has forgotten the session", address=self.address) from error
+                    raise SessionForgottenError(self.address) from error
                 if not (isinstance(error, ConnectionClosedError) and parser.last_id):
                     raise
             parser = parser.resumed()

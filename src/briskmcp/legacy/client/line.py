@@ -1,0 +1,112 @@
+"""One client's place at an older server: a session that is opened when it is needed, and again once it has ended."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+
+from briskmcp.legacy.client.link import Link, SessionForgottenError
+from briskmcp.legacy.client.session import Session
+from briskmcp.protocol import errors
+from briskmcp.protocol.errors import ConnectionClosedError, MCPError, RemoteError
+from briskmcp.protocol.handler import Result
+from briskmcp.protocol.sending import before_sending
+
+OpenLink = Callable[[], Awaitable[Link]]
+Work = Callable[[Session], Awaitable[Result]]
+
+# What a server with only the two endpoints of HTTP+SSE says to a POST.
+_WRONG_TRANSPORT = (400, 404, 405)
+
+
+class HandshakeError(RemoteError):
+    """The server answered `initialize` with an error."""
+
+
+class Line:
+    """`ways` are the transports to try, in order; the one that works is kept. `offered` is the revision to ask for."""
+
+    def __init__(self, ways: Sequence[OpenLink], offered: str, make_session: Callable[[Link], Session]) -> None:
+        self.ways = ways
+        self.offered = offered
+        self.session: Session | None = None
+        self._make_session = make_session
+        self._opening = asyncio.Lock()
+        self._closed = False
+
+    @property
+    def is_open(self) -> bool:
+        return self.session is not None and self.session.link.failure is None
+
+    async def run(self, work: Work) -> Result:
+        try:
+            return await work(await self.begun())
+        except SessionForgottenError:
+            # It was refused before it ran, so sending it again repeats nothing.
+            return await work(await self.begun())
+
+    async def begun(self) -> Session:
+        session = self.session
+        if session is not None and session.begun and session.link.failure is None:
+            return session
+        async with self._opening:
+            with before_sending():
+                session = await self._initialized()
+                if not session.begun:
+                    try:
+                        await session.begin()
+                    except MCPError:
+                        await self._drop_session()
+                        raise
+        return session
+
+    async def initialize(self) -> None:
+        """The first half of the handshake. The first request does the rest."""
+        async with self._opening:
+            await self._initialized()
+
+    async def _initialized(self) -> Session:
+        if self._closed:
+            raise ConnectionClosedError("the client is closed")
+        if self.session is None or self.session.link.failure is not None:
+            await self._drop_session()
+            try:
+                self.session = await self._try_each_way()
+            except RemoteError as error:
+                raise HandshakeError(error.code, error.message, error.data, http_status=error.http_status) from None
+            if self._closed:  # in the meantime
+                await self._drop_session()
+                raise ConnectionClosedError("the client is closed")
+        return self.session
+
+    async def _try_each_way(self) -> Session:
+        first, *others = self.ways
+        try:
+            return await self._open(await first())
+        except MCPError as error:
+            status = error.http_status if isinstance(error, RemoteError) else getattr(error, "status", None)
+            if not others or status not in _WRONG_TRANSPORT or error.code == errors.UNSUPPORTED_PROTOCOL_VERSION:
+                raise
+            try:
+                link = await others[0]()
+            except MCPError as second:
+                # With no stream there either, the answer to the POST says more.
+                raise (second if getattr(second, "status", None) in (None, 401, 403) else error) from None
+        self.ways = others
+        return await self._open(link)
+
+    async def _open(self, link: Link) -> Session:
+        session = self._make_session(link)
+        try:
+            await session.initialize(self.offered)
+        except BaseException:
+            await session.close()
+            raise
+        return session
+
+    async def _drop_session(self) -> None:
+        session, self.session = self.session, None
+        if session is not None:
+            await session.close()
+
+    async def close(self) -> None:
+        self._closed = True
+        await self._drop_session()

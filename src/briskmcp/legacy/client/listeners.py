@@ -1,0 +1,137 @@
+"""`subscriptions/listen` in a session with an older server, which knows one set of subscriptions for all listeners."""
+
+import asyncio
+import copy
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+
+from briskmcp.legacy import revisions
+from briskmcp.legacy.client.link import Link
+from briskmcp.protocol import errors, meta, methods
+from briskmcp.protocol.background import Background
+from briskmcp.protocol.errors import ConnectionClosedError, MCPError, RemoteError, TransportError, invalid_params
+from briskmcp.protocol.handler import JSON, Exchange, Request, Result
+from briskmcp.protocol.limits import Limits
+from briskmcp.protocol.unsent import Unsent
+
+_OFFERED_BY = {methods.TOOLS_CHANGED: "tools", methods.PROMPTS_CHANGED: "prompts"}
+
+
+class _Listener:
+    def __init__(self, lists: set[str], exchange: Exchange) -> None:
+        self.lists = lists
+        self.owner = exchange.owner
+        self.uris: dict[str, None] = {}
+        self.unsent = Unsent(exchange.claim)
+        self.failure: TransportError | None = None
+        self.woken = asyncio.Event()
+        self._folders: set[str] = set()
+        self._folder_lengths: set[int] = set()
+
+    def watch(self, uri: str) -> None:
+        self.uris[uri] = None
+        self._folders.add(folder := uri.rstrip("/") + "/")
+        self._folder_lengths.add(len(folder))
+
+    def _watches(self, uri: str) -> bool:
+        # An update may name a part of the resource that was subscribed to.
+        return uri in self.uris or any(uri[:length] in self._folders for length in self._folder_lengths)
+
+    def offer(self, method: str, params: JSON) -> None:
+        uri = str(params.get("uri"))
+        if method in self.lists or (method == methods.RESOURCE_UPDATED and self._watches(uri)):
+            if not self.unsent.add((method, uri), method, params):
+                self.failure = ConnectionClosedError("notifications were not read in time")
+            self.woken.set()
+
+
+class Listeners:
+    """`note_caller` is told who subscribes, since the server may speak of that at any later time."""
+
+    def __init__(self, link: Link, limits: Limits, note_caller: Callable[[Exchange], None]) -> None:
+        self._link = link
+        self._limits = limits
+        self._note_caller = note_caller
+        self._listeners: set[_Listener] = set()
+        self._subscribed: Counter[str] = Counter()
+        self._subscribing = asyncio.Lock()
+        self._background = Background()
+
+    def offer(self, method: str, params: JSON, owner: str | None = None) -> None:
+        """To every listener, or to those of one owner."""
+        for listener in self._listeners:
+            if owner in (None, listener.owner):
+                listener.offer(method, params)
+
+    def interrupt(self, error: TransportError) -> None:
+        # Ending a listen is the one way to tell its reader that events may have been missed.
+        for listener in self._listeners:
+            listener.failure = copy.copy(error)
+            listener.woken.set()
+
+    def _wanted(self, request: Request, offers: JSON) -> tuple[JSON, list[str]]:
+        """The list changes and the URIs that the request asks for, of the features that the server offers."""
+        wanted, limit = request.params.get("notifications"), self._limits.max_subscriptions
+        uris = wanted.get("resourceSubscriptions") or [] if type(wanted) is dict else None
+        if type(wanted) is not dict or type(uris) is not list or len(uris) > limit or {*map(type, uris)} - {str}:
+            raise invalid_params(f"subscriptions/listen needs a `notifications` object with at most {limit} URIs")
+        # Many servers send what they do not declare, so offering the feature at all is enough.
+        lists = {
+            member: True
+            for member, method in methods.LIST_FILTERS.items()
+            if wanted.get(member) is True and _OFFERED_BY.get(method, "resources") in offers
+        }
+        return lists, list(dict.fromkeys(uris)) if "resources" in offers else []
+
+    async def listen(self, request: Request, exchange: Exchange, offers: JSON) -> Result:
+        async def notify(method: str, params: JSON) -> None:
+            own = fields if type(fields := params.get("_meta")) is dict else {}
+            await exchange.notify(method, {**params, "_meta": {**own, meta.SUBSCRIPTION_ID: request.id}})
+
+        honoured, uris = self._wanted(request, offers)
+        await self._link.hear()
+        listener = _Listener({methods.LIST_FILTERS[member] for member in honoured}, exchange)
+        self._listeners.add(listener)
+        try:
+            if uris:
+                self._note_caller(exchange)
+            for uri in uris:
+                await self._subscribe(listener, uri)
+            honoured |= {"resourceSubscriptions": list(listener.uris)} if listener.uris else {}
+            await notify(methods.ACKNOWLEDGED, {"notifications": honoured})
+            while listener.unsent or (listener.failure is None and self._link.failure is None):
+                await listener.woken.wait()
+                listener.woken.clear()
+                await listener.unsent.send(notify)
+            raise copy.copy(listener.failure or self._link.failure)  # type: ignore[misc]
+        finally:
+            self._listeners.discard(listener)
+            listener.unsent.close()
+            if listener.uris and self._link.failure is None:
+                self._background.spawn(self._unsubscribe(list(listener.uris)))
+
+    async def _subscribe(self, listener: _Listener, uri: str) -> None:
+        async with self._subscribing:
+            try:
+                if not self._subscribed[uri]:
+                    await self._link(Request(revisions.SUBSCRIBE, {"uri": uri}), Exchange())
+            except RemoteError as error:
+                if error.code in (errors.UNAVAILABLE, errors.RATE_LIMITED):
+                    raise
+                return  # the acknowledgement leaves it out
+            self._subscribed[uri] += 1
+            listener.watch(uri)
+
+    async def _unsubscribe(self, uris: list[str]) -> None:
+        for uri in uris:
+            async with self._subscribing:
+                self._subscribed[uri] -= 1
+                if not self._subscribed[uri]:
+                    del self._subscribed[uri]
+                    with suppress(MCPError, TimeoutError):
+                        async with asyncio.timeout(self._limits.read_timeout):
+                            await self._link(Request(revisions.UNSUBSCRIBE, {"uri": uri}), Exchange())
+
+    async def close(self) -> None:
+        await self._background.close()
