@@ -7,6 +7,7 @@ from typing import Any
 from briskmcp import types
 from briskmcp.protocol.errors import invalid_params
 from briskmcp.protocol.handler import Request, Result
+from briskmcp.server.faults import InvalidOutputError, invalid_result
 from briskmcp.server.function import Function
 from briskmcp.server.threads import ThreadPool
 
@@ -18,6 +19,21 @@ def read_params(request: Request) -> types.CompleteRequestParams:
         return types.CompleteRequestParams.model_validate(request.params)
     except ValueError as error:
         raise invalid_params(f"Invalid completion request: {error}") from None
+
+
+def _texts(values: Any) -> list[str]:
+    if values is None:
+        return []
+    return [values] if isinstance(values, str) else [v if type(v) is str else _text(v) for v in values]
+
+
+def _text(value: Any) -> str:
+    from briskmcp.server.json_data import own_text, to_data
+
+    data = own_text(value) or to_data(value, "a value")
+    if isinstance(data, dict | list):
+        raise InvalidOutputError(f"a value is a {type(value).__name__}: return strings")
+    return str(data)
 
 
 class Completer:
@@ -37,7 +53,10 @@ class Completer:
 
     async def complete(self, params: types.CompleteRequestParams) -> Result:
         value = await self._function({"given": (params.ref, params.argument, params.context)}, None)
-        found = value if isinstance(value, types.Completion) else types.Completion(values=list(map(str, value or ())))
+        try:
+            found = value if isinstance(value, types.Completion) else types.Completion(values=_texts(value))
+        except InvalidOutputError as error:
+            raise invalid_result("The completion function", error) from None
         completion = found.to_json()
         if len(found.values) > _MAX_VALUES:
             completion = {

@@ -1,16 +1,12 @@
 """Python values as content blocks."""
 
-import inspect
 from pathlib import Path
 from typing import Any
 
 from briskmcp import types
 from briskmcp.protocol.codec import base64_text, encode, require_finite
 from briskmcp.protocol.handler import JSON
-
-
-class InvalidOutputError(ValueError):
-    """A function returned what cannot be sent. Its text names the place and holds no value."""
+from briskmcp.server.faults import InvalidOutputError
 
 
 class _Media:
@@ -56,7 +52,11 @@ def block_of(value: Any) -> JSON:
         return value._fields()
     if isinstance(value, types.Content | types.ResourceLink):
         return wire_form(value)
-    return {"type": "text", "text": value if isinstance(value, str) else json_text(value)}
+    if isinstance(value, str):
+        return {"type": "text", "text": value}
+    from briskmcp.server.json_data import block_text
+
+    return {"type": "text", "text": block_text(value)}
 
 
 def blocks_of(value: Any) -> list[JSON]:
@@ -72,6 +72,11 @@ def holds_content(value: Any) -> bool:
 
 
 def wire_form(value: types.Model) -> JSON:
+    for field, name in (("structured_content", "result.structuredContent"), ("meta", "result._meta")):
+        if (untyped := getattr(value, field, None)) is not None:
+            from briskmcp.server.json_data import Writer
+
+            value = value.model_copy(update={field: Writer().containers(untyped, name)})
     try:
         data = value.to_json()
     except (TypeError, ValueError) as error:
@@ -87,25 +92,15 @@ def check_finite(value: Any) -> None:
         raise InvalidOutputError(str(error)) from None
 
 
-def unknown_to_json(value: Any) -> Any:
-    """pydantic's fallback for a value of a class that it does not know."""
-    if isinstance(value, _Media | types.Model):
-        return value._fields() if isinstance(value, _Media) else value.to_json()
-    text = str(value)
-    if " at 0x" in text and text == repr(value):  # it has no text of its own
-        hint = ": await it" if inspect.isawaitable(value) else ""
-        raise InvalidOutputError(f"a {type(value).__name__} cannot be written as JSON{hint}")
-    return text
-
-
 def json_text(value: Any) -> str:
-    """Any value that pydantic can write, as JSON text."""
-    from pydantic_core import PydanticSerializationError, SchemaSerializer, to_jsonable_python
+    """Raises InvalidOutputError."""
+    from briskmcp.server.json_data import to_data
 
+    return text_of(to_data(value))
+
+
+def text_of(data: Any) -> str:
     try:
-        data = encode(to_jsonable_python(value, fallback=unknown_to_json, bytes_mode="base64"))
-        if b"null" in data:
-            check_finite(SchemaSerializer({"type": "any"}).to_python(value, fallback=unknown_to_json))
-    except (PydanticSerializationError, UnicodeError) as error:
+        return encode(data).decode()
+    except UnicodeError as error:
         raise InvalidOutputError(f"the result cannot be written as UTF-8 JSON ({type(error).__name__})") from error
-    return data.decode()

@@ -1,15 +1,39 @@
-"""pydantic's faults, in words that name the place in the caller's own value."""
+"""Faults in a value, in words that name their place in it."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from pydantic_core import ErrorDetails
+from briskmcp.protocol.errors import INTERNAL_ERROR, MCPError, clip, logger
 
-from briskmcp.protocol.errors import clip
+if TYPE_CHECKING:
+    from pydantic_core import ErrorDetails
 
 _MAX_FAULTS = 10
 
 
-def place_of(fault: ErrorDetails, value: Any) -> list[str | int]:
+class InvalidOutputError(ValueError):
+    """A function returned what cannot be sent. Its text names the place and holds no value."""
+
+
+class UnwritableError(InvalidOutputError):
+    """A value has no JSON form. Each container that it passes on its way out puts its key in front of `place`."""
+
+    def __init__(self, reason: str, *place: object) -> None:
+        super().__init__(reason)
+        self.reason = reason
+        self.place = list(place)
+
+    def __str__(self) -> str:
+        return ".".join(str(key)[:80] for key in self.place) + f" {self.reason}"
+
+
+def invalid_result(source: str, error: InvalidOutputError) -> MCPError:
+    """The error to send, which is logged too: the fault is the author's."""
+    text = f"{source} returned an invalid result: {error}"
+    logger.error("%s", text, exc_info=error.__cause__)
+    return MCPError(INTERNAL_ERROR, text)
+
+
+def place_of(fault: "ErrorDetails", value: Any) -> list[str | int]:
     """The keys that lead to a fault in `value`; pydantic's own path also names the members of unions."""
     place: list[str | int] = []
     for position, key in enumerate(fault["loc"], 1):
@@ -22,7 +46,7 @@ def place_of(fault: ErrorDetails, value: Any) -> list[str | int]:
     return place
 
 
-def describe(faults: list[ErrorDetails], value: Any, root: str = "", *, show_input: bool = True) -> str:
+def describe(faults: list["ErrorDetails"], value: Any, root: str = "", *, show_input: bool = True) -> str:
     lines = []
     for fault in faults[:_MAX_FAULTS]:
         place = ".".join(str(key)[:80] for key in ([root] if root else []) + place_of(fault, value))

@@ -11,6 +11,8 @@ from typing import Any
 
 from briskmcp.protocol.errors import RemoteError, TransportError
 from briskmcp.server.context import Context
+from briskmcp.server.markers import meaning_of, parts_of, refuse_markers, resolver_in
+from briskmcp.server.resolve import Resolution, wants_outcome
 from briskmcp.server.threads import ThreadPool
 
 
@@ -49,44 +51,44 @@ class Function:
         except NameError as error:
             raise TypeError(f"The type hints of {self.name} cannot be resolved: {error}") from None
         self.returns: Any = hints.get("return", Any)
-        self.context_name: str | None = None
         self.takes_extra = False
+        self._context_names: list[str] = []
         # By parameter: its resolver, and whether it takes the whole outcome.
         self.resolved: dict[str, tuple[Function, bool]] = {}
         self.parameters: list[inspect.Parameter] = []
         bound = function.keywords if isinstance(function, functools.partial) else {}
         for name, parameter in signature.parameters.items():
-            if parameter.kind in (parameter.POSITIONAL_ONLY, parameter.VAR_POSITIONAL):
-                raise TypeError(f"{self.name} cannot take {name} by position only: MCP arguments have names")
-            if parameter.kind is parameter.VAR_KEYWORD:
-                self.takes_extra = True
-            elif _is_context(hints.get(name)):
-                self.context_name = name
-            elif name not in bound and not self._add_resolver(name, hints.get(name)):
-                self.parameters.append(parameter.replace(annotation=hints.get(name, Any)))
-        self._reserved = list(bound) if self.takes_extra else []
-        self.takes_context = self.context_name is not None or bool(self.resolved)
+            self._add(parameter.replace(annotation=hints.get(name, Any)), is_bound=name in bound)
+        self._reserved = [*bound, *self._context_names, *self.resolved]
+        self.takes_context = bool(self._context_names or self.resolved)
 
-    def _add_resolver(self, name: str, hint: Any) -> bool:
-        if "briskmcp.server.resolve" not in sys.modules:  # then no hint can hold its marker
-            return False
-        from briskmcp.server.resolve import Resolve, wants_outcome
-
-        for marker in _metadata(hint):
-            if isinstance(marker, Resolve):
-                self.resolved[name] = Function(marker.fn, self._threads), wants_outcome(hint)
-        return name in self.resolved
+    def _add(self, parameter: inspect.Parameter, is_bound: bool) -> None:
+        name, hint, default = parameter.name, parameter.annotation, parameter.default
+        if parameter.kind in (parameter.POSITIONAL_ONLY, parameter.VAR_POSITIONAL):
+            raise TypeError(f"{self.name} cannot take {name} by position only: MCP arguments have names")
+        if parameter.kind is parameter.VAR_KEYWORD:
+            refuse_markers(f"The parameter **{name} of {self.name}", hint, None)
+            self.takes_extra = True
+        elif _is_context(hint):
+            self._context_names.append(name)
+        elif is_bound:
+            return
+        elif (marker := resolver_in(hint, default)) is not None:
+            self.resolved[name] = Function(marker.fn, self._threads), wants_outcome(parts_of(hint))
+        else:
+            refuse_markers(f"The parameter {name} of {self.name}", hint, default)
+            self.parameters.append(parameter)
 
     async def __call__(self, arguments: dict[str, Any], context: "Context[Any] | None", resolve: bool = True) -> Any:
-        if self.resolved and resolve:
-            from briskmcp.server.resolve import Resolution
-
-            assert context is not None
-            arguments |= await Resolution(arguments, context).values_for(self)
-        for name in self._reserved:  # a caller may not override what the author bound
-            arguments.pop(name, None)
-        if self.context_name is not None:
-            arguments[self.context_name] = context
+        if resolve:
+            # `**kwargs` and a hand-written schema let any name through. Not even a resolver may see these.
+            for name in self._reserved:
+                arguments.pop(name, None)
+            if self.resolved:
+                assert context is not None
+                arguments |= await Resolution(arguments, context).values_for(self)
+        for name in self._context_names:
+            arguments[name] = context
         try:
             if self.is_async:
                 return await self.function(**arguments)
@@ -115,14 +117,11 @@ def _lone(error: BaseException) -> BaseException:
     return error
 
 
-def _metadata(hint: Any) -> list[Any]:
-    """What `Annotated` adds to a hint or to a member of it."""
-    return [*getattr(hint, "__metadata__", ()), *(item for part in typing.get_args(hint) for item in _metadata(part))]
-
-
 def _is_context(hint: Any) -> bool:
     origin = typing.get_origin(hint)
     if origin in (typing.Union, types.UnionType, typing.Annotated):
         return any(map(_is_context, typing.get_args(hint)))
+    if (meaning := meaning_of(hint)) is not None:
+        return _is_context(meaning)
     kind = origin or hint
     return isinstance(kind, type) and issubclass(kind, Context)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from briskmcp.protocol.codec import encode
 from briskmcp.protocol.errors import ToolError, clip
+from briskmcp.server.faults import UnwritableError
 from briskmcp.server.kept_values import dump_value, load_value
 
 if TYPE_CHECKING:
@@ -43,7 +44,7 @@ class Handles:
     async def update(self, handle: str, kind: Any, change: Callable[[Any], Any], ttl: float | None) -> Any:
         for attempt in range(_UPDATE_ATTEMPTS):
             old = await self._stored(handle)
-            value = _load(handle, old, kind)
+            value = _load(handle, old, kind, to_change=True)
             changed = change(value)
             if asyncio.iscoroutine(changed):
                 changed.close()
@@ -62,8 +63,10 @@ class Handles:
         await self._store.delete(self._key(handle))
 
 
-def _load(handle: str, data: bytes, kind: Any) -> Any:
+def _load(handle: str, data: bytes, kind: Any, *, to_change: bool = False) -> Any:
     try:
-        return load_value(data, kind)
+        return load_value(data, kind, to_change=to_change)
+    except UnwritableError as error:
+        raise ToolError(f"The handle {clip(handle)} is for something else: {error}") from None
     except ValueError:
         raise ToolError(f"The handle {clip(handle)} is for something else") from None

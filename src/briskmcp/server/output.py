@@ -2,35 +2,29 @@
 
 import dataclasses
 import typing
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property, lru_cache
 from typing import Annotated, Any
 
 import typing_extensions
-from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
-from pydantic_core import PydanticSerializationError, to_json
+from pydantic import BaseModel, PydanticUserError, TypeAdapter
+from pydantic_core import PydanticSerializationError
 
 from briskmcp import types
-from briskmcp.protocol.codec import decode, encode
 from briskmcp.protocol.handler import JSON, Result
 from briskmcp.protocol.json_schema import Check, compile_schema
-from briskmcp.server.content import (
-    CONTENT_CLASSES,
-    InvalidOutputError,
-    blocks_of,
-    check_finite,
-    holds_content,
-    json_text,
-    unknown_to_json,
-    wire_form,
-)
-from briskmcp.server.faults import describe
+from briskmcp.server.arrays import converter_for, is_frame
+from briskmcp.server.content import CONTENT_CLASSES, blocks_of, holds_content, text_of, wire_form
+from briskmcp.server.faults import InvalidOutputError, UnwritableError
+from briskmcp.server.fitting import Fitter
 from briskmcp.server.function import Function
+from briskmcp.server.json_data import Declared, Writer, finite_text, to_data
+from briskmcp.server.markers import meaning_of
 from briskmcp.server.schemas import generate
-from briskmcp.server.type_adapter import adapter_for, is_plain
+from briskmcp.server.serializers import untyped_shape
+from briskmcp.server.type_adapter import adapter_for, is_plain, rebuilt
 
 _RESULTS = (types.CallToolResult, types.InputRequiredResult)
-_SCALAR_FAULTS = ("int_type", "float_type", "bool_type")
 _plain_adapter = lru_cache(maxsize=256)(adapter_for)  # many tools return the same few types
 
 
@@ -38,7 +32,9 @@ class Output:
     def __init__(self, function: Function, structured: bool | None, schema: JSON | None) -> None:
         self._given_schema = schema
         self._adapter: TypeAdapter[Any] | None = None
-        hint = _data_part(function.returns)
+        declared = _data_part(function.returns)
+        hint = _without_arrays(declared)
+        self._is_array = _array_class(declared) is not None
         # pydantic takes an instance of a model as it is, whatever its fields have become.
         self._may_hold_instances = not is_plain(hint)
         self._wrapped = schema is None and not _is_object(hint)
@@ -65,10 +61,21 @@ class Output:
         return {"type": "object", "properties": {"result": schema}, "required": ["result"], **definitions}
 
     @cached_property
-    def _untyped_parts(self) -> bool:
-        """Whether some value has no declared type: there pydantic turns NaN into null, and a second look is needed."""
-        described = repr(self._adapter and self._adapter.core_schema)
-        return any(word in described for word in ("'any'", "'function", "'allow'", "'serialization'"))
+    def _fit(self) -> Callable[[Any], Any]:
+        assert self._adapter is not None
+        return Fitter(self._adapter).fit
+
+    @cached_property
+    def _write(self) -> Callable[[Any], Any]:
+        """From a value that fits the type to JSON data."""
+        assert self._adapter is not None
+        if not self._may_hold_instances:
+            dump = self._adapter.serializer.to_python
+            return lambda valid: dump(valid, mode="json", warnings=False)
+        if untyped_shape(dict(self._adapter.core_schema)) is not None:
+            return lambda valid: Writer().loosely_declared(valid, "result")
+        form = Declared(self._adapter)
+        return lambda valid: Writer().declared(form, valid, "result")
 
     @cached_property
     def _check(self) -> Check | None:
@@ -81,59 +88,51 @@ class Output:
             finished = isinstance(value, types.CallToolResult) and not value.is_error
             return self._checked(result) if finished else result
         if self._adapter is not None:
-            return self._structured(self._adapter, value)
+            return self._structured(value)
         if self._given_schema is None:
             return {"content": blocks_of(value)}
-        text = json_text(value)
-        return self._checked({"content": blocks_of(text), "structuredContent": decode(text)})
+        data = to_data(value)
+        return self._checked({"content": blocks_of(text_of(data)), "structuredContent": data})
 
     def _checked(self, result: Result) -> Result:
         if self._check is not None and (fault := self._check(result.get("structuredContent"))):
             raise InvalidOutputError(f"it does not fit its output schema: {fault}")
         return result
 
-    def _structured(self, adapter: TypeAdapter[Any], value: Any) -> Result:
+    def _structured(self, value: Any) -> Result:
         try:
-            valid = adapter.validator.validate_python(value, strict=True)
-        except ValidationError as error:
-            valid = _convert(adapter, value, error)
-        dump = adapter.serializer.to_python
-        # Only an instance can hold what its validation did not see, and asking pydantic to look has a cost.
-        warnings: Any = "error" if self._may_hold_instances else False
-        try:
-            data = dump(valid, mode="json", by_alias=True, warnings=warnings, fallback=unknown_to_json)
-            text = data if type(data) is str else to_json(data, inf_nan_mode="constants").decode()
+            data = self._write(self._fit(value))
         except (PydanticSerializationError, UnicodeError) as error:
-            place = str(error).partition("field_name='")[2].partition("'")[0]
-            raise InvalidOutputError(f"result{place and '.'}{place} cannot be written as its declared type") from error
-        if text is not data and ("NaN" in text or "Infinity" in text):
-            check_finite(data)
-        if self._untyped_parts and text is not data and "null" in text:
-            check_finite(dump(valid, by_alias=True, fallback=unknown_to_json))
-        if type(data) is not list or not data:
+            raise InvalidOutputError("result cannot be written as its declared type") from error
+        try:
+            text = data if type(data) is str else finite_text(data)
+        except UnwritableError as error:
+            error.place.insert(0, "result")
+            raise
+        if type(data) is not list or not data or self._is_array:
             content = [] if data is None else [{"type": "text", "text": text}]
         elif holds_content(value):
             content = blocks_of(value)
         else:
-            content = _item_blocks(data)
+            content = [{"type": "text", "text": item if type(item) is str else text_of(item)} for item in data]
         result = {"content": content, "structuredContent": {"result": data} if self._wrapped else data}
         return self._checked(result) if self._may_hold_instances else result
 
 
-def _item_blocks(items: list[Any]) -> list[JSON]:
-    return [{"type": "text", "text": item if type(item) is str else encode(item).decode()} for item in items]
+def _array_class(hint: Any) -> type | None:
+    """The class of numpy, pandas or polars that a hint names."""
+    kind = typing.get_origin(hint) or hint
+    if (meaning := meaning_of(hint)) is not None:  # as numpy's NDArray is
+        kind = typing.get_origin(meaning) or meaning
+    return kind if isinstance(kind, type) and converter_for(kind) is not None else None
 
 
-def _convert(adapter: TypeAdapter[Any], value: Any, strict_error: ValidationError) -> Any:
-    """A dict may stand for a model and a tuple for a list, but text is no number and a bool no count."""
-    faults = strict_error.errors(include_url=False)
-    faults = [fault for fault in faults if fault["type"] in _SCALAR_FAULTS and type(fault["input"]) in (str, bool)]
-    try:
-        if not faults:
-            return adapter.validate_python(value, by_name=True)
-    except ValidationError as error:
-        faults = error.errors(include_url=False)
-    raise InvalidOutputError(describe(faults, value, "result", show_input=False))
+def _without_arrays(hint: Any) -> Any:
+    """`hint` with each such class replaced by the data that it comes out as."""
+    if (kind := _array_class(hint)) is not None:
+        return list[dict[str, Any]] if is_frame(kind) else Annotated[Any, "structured, unlike a bare Any"]
+    # What is annotated may bring its own way of being written.
+    return hint if typing.get_origin(hint) is Annotated else rebuilt(hint, _without_arrays)
 
 
 def _data_part(hint: Any) -> Any:

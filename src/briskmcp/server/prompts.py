@@ -9,6 +9,7 @@ from briskmcp.server.arguments import Arguments, InvalidArgumentsError
 from briskmcp.server.catalog import Item
 from briskmcp.server.content import block_of, wire_form
 from briskmcp.server.context import Context
+from briskmcp.server.faults import InvalidOutputError, invalid_result
 from briskmcp.server.function import Function
 from briskmcp.server.messages import Message
 
@@ -35,11 +36,15 @@ class Prompt(Item):
         if type(arguments) is not dict:
             raise invalid_params("`arguments` must be an object")
         try:
-            value = await self.function(self._arguments.validate(arguments), context)
+            return self._result(await self.function(self._arguments.validate(arguments), context))
         except InvalidArgumentsError as error:
             raise invalid_params(f"Invalid arguments for prompt {self.key}: {error}") from None
         except (ToolError, ResourceError) as error:
             raise invalid_params(str(error)) from None
+        except InvalidOutputError as error:
+            raise invalid_result(f"Prompt {self.key}", error) from None
+
+    def _result(self, value: Any) -> Result:
         if isinstance(value, types.GetPromptResult | types.InputRequiredResult):
             return wire_form(value)
         messages = [_message(item) for item in (value if isinstance(value, list | tuple) else [value])]

@@ -1,24 +1,24 @@
 """Parameters that the server fills in, perhaps by asking, before a function runs: `Annotated[T, Resolve(resolver)]`."""
 
 import asyncio
-import typing
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from briskmcp import types
 from briskmcp.protocol.errors import ToolError
-from briskmcp.server.elicitation import AcceptedElicitation, CancelledElicitation, DeclinedElicitation
 
 if TYPE_CHECKING:
     from briskmcp.server.context import Context
     from briskmcp.server.function import Function
 
 T = TypeVar("T")
-_OUTCOMES = (AcceptedElicitation, DeclinedElicitation, CancelledElicitation)
 
 
 class Resolve:
-    """A resolver takes the function's arguments by name, a `Context`, and resolved parameters of its own."""
+    """Has `fn` fill in a parameter: `who: Annotated[str, Resolve(fn)]`, or `who: str = Resolve(fn)`.
+
+    A resolver takes the function's arguments by name, a `Context`, and resolved parameters of its own.
+    """
 
     def __init__(self, fn: Callable[..., Any]) -> None:
         self.fn = fn
@@ -44,9 +44,12 @@ class ListRoots:
     """What a resolver returns to get the client's roots."""
 
 
-def wants_outcome(hint: Any) -> bool:
+def wants_outcome(hint_parts: Iterable[Any]) -> bool:
     """Whether a parameter takes the answer with its action, rather than only accepted data."""
-    return (typing.get_origin(hint) or hint) in _OUTCOMES or any(map(wants_outcome, typing.get_args(hint)))
+    from briskmcp.server.elicitation import AcceptedElicitation, CancelledElicitation, DeclinedElicitation
+
+    outcomes = (AcceptedElicitation, DeclinedElicitation, CancelledElicitation)
+    return any(part is outcome for part in hint_parts for outcome in outcomes)
 
 
 class Resolution:
@@ -77,6 +80,8 @@ class Resolution:
         return values
 
     async def _outcome(self, resolver: "Function") -> Any:
+        from briskmcp.server.elicitation import AcceptedElicitation
+
         given = {p.name: self._arguments[p.name] for p in resolver.parameters if p.name in self._arguments}
         value = await resolver({**given, **await self._values(resolver)}, self._context, resolve=False)
         if isinstance(value, Elicit):

@@ -20,6 +20,7 @@ from briskmcp.protocol.uri_template import UriTemplate
 from briskmcp.server.catalog import CacheHint, Item
 from briskmcp.server.content import Audio, Image, json_text, wire_form
 from briskmcp.server.context import Context
+from briskmcp.server.faults import InvalidOutputError, invalid_result
 from briskmcp.server.function import Function
 from briskmcp.server.paths import ResourceSecurity
 
@@ -69,13 +70,17 @@ class Resource(Item):
     async def run(self, request: Request, context: Context[Any] | None) -> Result:
         uri = request.params["uri"]
         try:
-            value = await self.function(self._values(uri), context)
+            return self._result(uri, await self.function(self._values(uri), context), context)
         except ResourceNotFoundError as error:
             raise not_found(uri, str(error)) from None
         except FileNotFoundError:
             raise not_found(uri) from None
         except (ResourceError, ToolError) as error:
             raise MCPError(INTERNAL_ERROR, str(error), {"uri": uri}) from None
+        except InvalidOutputError as error:
+            raise invalid_result(f"Resource {self.key}", error) from None
+
+    def _result(self, uri: str, value: Any, context: Context[Any] | None) -> Result:
         if isinstance(value, types.InputRequiredResult):
             return wire_form(value)
         # What depends on a user's answers is for that user, once.

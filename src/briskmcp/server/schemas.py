@@ -7,6 +7,8 @@ from pydantic import TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode
 
 from briskmcp.protocol.handler import JSON
+from briskmcp.server.arrays import converter_for
+from briskmcp.server.core_schemas import is_base
 
 _PREFIX = "#/$defs/"
 _ONE = ("items", "additionalProperties", "propertyNames", "not", "contains")
@@ -20,6 +22,22 @@ class _Generator(GenerateJsonSchema):
     def field_title_should_be_set(self, schema: Any) -> bool:
         # A title that repeats the name only costs the model tokens.
         return False
+
+    def model_schema(self, schema: Any) -> JSON:
+        return self._open_if_base(schema, super().model_schema(schema))
+
+    def dataclass_schema(self, schema: Any) -> JSON:
+        return self._open_if_base(schema, super().dataclass_schema(schema))
+
+    def _open_if_base(self, schema: Any, generated: JSON) -> JSON:
+        if self.mode == "serialization" and is_base(schema) and generated.get("additionalProperties") is False:
+            del generated["additionalProperties"]  # a subclass goes out with its own fields
+        return generated
+
+    def is_instance_schema(self, schema: Any) -> JSON:
+        if self.mode == "serialization" and isinstance(schema["cls"], type) and converter_for(schema["cls"]):
+            return {}
+        return super().is_instance_schema(schema)
 
 
 def generate(adapter: TypeAdapter[Any], mode: JsonSchemaMode = "validation") -> JSON:

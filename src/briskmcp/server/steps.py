@@ -67,7 +67,9 @@ async def _run_once(run: Run, threads: ThreadPool, name: str, call: str, work: f
             try:
                 kept = dump_value(value, hint)
             except ValueError as error:
-                raise TypeError(f"The result of step {name!r} must be something that JSON can carry") from error
+                raise TypeError(
+                    f"The result of step {name!r} must be something that JSON can carry: {error}"
+                ) from error
             await _keep(run, key, kept)
         finally:
             inside_step.reset(reset)
@@ -92,7 +94,7 @@ async def _stop(run: Run, message: str) -> None:
 
 def _comparable(value: Any, opaque: list[Any]) -> Any:
     """An argument as JSON that is the same in every process. What JSON cannot carry is None, and goes to `opaque`."""
-    from briskmcp.server.kept_values import dump_value
+    from briskmcp.server.kept_values import dump_exactly
 
     try:
         if isinstance(value, list | tuple):
@@ -101,7 +103,7 @@ def _comparable(value: Any, opaque: list[Any]) -> Any:
             return sorted(digest(_comparable(item, opaque)) for item in value)
         if isinstance(value, dict):
             return sorted(digest(_comparable(pair, opaque)) for pair in value.items())
-        return digest(dump_value(value))
+        return digest(dump_exactly(value))
     except (ValueError, TypeError, RecursionError):
         opaque.append(value)
         return None

@@ -4,14 +4,14 @@ import asyncio
 from functools import cached_property
 from typing import Any
 
-from briskmcp.protocol.errors import MCPError, ResourceError, ToolError, conceal, invalid_params, logger
+from briskmcp.protocol.errors import MCPError, ResourceError, ToolError, conceal, invalid_params
 from briskmcp.protocol.handler import JSON, Request, Result
 from briskmcp.protocol.headers import ANNOTATION, HeaderParameter, header_parameters
 from briskmcp.protocol.json_schema import compile_schema
 from briskmcp.server.arguments import Arguments, InvalidArgumentsError
 from briskmcp.server.catalog import Item
-from briskmcp.server.content import InvalidOutputError
 from briskmcp.server.context import Context
+from briskmcp.server.faults import InvalidOutputError, invalid_result
 from briskmcp.server.function import Function
 from briskmcp.server.output import Output
 
@@ -97,8 +97,7 @@ class Tool(Item):
         except (ToolError, ResourceError) as error:
             text = str(error)
         except InvalidOutputError as error:
-            text = f"Tool {self.key} returned an invalid result: {error}"
-            logger.error("%s", text, exc_info=error.__cause__)
+            text = invalid_result(f"Tool {self.key}", error).message
         except Exception as error:
             text = conceal(error, f"Tool {self.key}")
         return {"content": [{"type": "text", "text": text}], "isError": True}

@@ -3,6 +3,7 @@
 import sys
 import types
 import typing
+from collections.abc import Callable
 from typing import Any
 
 import typing_extensions
@@ -28,8 +29,13 @@ def portable(hint: Any, seen: dict[Any, Any] | None = None) -> Any:
                 if hasattr(hint, name):
                     setattr(twin, name, getattr(hint, name))
         return seen[hint]
+    return rebuilt(hint, lambda argument: portable(argument, seen))
+
+
+def rebuilt(hint: Any, change: Callable[[Any], Any]) -> Any:
+    """`hint` with each of its members changed."""
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
-    changed = tuple(portable(argument, seen) for argument in arguments)
+    changed = tuple(map(change, arguments))
     if all(new is old for new, old in zip(changed, arguments, strict=True)):
         return hint
     origin = typing.Union if origin is types.UnionType else origin

@@ -1,0 +1,61 @@
+"""Reading and rebuilding pydantic's core schemas, which say how a declared type is validated and written."""
+
+import abc
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Any
+
+Node = dict[str, Any]
+
+# The members that hold schemas: one, or a list of them, or a dict of them by name. A dict's keys are left out.
+_BRANCHES = (
+    "schema items_schema values_schema extras_schema return_schema lax_schema strict_schema json_schema python_schema "
+    "arguments_schema choices steps definitions fields computed_fields"
+).split()
+
+
+def with_children(node: Node, change: Callable[[Node], Node]) -> Node:
+    """A copy of `node` with each schema that it holds changed."""
+
+    def visit(member: Any) -> Any:
+        if isinstance(member, dict):
+            return change(member)
+        return type(member)(map(visit, member)) if isinstance(member, list | tuple) else member
+
+    changed = dict(node)
+    for branch in _BRANCHES:
+        member = node.get(branch)
+        if branch in ("choices", "fields") and isinstance(member, dict):
+            changed[branch] = {name: visit(child) for name, child in member.items()}
+        elif member is not None:
+            changed[branch] = visit(member)
+    return changed
+
+
+def nodes_in(node: Node) -> Iterator[Node]:
+    children: list[Node] = []
+
+    def note(child: Node) -> Node:
+        children.append(child)
+        return child
+
+    with_children(node, note)
+    yield node
+    for child in children:
+        yield from nodes_in(child)
+
+
+def is_base(node: Node) -> bool:
+    """Whether a class stands for its subclasses, so that writing its own fields alone would lose the result."""
+    if node.get("type") not in ("model", "dataclass") or node.get("root_model"):
+        return False
+    kind = node["cls"]
+    if inspect.isabstract(kind) or abc.ABC in kind.__bases__ or node.get("config", {}).get("polymorphic_serialization"):
+        return True
+    return not (node["fields"] if node["type"] == "dataclass" else kind.model_fields or kind.model_computed_fields)
+
+
+def has_text_keys(node: Node) -> bool:
+    """Whether no two keys of a dict can turn into one."""
+    keys: Node = node.get("keys_schema", {})
+    return keys.get("type") == "str" and keys.keys() <= {"type", "strict", "metadata"}
