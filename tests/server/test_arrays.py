@@ -41,6 +41,11 @@ class Summary:
     notes: Any
 
 
+@dataclasses.dataclass
+class Table:
+    rows: list
+
+
 class Report(BaseModel):
     model_config = ConfigDict(arbitrary_types_allowed=True)
     frame: pd.DataFrame
@@ -144,6 +149,8 @@ async def test_a_value_comes_out_as_data_from_typed_and_untyped_tools(value, dat
         (list[int], SALES.sold[1:], [6, 7]),
         (dict[str, int], SALES.city.value_counts(), {"a": 2, "b": 1}),
         (dt.datetime | None, pd.NaT, None),
+        (float | None, np.ma.masked, None),
+        (Table, {"rows": SALES}, {"rows": ROWS}),
         (pd.DataFrame, SALES, ROWS),
         (pl.DataFrame | None, pl.DataFrame(ROWS), ROWS),
         (dict[str, pd.Series], {"sold": SALES.sold}, {"sold": [5, 6, 7]}),
@@ -178,6 +185,8 @@ async def test_a_frame_is_one_block_that_holds_every_row(hint):
         (Any, pd.DataFrame({"a": [1, np.inf]}), "result.1.a is NaN or infinite"),
         (Any, pd.DataFrame({"a": [object()]}), "result.0.a is no data"),
         (dict, {"mean": np.float32("nan")}, "result.mean is NaN"),
+        (float, np.complex128(1j), "result: "),
+        (float, np.True_, "result: "),
         (int, np.True_, "should be a valid integer"),
         (Any, pl.DataFrame(ROWS).lazy(), "collect()"),
         (Any, pl.col("a"), "cannot be written as JSON"),

@@ -90,6 +90,14 @@ class Measure(BaseModel):
     x: float
 
 
+class Computed(BaseModel):
+    n: int
+
+    @computed_field
+    def twice(self) -> int:
+        return self.n * 2
+
+
 class Looser(Loose):
     more: int = 1
 
@@ -182,6 +190,7 @@ async def test_a_dict_stays_as_it_is_where_a_union_allows_a_dict(hint, value):
         (list[Hits], ({}, {"error": "hunter2"}), "result.1.error"),
         (Iterable[Hits], iter([{"error": "hunter2"}]), "result.0.error"),
         (tuple[Loose, Hits], ({"free": 1}, {"error": "hunter2"}), "result.1.error"),
+        (Computed, {"n": 1, "error": "hunter2"}, "result.error"),
         (OwnInit, {"Name": "a", "error": "hunter2"}, "result.error"),
         (BaseModel, {"error": "hunter2"}, "result.error"),
     ],
@@ -198,6 +207,7 @@ async def test_a_key_that_the_declared_type_would_drop_is_an_error(hint, value, 
         (Trimming, {"name": "a", "password": "b"}, {"name": "a", "hits": None}),
         (Trimming, {"name": "a", "hits": {"error": "x"}}, {"name": "a", "hits": {"error": "x"}}),
         (Loose, {"free": 1}, {"anything": None, "free": 1}),
+        (Computed, Computed(n=1).model_dump(), {"n": 1, "twice": 2}),
         (Renaming, {"title": "a"}, {"name": "a"}),
         (OwnInit, {"Name": "a"}, {"Name": "a"}),
         (list[int], (n for n in (1, 2)), [1, 2]),
@@ -329,7 +339,7 @@ async def test_a_model_is_still_written_as_it_says():
         kind: Literal["dog"] = "dog"
 
     class Styled(BaseModel):
-        model_config = ConfigDict(defer_build=True)
+        model_config = ConfigDict(defer_build=True, ser_json_timedelta="float")
         pet: Annotated[Cat | Dog, Field(discriminator="kind")] = Cat()
         pair: Pair = Pair(None, 2)
         secret: pydantic.SecretStr = pydantic.SecretStr("hunter2")
@@ -350,6 +360,14 @@ async def test_a_model_is_still_written_as_it_says():
 
     data = Styled().model_dump(mode="json")
     assert await data_of(Styled, Styled()) == await data_of(Any, Styled()) == as_json(data)
+
+
+@pytest.mark.parametrize("count", [1, 20])
+async def test_a_field_of_another_type_goes_out_as_it_is_where_no_schema_promises_one(count):
+    rows = [Hits.model_construct(items=iter(["a"]), total="many") for _ in range(count)]
+    assert await data_of(Any, {"rows": rows}) == as_json({"rows": [{"items": ["a"], "total": "many"}] * count})
+    rows[-1].total = Printed()
+    assert f"result.rows.{count - 1}.total is no data" in await error_of(Any, {"rows": rows})
 
 
 async def test_an_error_that_an_iterator_raises_is_the_tools_own():

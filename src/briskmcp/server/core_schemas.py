@@ -45,6 +45,14 @@ def nodes_in(node: Node) -> Iterator[Node]:
         yield from nodes_in(child)
 
 
+def config_of(schema: Any) -> Node:
+    """The settings of the class that a schema is for, behind any validators and references."""
+    definitions = {node["ref"]: node for node in schema.get("definitions", ())}
+    while schema and "config" not in schema:
+        schema = definitions.pop(schema.get("schema_ref"), None) or schema.get("schema", {})
+    return dict(schema.get("config", {}))
+
+
 def is_base(node: Node) -> bool:
     """Whether a class stands for its subclasses, so that writing its own fields alone would lose the result."""
     if node.get("type") not in ("model", "dataclass") or node.get("root_model"):

@@ -1,8 +1,11 @@
 """Faults in a value, in words that name their place in it."""
 
+import dataclasses
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from briskmcp.protocol.errors import INTERNAL_ERROR, MCPError, clip, logger
+from briskmcp.server.lineage import lineage
 
 if TYPE_CHECKING:
     from pydantic_core import ErrorDetails
@@ -44,6 +47,31 @@ def place_of(fault: "ErrorDetails", value: Any) -> list[str | int]:
             continue
         place.append(key)
     return place
+
+
+def _members(value: Any) -> Iterable[tuple[Any, Any]]:
+    if isinstance(value, Mapping):
+        return value.items()
+    if isinstance(value, list | tuple):
+        return enumerate(value)
+    if "pydantic.BaseModel" in lineage(type(value)):
+        return {**vars(value), **(value.model_extra or {})}.items()
+    if dataclasses.is_dataclass(type(value)):
+        return [(field.name, getattr(value, field.name)) for field in dataclasses.fields(value)]
+    return ()
+
+
+def place_within(whole: Any, part: Any, seen: set[int] | None = None) -> list[Any] | None:
+    """The keys and fields that lead to the very object `part`."""
+    seen = set() if seen is None else seen
+    if part is whole:
+        return []
+    if id(whole) not in seen:
+        seen.add(id(whole))
+        for key, member in _members(whole):
+            if (place := place_within(member, part, seen)) is not None:
+                return [key, *place]
+    return None
 
 
 def describe(faults: list["ErrorDetails"], value: Any, root: str = "", *, show_input: bool = True) -> str:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import numbers
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from decimal import Decimal
 from typing import Any
@@ -42,7 +43,7 @@ class Fitter:
         faults = [fault for fault in faults if _mistakes_its_kind(fault)]
         try:
             if not faults:
-                return self._validated(value, None)
+                return self._validated(value := without_arrays(value), None)
         except ValidationError as error:
             faults = error.errors(include_url=False)
         for fault in faults:
@@ -71,15 +72,26 @@ def whole(validate: Callable[..., Any], value: Any, name: str) -> Any:
     return valid
 
 
+def without_arrays(value: Any, convert: Callable[[Any], Any] = native) -> Any:
+    """A copy with their data in the place of arrays and frames. Lax mode takes a frame for its columns' names."""
+    if type(value) is dict:
+        return {key: without_arrays(item, convert) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(without_arrays(item, convert) for item in value)
+    return convert(value)
+
+
 def _stricter(node: Node) -> Node:
     kind = node.get("type")
     if kind == "model":  # it has a validator of its own
         return node
+    if kind == "float":  # pydantic takes all that has __float__, such as numpy's booleans and complex numbers
+        return _only(node, (float, int, Decimal, numbers.Real))
+    if kind == "union":
+        return _ordered(node)
     node = with_children(node, _stricter)
     if kind == "generator":  # or its items would be checked only while they are written
         return {**node, "type": "list"}
-    if kind == "union":
-        return _ordered(node)
     untouched_keys = has_text_keys(node) or node.get("keys_schema", {"type": "any"})["type"] == "any"
     if kind in ("set", "frozenset") or (kind == "dict" and not untouched_keys):
         inner: Any = {key: member for key, member in node.items() if key != "ref"}
@@ -90,17 +102,31 @@ def _stricter(node: Node) -> Node:
 def _ordered(union: Node) -> Node:
     """A dict stays a dict where a union allows one, and a numpy integer does not pass for a float."""
     choices = [choice[0] if isinstance(choice, tuple) else choice for choice in union["choices"]]
-    kinds = [choice["type"] for choice in choices]
-    if "float" in kinds and ("int" in kinds or "bool" in kinds):
-        number = core_schema.is_instance_schema((float, int, Decimal), cls_repr="float")
-        choices = [core_schema.chain_schema([number, c]) if c["type"] == "float" else c for c in choices]
-        union = {**union, "choices": choices}
-    dicts = [choice for choice in choices if choice["type"] == "dict"]
-    others = [choice for choice in choices if choice["type"] != "dict"]
+    has_integers = any(choice["type"] == "int" for choice in choices)
+    choices = [
+        _only(choice, (float, int, Decimal)) if has_integers and choice["type"] == "float" else _stricter(choice)
+        for choice in choices
+    ]
+    union = {**union, "choices": choices}
+    dicts = [choice for choice in choices if _is_dict(choice)]
+    others = [choice for choice in choices if not _is_dict(choice)]
     if not dicts or not others:
         return union
     groups = [core_schema.union_schema(dicts), core_schema.union_schema(others)]
     return {**union, "choices": groups, "mode": "left_to_right"}
+
+
+def _is_dict(node: Node) -> bool:
+    """Behind validators too, as a Mapping's schema may be."""
+    while node["type"].startswith("function-") and "schema" in node:
+        node = node["schema"]
+    return bool(node["type"] == "dict")
+
+
+def _only(node: Node, classes: tuple[type, ...]) -> Node:
+    inner: Any = {key: member for key, member in node.items() if key != "ref"}
+    guard = core_schema.is_instance_schema(classes, cls_repr=node["type"])
+    return dict(core_schema.chain_schema([guard, inner], ref=node.get("ref")))
 
 
 def _every_member(value: Any, handler: Callable[[Any], Any]) -> Any:
@@ -116,7 +142,9 @@ def _takes_extra(node: Node) -> bool:
     if node.get("type") == "typed-dict":
         return "allow" in (node.get("extra_behavior"), node.get("config", {}).get("extra_fields_behavior"))
     # What a model's own __init__ validates is beyond the reach of `extra=`.
-    return bool(node.get("custom_init")) or ("cls" in node and _is_set_to_take_extra(node["cls"]))
+    return bool(node.get("custom_init") or node.get("computed_fields")) or (
+        "cls" in node and _is_set_to_take_extra(node["cls"])
+    )
 
 
 def _is_set_to_take_extra(kind: Any) -> bool:
@@ -132,7 +160,7 @@ def _mistakes_its_kind(fault: ErrorDetails) -> bool:
 
 
 def _stand_ins(faults: list[ErrorDetails], value: Any) -> dict[int, Any]:
-    """By id, the plain form of each refused value that has one. Lax mode would take a frame for its column names."""
+    """By id, the plain form of each refused value that has one."""
     stand_ins: dict[int, Any] = {}
     for fault in faults:
         given, wants_list = fault["input"], fault["type"] == "list_type"
@@ -201,7 +229,9 @@ def _fields_by_key(kind: Any) -> dict[str, str] | None:
         return {name: name for name in kind.__dataclass_fields__}
     if any(found.info.mode != "after" for found in kind.__pydantic_decorators__.model_validators.values()):
         return None
-    fields: dict[str, str] = {}
+    # What model_dump() gives has the computed fields too. They are computed again.
+    computed = kind.__pydantic_decorators__.computed_fields
+    fields = {key: "" for name, found in computed.items() for key in (name, found.info.alias or name)}
     for name, field in kind.__pydantic_fields__.items():
         alias = field.validation_alias
         for choice in alias.choices if isinstance(alias, AliasChoices) else [alias or name]:

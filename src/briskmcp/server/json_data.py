@@ -23,7 +23,8 @@ from pydantic_core import PydanticSerializationError, SchemaSerializer, to_json,
 
 from briskmcp.server.arrays import converter_for, native
 from briskmcp.server.content import Audio, Image, block_of, text_of
-from briskmcp.server.faults import UnwritableError
+from briskmcp.server.core_schemas import Node, config_of
+from briskmcp.server.faults import UnwritableError, place_within
 from briskmcp.server.json_keys import COLLISION, key_text
 from briskmcp.server.lineage import lineage, per_class
 from briskmcp.server.serializers import Rebuilt
@@ -58,9 +59,6 @@ class Writer:
     _drawn: dict[int, tuple[Any, list[Any]]] = {}
     _failure: tuple[Exception, Any] | None = None
 
-    def data(self, value: Any, name: str) -> Any:
-        return _named(name, self.walk, value)
-
     def containers(self, value: Any, name: str) -> Any:
         """A copy in dicts and lists, in which dates, decimals, bytes and the like are still objects."""
         self._keeps_leaves = True
@@ -73,7 +71,7 @@ class Writer:
 
     def declared(self, form: "Declared", value: Any, name: str) -> Any:
         """`value` as its declared type has it written. A typed NaN is still in it."""
-        return _named(name, self._dump, form, value)
+        return _named(name, self._dump, form, value, True)
 
     def walk(self, value: Any) -> Any:
         kind = type(value)
@@ -111,9 +109,7 @@ class Writer:
                 return data
             if len(kinds) == 1 and _way_for(kinds.pop()) is Writer._model:
                 return self._models(data)
-        index = -1
-        for item in data:
-            index += 1
+        for index, item in enumerate(data):
             kind = type(item)
             if kind in _READY or (kind is float and item - item == 0):
                 continue
@@ -168,37 +164,41 @@ class Writer:
         return to_jsonable_python(value, bytes_mode="base64") if text is None else text
 
     def _model(self, value: Any) -> Any:
-        return self.walk(self._dump(_form_of(type(value)), value))  # for a typed NaN
+        return self.walk(self._dump(_form_of(type(value)), value, False))  # for a typed NaN
 
     def _models(self, items: list[Any]) -> list[Any]:
         """Instances of one class, in one go."""
-        data: list[Any] = self._dump(_list_form_of(type(items[0])), items)
+        data: list[Any] = self._dump(_list_form_of(type(items[0])), items, False)
         finite_text(data)
         return data
 
-    def _dump(self, form: "Declared", value: Any) -> Any:
+    def _dump(self, form: "Declared", value: Any, is_promised: bool) -> Any:
+        """Nothing checks what is assigned to a field. Unless a schema promises its type, it goes out as it is."""
         try:
-            return self._serialize(form.serializer, value) if form.is_open else _serialize(form.serializer, value)
+            if is_promised and not form.is_open:
+                return form.serializer.to_python(value, mode="json", by_alias=True, warnings="error")
+            return self._serialize(form.serializer, value, is_promised)
         except (PydanticSerializationError, TypeError, UnicodeError):
-            pass  # Nothing checks what is put in a dataclass or assigned to a field. It may be numpy's number.
+            pass  # it may be numpy's number or pandas' NaT, whose data does fit
         try:
-            return self._serialize(form.converting, value)
+            return self._serialize(form.converting, value, is_promised)
         except (PydanticSerializationError, TypeError, UnicodeError) as error:
             field = str(error).partition("field_name='")[2].partition("'")[0]
             raise UnwritableError("cannot be written as its declared type", *filter(None, [field])) from error
 
-    def _serialize(self, serializer: SchemaSerializer, value: Any) -> Any:
+    def _serialize(self, serializer: SchemaSerializer, value: Any, is_promised: bool) -> Any:
+        warnings: Any = "error" if is_promised else False
         reset, before = _writing.set(self), (self._keeps_leaves, self._bytes_as_text)
         self._keeps_leaves = self._bytes_as_text = True  # the model's own settings say how they are written
         try:
-            return _serialize(serializer, value)
+            return serializer.to_python(value, mode="json", by_alias=True, warnings=warnings, fallback=_write_part)
         finally:
             _writing.reset(reset)
             self._keeps_leaves, self._bytes_as_text = before
             if self._failure is not None:
                 (error, part), self._failure = self._failure, None
                 if isinstance(error, UnwritableError):
-                    error.place[:0] = _place_of(part, value, set()) or ()
+                    error.place[:0] = place_within(value, part) or ()
                 raise error
 
     def walk_part(self, part: Any) -> Any:
@@ -210,37 +210,19 @@ class Writer:
             return None
 
 
-class LogWriter(Writer):
-    """A log line must not fail its call, least of all only when a client asks for that level."""
-
-    def data(self, value: Any, name: str) -> Any:
-        try:
-            return super().data(value, name)
-        except UnwritableError as error:
-            return f"<{error}>"
-
-    def _other(self, value: Any) -> Any:
-        if isinstance(value, float) and not math.isfinite(value):
-            return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
-        try:
-            return str(value) if isinstance(value, BaseException) else super()._other(value)
-        except UnwritableError as error:
-            error.place.insert(0, "this")
-            return f"<{error}>"
-
-
 class Declared:
     """How the values of one declared type are written."""
 
-    def __init__(self, adapter: TypeAdapter[Any]) -> None:
+    def __init__(self, adapter: TypeAdapter[Any], config: Node | None = None) -> None:
         self._schema = adapter.core_schema
+        self.config = config or config_of(self._schema)
         rebuilt = Rebuilt(self._schema, _write_part, _draw)
         self.is_open = rebuilt.is_open
-        self.serializer: Any = rebuilt.serializer() if self.is_open else adapter.serializer
+        self.serializer: Any = rebuilt.serializer(self.config) if self.is_open else adapter.serializer
 
     @functools.cached_property
     def converting(self) -> SchemaSerializer:
-        return Rebuilt(self._schema, _write_part, _draw, converts=True).serializer()
+        return Rebuilt(self._schema, _write_part, _draw, converts=True).serializer(self.config)
 
 
 @per_class
@@ -252,7 +234,7 @@ def _form_of(model: Any) -> Declared:
 
 @per_class
 def _list_form_of(model: Any) -> Declared:
-    return Declared(TypeAdapter(list[model]))
+    return Declared(TypeAdapter(list[model]), _form_of(model).config)
 
 
 def finite_text(data: Any) -> str:
@@ -276,10 +258,6 @@ def _draw(part: Any) -> Any:
     return list(part) if isinstance(part, tuple | Set | range) else native(part)
 
 
-def _serialize(serializer: SchemaSerializer, value: Any) -> Any:
-    return serializer.to_python(value, mode="json", by_alias=True, warnings="error")
-
-
 def _named(name: str, write: Callable[..., Any], *arguments: Any) -> Any:
     try:
         return write(*arguments)
@@ -297,29 +275,6 @@ def _sums_finitely(numbers: list[Any]) -> bool:
         return False
 
 
-def _members(value: Any) -> Iterable[tuple[Any, Any]]:
-    if isinstance(value, Mapping):
-        return value.items()
-    if isinstance(value, list | tuple):
-        return enumerate(value)
-    if "pydantic.BaseModel" in lineage(type(value)):
-        return {**vars(value), **(value.model_extra or {})}.items()
-    if dataclasses.is_dataclass(type(value)):
-        return [(field.name, getattr(value, field.name)) for field in dataclasses.fields(value)]
-    return ()
-
-
-def _place_of(part: Any, whole: Any, seen: set[int]) -> list[Any] | None:
-    if part is whole:
-        return []
-    if id(whole) not in seen:
-        seen.add(id(whole))
-        for key, member in _members(whole):
-            if (place := _place_of(part, member, seen)) is not None:
-                return [key, *place]
-    return None
-
-
 @per_class
 def _way_for(kind: Any) -> Callable[[Writer, Any], Any]:
     """How the instances of a class are written. Order matters: a pandas time is a datetime, an enum may be text."""
@@ -335,7 +290,7 @@ def _way_for(kind: Any) -> Callable[[Writer, Any], Any]:
     if dataclasses.is_dataclass(kind):
         fields = [field.name for field in dataclasses.fields(kind)]
         return lambda writer, value: writer._dict({name: getattr(value, name) for name in fields})
-    if issubclass(kind, msgspec.Struct) or hasattr(kind, "__attrs_attrs__"):
+    if issubclass(kind, msgspec.Struct):
         return lambda writer, value: writer.walk(msgspec.to_builtins(value, enc_hook=writer.walk))
     if hasattr(kind, "__pydantic_serializer__"):  # pydantic's secrets and URLs
         return lambda _, value: to_jsonable_python(value)

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, PydanticUserError, TypeAdapter
 from briskmcp.protocol.codec import decode, encode
 from briskmcp.server.arrays import converter_for, native, native_list
 from briskmcp.server.faults import UnwritableError
-from briskmcp.server.fitting import whole
+from briskmcp.server.fitting import whole, without_arrays
 from briskmcp.server.json_keys import COLLISION
 from briskmcp.server.type_adapter import portable
 
@@ -34,7 +34,7 @@ def dump_value(value: Any, hint: Any = Any) -> Any:
         return dump_value(native(value))
     if (typing.get_origin(hint) or hint) is list:
         value = native_list(value)
-    return dump_exactly(_without_arrays(value), hint)
+    return dump_exactly(without_arrays(value, _in_instances_too), hint)
 
 
 def dump_exactly(value: Any, hint: Any = Any) -> Any:
@@ -50,7 +50,9 @@ def dump_exactly(value: Any, hint: Any = Any) -> Any:
     except UnwritableError as error:
         del error.place[1:2]  # the list that the value was put in
         raise
-    except (ValueError, TypeError, PydanticUserError) as error:
+    except PydanticUserError as error:
+        raise ValueError(f"A {getattr(kind, '__name__', kind)} cannot be kept as JSON: use plain data") from error
+    except (ValueError, TypeError) as error:
         raise ValueError(f"A {type(value).__name__} cannot be kept as JSON") from error
     raise ValueError(
         f"This {type(value).__name__} would not come back from JSON as it is: a secret, an excluded field or NaN?"
@@ -69,21 +71,16 @@ def _with_text_keys(value: dict[Any, Any], count: int) -> dict[str, Any]:
     return dict(zip(keys, value.values(), strict=True))
 
 
-def _without_arrays(value: Any) -> Any:
-    """pydantic would take a frame for the list of its columns' names."""
-    if type(value) is dict:
-        return {key: _without_arrays(item) for key, item in value.items()}
-    if type(value) in (list, tuple):
-        return type(value)(map(_without_arrays, value))
+def _in_instances_too(value: Any) -> Any:
     if isinstance(value, BaseModel):
         value = copy.copy(value)  # model_copy(update=...) would count every field as set
         for fields in (vars(value), value.model_extra or {}):
-            fields.update(_without_arrays(fields))
+            fields.update(without_arrays(fields, _in_instances_too))
         return value
     if dataclasses.is_dataclass(type(value)):
         value = copy.copy(value)
         for field in dataclasses.fields(value):
-            object.__setattr__(value, field.name, _without_arrays(getattr(value, field.name)))
+            object.__setattr__(value, field.name, without_arrays(getattr(value, field.name), _in_instances_too))
         return value
     return native(value)
 
@@ -92,6 +89,8 @@ def load_value(data: bytes, hint: Any, *, to_change: bool = False) -> Any:
     """A type may show a part of what is kept, but not `to_change` it: writing that back would lose the rest."""
     listed = b"[%b]" % data
     validate = functools.partial(_keeper(hint).validate_json, listed, by_name=True, by_alias=False)
+    if hint in (Any, dict, list):
+        return validate()[0]
     try:
         return whole(validate, decode(listed), "value")[0]
     except UnwritableError as error:

@@ -91,11 +91,7 @@ def _advice(part: Any, kind: type) -> str | None:
     if issubclass(kind, Resolve):
         return "write `Resolve(function)`, on a named parameter of the function itself"
     names = lineage(kind)
-    if (
-        "litestar.ParameterKwarg" in names
-        and part is not kind
-        and (getattr(part, "header", None) or getattr(part, "cookie", None))
-    ):
+    if "litestar.ParameterKwarg" in names and any(getattr(part, source, None) for source in ("header", "cookie")):
         return _USE_HEADERS
     if known := names & _ADVICE.keys():
         return _ADVICE[min(known)]

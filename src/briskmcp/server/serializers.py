@@ -45,8 +45,9 @@ class Rebuilt:
         self.is_open = False
         self._schema = self._node(schema)
 
-    def serializer(self) -> SchemaSerializer:
-        return SchemaSerializer(self._schema, {"ser_json_inf_nan": "constants"})
+    def serializer(self, config: Node) -> SchemaSerializer:
+        settings: Any = {**config, "ser_json_inf_nan": "constants"}
+        return SchemaSerializer(self._schema, settings)
 
     def _node(self, node: Node) -> Node:
         kind, own = node.get("type"), node.get("serialization")
