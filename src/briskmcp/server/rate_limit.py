@@ -1,7 +1,6 @@
 """A rate limit that holds across replicas."""
 
 import math
-import time
 from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING
 
@@ -44,7 +43,7 @@ class RateLimit:
 
 async def count_request(service: "Service", key: str, limit: int, per: float) -> None:
     """Count one request under `key`, and raise the 429 error when its window is used up."""
-    window, elapsed = divmod(time.time(), per)
+    window, elapsed = divmod(await service.store.now(), per)
     if await service.store.increment(f"{key}:{int(window)}", per + 1) > limit:
         wait = math.ceil(per - elapsed)
         message = f"The rate limit of {limit} requests in {per:g} s is reached: try again in {wait} s"

@@ -2,6 +2,7 @@
 
 Each worker makes its own key, replaces it every hour and leaves it in the store under a random id, so workers need no
 agreement and a store that lost its data is put right by the next seal. Keys from settings need no store.
+One worker seals and another opens, so expiry goes by the store's clock.
 """
 
 import base64
@@ -63,13 +64,21 @@ class Seal:
 
     async def seal(self, value: Any, bound_to: str, ttl: float) -> str:
         """`value` as an opaque string that opens only with the same `bound_to`, for `ttl` seconds."""
-        key_id, cipher = next(iter(self._keys.items())) if self._configured else await self._own_key(ttl)
+        now = await self._now()
+        key_id, cipher = next(iter(self._keys.items())) if self._configured else await self._own_key(now, ttl)
         nonce = os.urandom(12)
-        sealed = cipher.encrypt(nonce, encode([time.time() + ttl, value]), encode([self._audience, bound_to]))
+        sealed = cipher.encrypt(nonce, encode([now + ttl, value]), encode([self._audience, bound_to]))
         return f"v1.{key_id}.{_text(nonce + sealed)}"
 
-    async def _own_key(self, ttl: float) -> tuple[str, AESGCM]:
-        now = time.time()
+    async def _now(self) -> float:
+        try:
+            return await self._store().now()
+        except MCPError:
+            if not self._configured:
+                raise
+            return time.time()  # the store has never been reached, and these keys work without it
+
+    async def _own_key(self, now: float, ttl: float) -> tuple[str, AESGCM]:
         if now - self._made_at > _ROTATE_SECONDS:
             self._own, self._made_at, self._stored_until = (os.urandom(8).hex(), os.urandom(32)), now, 0
         key_id, key = self._own
@@ -110,6 +119,6 @@ class Seal:
             expires, value = decode(cipher.decrypt(data[:12], data[12:], encode([self._audience, bound_to])))
         except (InvalidTag, ValueError):
             raise invalid_params(f"The {what} was altered, or belongs to another caller or another request") from None
-        if time.time() > expires:
+        if await self._now() > expires:
             raise invalid_params(f"The {what} has expired: start the call again")
         return value

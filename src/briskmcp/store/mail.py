@@ -1,0 +1,95 @@
+"""JSON of any size from one worker to another, with a receipt.
+
+Redis drops a subscriber that is a few megabytes behind, and with it all of that process's channels. So a channel
+carries only a small Parcel, and large content waits under a key. Its sender waits too, and removes it afterwards: what
+is sent one after another arrives in order, and the store holds nothing that a request is not counting.
+"""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+import msgspec
+
+from briskmcp.protocol.background import Background
+from briskmcp.protocol.budget import Claim
+from briskmcp.protocol.codec import decode
+from briskmcp.protocol.errors import unavailable
+from briskmcp.protocol.weight import weigh
+from briskmcp.store.base import Store, StoreError
+
+# The most bytes that travel on a channel.
+SMALL = 16 * 1024
+# The same, to a worker of release 0.1.0, which collects no parcels.
+MOST_WITHOUT_PARCELS = 2**20
+_FORMAT = 1
+_SPARE_SECONDS = 60
+
+
+class Parcel(msgspec.Struct):
+    """What a sender publishes, inside a message of its own protocol."""
+
+    format: int
+    receipts: str  # the sender's channel
+    key: str
+    weight: int
+    enclosed: list[Any]  # the content, if it is small
+
+
+class Mail:
+    """One worker's end, for sending and collecting."""
+
+    def __init__(self, store: Callable[[], Store]) -> None:
+        self._store = store
+        self._name = os.urandom(8).hex()
+        self._awaited: dict[bytes, asyncio.Event] = {}
+        self._background = Background()
+
+    async def send(self, data: bytes, announce: Callable[[Parcel], Awaitable[None]], seconds: float) -> bool:
+        """Have `announce` publish a parcel of the JSON `data`, and tell whether it was collected within `seconds`."""
+        store, is_small = self._store(), len(data) <= SMALL
+        channel = f"mail:{_FORMAT}:{self._name}:{os.getpid()}"  # workers may be forks of one process
+        key = f"mail:{_FORMAT}:{os.urandom(12).hex()}"
+        await store.subscribe(channel, self._hear)
+        collected = self._awaited[key.encode()] = asyncio.Event()
+        try:
+            if not is_small:
+                await store.set(key, data, seconds + _SPARE_SECONDS)
+            await announce(Parcel(_FORMAT, channel, key, weigh(data)[0], [msgspec.Raw(data)] if is_small else []))
+            with suppress(TimeoutError):
+                async with asyncio.timeout(seconds):
+                    await collected.wait()
+            return collected.is_set()
+        finally:
+            del self._awaited[key.encode()]
+            if not is_small:
+                self._background.spawn(store.delete(key))
+
+    def _hear(self, key: bytes | None) -> None:
+        if key is not None and key in self._awaited:
+            self._awaited[key].set()
+
+    @asynccontextmanager
+    async def collect(self, announced: Any, claim: Claim) -> AsyncIterator[Any]:
+        """The content of a parcel, which `claim` counts. Its sender waits until the block ends.
+
+        Raises:
+            MCPError: There is no room for it, or it is no longer there.
+        """
+        if announced.get("format") != _FORMAT:
+            raise unavailable("Another replica passed the message on in a format that this one does not read")
+        parcel = msgspec.convert(announced, Parcel)
+        try:
+            claim.add(parcel.weight)
+            yield parcel.enclosed[0] if parcel.enclosed else await self._fetch(parcel.key)
+        finally:
+            with suppress(StoreError):  # the sender goes on after its time
+                await self._store().publish(parcel.receipts, parcel.key.encode())
+
+    async def _fetch(self, key: str) -> Any:
+        data = await self._store().get(key)
+        if data is None:
+            raise unavailable("The message was no longer in the store when its replica came for it")
+        return decode(data)
