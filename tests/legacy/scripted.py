@@ -25,6 +25,12 @@ async def messages_of(response):
             yield json.loads(line[6:])
 
 
+async def updates_of(response):
+    async for message in messages_of(response):
+        if message.get("method") == "notifications/resources/updated":
+            yield message["params"]["uri"]
+
+
 def reply_in(response):
     """A request that takes a few seconds is answered with a stream."""
     return json.loads(response.text.rpartition("\ndata: ")[2])
@@ -53,3 +59,32 @@ class Host:
 
     def stream(self, body=None, url=None):
         return self.http.stream("GET" if body is None else "POST", url or self.url, json=body, headers=self.headers)
+
+
+class SseHost:
+    """A session over HTTP+SSE. `origin=` sends one message to another replica."""
+
+    def __init__(self, http, origin, headers=None):
+        self.http, self.origin, self.headers = http, origin, dict(headers or {})
+
+    async def __aenter__(self):
+        self._request = self.http.stream("GET", self.origin + "/sse", headers=self.headers)
+        self._lines = (await self._request.__aenter__()).aiter_lines()
+        self.path = await self._next_data()
+        await self.post(rpc("initialize", {"protocolVersion": "2024-11-05", "capabilities": {"elicitation": {}}}))
+        await self.next()
+        return self
+
+    async def __aexit__(self, *exc_info):
+        await self._request.__aexit__(*exc_info)
+
+    async def _next_data(self):
+        while not (line := await anext(self._lines)).startswith("data: "):
+            pass
+        return line[6:]
+
+    async def next(self):
+        return json.loads(await self._next_data())
+
+    async def post(self, body, origin=None, headers=None):
+        return await self.http.post((origin or self.origin) + self.path, json=body, headers=headers or self.headers)

@@ -11,7 +11,7 @@ from briskmcp import AuthSettings, Limits, MCPError, MCPServer, StaticTokenVerif
 from briskmcp.legacy.server import session_id, sessions
 from briskmcp.legacy.server.session import Greeting
 from briskmcp.store import StoreError
-from tests.legacy.scripted import Host, call, messages_of, reply_in, rpc
+from tests.legacy.scripted import Host, call, messages_of, reply_in, rpc, updates_of
 from tests.support.processes import eventually
 from tests.support.wire import serving
 
@@ -66,7 +66,7 @@ async def test_a_stream_that_opened_while_the_store_was_away_still_gets_events(h
             monkeypatch.undo()
             assert await subscribes(host, "a://1")
             await mcp.notify_resource_updated("a://1")
-            assert (await asyncio.wait_for(anext(messages_of(stream)), 20))["params"] == {"uri": "a://1"}
+            assert await asyncio.wait_for(anext(updates_of(stream)), 20) == "a://1"
 
 
 def guarded(secrets, most=99):
@@ -117,7 +117,7 @@ async def test_of_subscriptions_that_are_refused_only_together_the_oldest_stay(h
 
 
 async def test_an_sse_host_that_asks_without_reading_loses_its_session(http):
-    mcp = MCPServer("sse", store="memory://", limits=Limits(max_buffered_bytes=2**22, write_timeout=600))
+    mcp = MCPServer("sse", store="memory://", limits=Limits(max_buffered_bytes=2**22, write_timeout=2))
     mcp.tool(name="large")(lambda: "x" * 2**20)
     async with serving(mcp.sse_app()) as url:
         origin = url.removesuffix("/mcp")
@@ -138,5 +138,5 @@ async def test_an_sse_host_that_asks_without_reading_loses_its_session(http):
 
 def test_an_id_that_a_host_made_up_declares_no_more_than_initialize_could():
     claimed = {"elicitation": 7, "extensions": {"io.modelcontextprotocol/tasks": {}}}
-    _, greeting = session_id.read(session_id.issue(Greeting("2025-11-25", claimed), ""), "")
+    _, greeting = session_id.read(session_id.issue(Greeting("2025-11-25", claimed), "", 0), "")
     assert greeting.capabilities == {}

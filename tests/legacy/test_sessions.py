@@ -13,7 +13,7 @@ from briskmcp import AccessToken, AuthSettings, Client, Context, Limits, MCPErro
 from briskmcp.legacy.server import session_id
 from briskmcp.legacy.server.session import read_greeting
 from briskmcp.server.service import Service
-from tests.legacy.scripted import Host, call, messages_of, rpc
+from tests.legacy.scripted import Host, call, messages_of, rpc, updates_of
 from tests.support.kitchen import FILE, unique
 from tests.support.processes import eventually, free_port, redis_server, served
 from tests.support.programs import BRISKMCP
@@ -195,16 +195,14 @@ async def test_an_event_goes_on_one_stream_and_stops_after_unsubscribing(http):
         async with host.stream() as first:
             async with host.stream() as second:
                 await mcp.notify_resource_updated("a://1")
-                assert await anext(messages_of(second)) == rpc(
-                    "notifications/resources/updated", {"uri": "a://1"}, None
-                )
-            await host.post(rpc("resources/unsubscribe", {"uri": "a://2"}))
-            heard = asyncio.ensure_future(anext(messages_of(first)))
-            while not heard.done():
-                await asyncio.sleep(0.2)
-                await mcp.notify_resource_updated("a://2")
-                await mcp.notify_resource_updated("a://3")
-            assert heard.result()["params"] == {"uri": "a://3"}
+                messages = messages_of(second)
+                assert await anext(messages) == rpc("notifications/resources/updated", {"uri": "a://1"}, None)
+                await host.post(rpc("resources/unsubscribe", {"uri": "a://2"}))
+            updates = updates_of(first)
+            assert [await anext(updates), await anext(updates)] == ["a://1", "a://3"]  # it takes over, and catches up
+            await mcp.notify_resource_updated("a://2")
+            await mcp.notify_resource_updated("a://3")
+            assert await anext(updates) == "a://3"
 
 
 async def test_after_the_store_was_away_the_host_is_told_to_read_again(http):
@@ -378,7 +376,7 @@ JSON = st.recursive(
 @given(JSON, JSON, JSON, st.text())
 def test_any_greeting_makes_a_short_id_that_only_its_owner_can_use(version, capabilities, info, owner):
     greeting = read_greeting({"protocolVersion": version, "capabilities": capabilities, "clientInfo": info})
-    name = session_id.issue(greeting, owner)
+    name = session_id.issue(greeting, owner, 0)
     assert len(name) <= session_id.MAX_LENGTH and name.isascii() and name.isprintable() and " " not in name
     _, carried = session_id.read(name, owner)
     assert carried.capabilities.get("elicitation") == greeting.capabilities.get("elicitation")

@@ -1,17 +1,20 @@
 """One session on a two-way channel: stdio, an HTTP+SSE stream, or a client in the same process."""
 
 import asyncio
+import contextvars
 from collections.abc import Awaitable, Coroutine
 from typing import Any
 
 from briskmcp.legacy.revisions import FIRST, INITIALIZE
-from briskmcp.legacy.server.events import Events, Send
-from briskmcp.legacy.server.front import Front
+from briskmcp.legacy.server.events import STREAM_BYTES, Events, Send
+from briskmcp.legacy.server.front import REQUEST_BYTES, Front, is_answer
 from briskmcp.legacy.server.session import Greeting, Service, Session, read_greeting
 from briskmcp.protocol.background import Background
+from briskmcp.protocol.budget import UNCOUNTED
 from briskmcp.protocol.errors import MCPError, cut_short
-from briskmcp.protocol.handler import JSON, Exchange
+from briskmcp.protocol.handler import JSON, Exchange, RequestId
 from briskmcp.protocol.jsonrpc import encode_error, encode_notification
+from briskmcp.protocol.methods import CANCELLED
 
 
 class _Call:
@@ -25,34 +28,64 @@ class _Call:
             await self.send(encode_notification(method, params))
 
 
+def _gets_no_reply(message: Any) -> bool:
+    """These make room, so they are taken when there is little."""
+    return is_answer(message) or (type(message) is dict and message.get("method") == CANCELLED and "id" not in message)
+
+
 class Duplex:
-    def __init__(self, service: Service, send: Send) -> None:
+    """`send` returns once the client has read the message.
+
+    Events are the `opener`'s, if a request opened the channel and is now making this object. Otherwise they are for
+    whoever sends `initialize`, and see nobody's ContextVars.
+    """
+
+    def __init__(self, service: Service, send: Send, opener: Exchange | None = None) -> None:
         self._service = service
         self._send = send
         self._front = Front(service)
         self._session = Session(Greeting(FIRST))
-        self._tasks = Background()
-        self._greeted = self._listening = False
+        self._session.count_in(service.memory, "" if opener is None else opener.account, STREAM_BYTES)
+        self._opener = opener
+        self._tasks = Background(None if opener is None else contextvars.copy_context())
+        self._greeter: Exchange | None = None
+        self._greeting_claim = UNCOUNTED
+        self._listening = False
 
     @property
     def busy(self) -> bool:
         return bool(self._session.running)
 
     def receive(self, message: Any, caller: Exchange) -> None:
-        """`caller` says who sent it, and its claim is kept until the reply has been sent."""
-        session, call = self._session, _Call(self._send)
-        exchange = caller.redirect(call.notify)
+        """`caller` says who sent it, and its claim is kept until the reply has been sent.
+
+        Raises:
+            MCPError: There is no room for it.
+        """
+        call = _Call(self._send)
+        if _gets_no_reply(message):
+            call.send = None
+        else:
+            caller.claim.add(REQUEST_BYTES)
         if type(message) is dict and message.get("method") == INITIALIZE:
-            params = message.get("params")
-            session.greet(read_greeting(params if type(params) is dict else {}))
-            self._greeted = True
-        elif self._greeted and not self._listening:
+            self._greet(message.get("params"), caller)
+        elif self._greeter is not None and not self._listening:
             # At any message after the handshake, since not every host sends notifications/initialized.
             self._listening = True
-            self._tasks.spawn(Events(self._service, session, exchange).run(self._send))
-        claim = exchange.claim.keep()
-        answering = self._tasks.spawn(self._answer(message, call, exchange), is_request=True)
+            self._tasks.spawn(Events(self._service, self._session, self._opener or self._greeter).run(self._send))
+        claim = caller.claim.keep()
+        answering = self._tasks.spawn(self._answer(message, call, caller.redirect(call.notify)), is_request=True)
         answering.add_done_callback(lambda _: claim.release())
+
+    def _greet(self, params: Any, caller: Exchange) -> None:
+        self._session.greet(read_greeting(params if type(params) is dict else {}))
+        self._greeting_claim.release()
+        self._greeter, self._greeting_claim = caller, caller.claim.keep()
+
+    async def refuse(self, message_id: RequestId, error: MCPError) -> None:
+        """For a message that could not be received. If it was an answer, its call need not wait any longer."""
+        if not self._session.take({"id": message_id, "error": error.to_json()}):
+            await self._send(encode_error(message_id, error))
 
     def _answer(self, message: Any, call: _Call, exchange: Exchange) -> Coroutine[Any, Any, None]:
         """A batch's members start at once, so that a cancellation that follows finds them."""
@@ -72,18 +105,18 @@ class Duplex:
         await self._finish(call, self._front.join_batch(batch, await replies))
 
     async def _finish(self, call: _Call, reply: bytes | None) -> None:
-        call.send = None
-        if reply is not None:
-            await self._send(reply)
+        send, call.send = call.send, None
+        if send is not None and reply is not None:
+            await send(reply)
 
     async def close(self) -> None:
         """End what still runs, and say so to whoever waits for it."""
+        self._session.release()
+        self._greeting_claim.release()
+        self._greeting_claim = UNCOUNTED
         await asyncio.sleep(0)
         unanswered = [running.request_id for running in self._session.running if not running.cancelled]
         await self._tasks.close()
         for request_id in unanswered:
-            self._tasks.spawn(self._refuse(request_id))
+            self._tasks.spawn(self.refuse(request_id, cut_short()))
         await self._tasks.close(grace=1)
-
-    async def _refuse(self, request_id: int | str) -> None:
-        await self._send(encode_error(request_id, cut_short()))

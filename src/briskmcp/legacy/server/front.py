@@ -2,19 +2,21 @@
 
 import asyncio
 import math
-import os
 from collections.abc import Awaitable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
 
 from briskmcp.legacy import revisions
-from briskmcp.legacy.server import shapes
+from briskmcp.legacy.server import pages, shapes
 from briskmcp.legacy.server.events import Send
 from briskmcp.legacy.server.refusals import try_listening
-from briskmcp.legacy.server.session import QUESTION_FEATURES, Running, Service, Session, Settings
+from briskmcp.legacy.server.session import QUESTION_FEATURES, Running, Service, Session, Settings, new_question_id
 from briskmcp.protocol import errors, meta, methods
+from briskmcp.protocol.budget import Claim
+from briskmcp.protocol.codec import weight_of
 from briskmcp.protocol.errors import MCPError, as_mcp_error, clip, invalid_params, method_not_found
 from briskmcp.protocol.handler import JSON, Exchange, Request, Result
 from briskmcp.protocol.jsonrpc import (
@@ -29,6 +31,10 @@ from briskmcp.protocol.jsonrpc import (
 from briskmcp.protocol.rounds import RETRY_MEMBERS, require_capability, run_rounds
 
 MAX_BATCH = 100
+# What a request takes while it waits in a task of its own, besides its message.
+REQUEST_BYTES = 8 * 1024
+# The room that must be left for a question to be asked, or its answer could not get in.
+_ANSWER_BYTES = 64 * 1024
 _MAX_URI_LENGTH = 8192
 _MAX_SUBSCRIBED_LENGTH = 2**19
 # Such a client sees no rounds and sets no bound on them; this one only ends a function that asks for ever.
@@ -41,6 +47,10 @@ _IGNORED_MEMBERS = frozenset([*RETRY_MEMBERS, "task"])
 class _UnansweredError(MCPError):
     def __init__(self, method: str, why: str) -> None:
         super().__init__(errors.INTERNAL_ERROR, f"The call was ended, because the client {why} ({method})")
+
+
+def is_answer(message: Any) -> bool:
+    return type(message) is dict and "method" not in message and ("result" in message or "error" in message)
 
 
 def _with_growing_progress(exchange: Exchange) -> Exchange:
@@ -74,7 +84,7 @@ class Front:
 
     async def receive(self, message: Any, session: Session, exchange: Exchange, send: Send | None) -> bytes | None:
         """The response to one message, if it gets one. Raises MCPError for one that gets an error."""
-        if type(message) is dict and "method" not in message and ("result" in message or "error" in message):
+        if is_answer(message):
             await session.deliver(message)
             return None
         request = read_request(message)
@@ -100,6 +110,7 @@ class Front:
             raise MCPError(errors.INVALID_REQUEST, f"A batch holds from 1 to {MAX_BATCH} messages")
         if any(type(message) is dict and message.get("method") == revisions.INITIALIZE for message in batch):
             raise MCPError(errors.INVALID_REQUEST, "initialize may not be part of a batch")
+        exchange.claim.add(REQUEST_BYTES * sum(not is_answer(message) for message in batch))
         return asyncio.gather(*(self.reply(message, session, exchange, send) for message in batch))
 
     def join_batch(self, batch: list[Any], replies: list[bytes | None]) -> bytes | None:
@@ -107,9 +118,13 @@ class Front:
         for message, reply in zip(batch, replies, strict=True):
             if reply is not None:
                 fits = len(reply) < room
-                parts.append(reply if fits else encode_error(id_of(message), errors.too_large(self._max_size)))
+                parts.append(reply if fits else encode_error(id_of(message), self._left_out()))
                 room -= len(parts[-1]) + 1
         return b"[%b]" % b",".join(parts) if parts else None
+
+    def _left_out(self) -> MCPError:
+        why = f"the batch's replies are larger than {self._max_size} bytes (Limits.max_message_size)"
+        return MCPError(errors.TOO_LARGE, f"The request ran, but {why}")
 
     async def serve(self, request: Request, session: Session, exchange: Exchange, send: Send | None) -> bytes | None:
         """None for a request that the client cancelled, which gets no response."""
@@ -124,7 +139,7 @@ class Front:
             if method in self._own_methods:
                 result = await self._own_methods[method](request, session, exchange)
             else:
-                ask = partial(self._ask_all, request, session, send)
+                ask = partial(self._ask_all, request, session, exchange.claim, send)
                 if meta.PROGRESS_TOKEN in request.meta:
                     exchange = _with_growing_progress(exchange)
                 result = await run_rounds(self._service, request, exchange, ask, _MAX_ROUNDS)
@@ -148,17 +163,31 @@ class Front:
 
     # Questions
 
-    async def _ask_all(self, request: Request, session: Session, send: Send | None, questions: JSON) -> JSON:
+    async def _ask_all(
+        self, request: Request, session: Session, claim: Claim, send: Send | None, questions: JSON
+    ) -> JSON:
         for question in questions.values():
             require_capability(request, question["method"], question.get("params", {}))
         if send is None:
             raise _UnansweredError(request.method, "takes no event stream, so it cannot be asked")
-        await session.expect_answers()
-        # One at a time: many hosts of that era can show only one dialog.
-        return {key: await self._ask(session, send, q["method"], q.get("params", {})) for key, q in questions.items()}
+        answers = {}
+        try:
+            with claim.another() as waiting:
+                waiting.add(REQUEST_BYTES + 2 * weight_of(questions))  # twice, since they are encoded too
+                waiting.require(_ANSWER_BYTES)
+                await session.expect_answers()
+                # One at a time: many hosts of that era can show only one dialog.
+                for key, question in questions.items():
+                    answers[key] = await self._ask(session, send, question["method"], question.get("params", {}))
+                    claim.add(weight_of(answers[key]))  # the call keeps it, and the message that brought it has ended
+        except MCPError as error:
+            if error.code != errors.UNAVAILABLE:
+                raise
+            raise errors.interrupted(f"its question could not be kept open. {error.message}") from None
+        return answers
 
     async def _ask(self, session: Session, send: Send, method: str, params: JSON) -> Result:
-        question_id = os.urandom(12).hex()  # unique among replicas
+        question_id = new_question_id()
         answer = session.questions[question_id] = asyncio.get_running_loop().create_future()
         try:
             await send(encode_request(question_id, method, shapes.question(method, params, session.version), {}))
@@ -201,29 +230,30 @@ class Front:
             raise invalid_params(f"{request.method} needs a `uri` string of at most {_MAX_URI_LENGTH} characters")
 
         def add(settings: Settings) -> Settings:
-            if uri in settings.uris:
+            if pages.place_of(uri, settings.pages) is not None:
                 return settings
-            if len(settings.uris) >= limit:
+            if pages.count_of(settings.pages) >= limit:
                 raise invalid_params(f"This session already has {limit} subscriptions (Limits.max_subscriptions)")
-            if len(uri) + sum(map(len, settings.uris)) > _MAX_SUBSCRIBED_LENGTH:
+            if len(uri) + pages.length_of(settings.pages) > _MAX_SUBSCRIBED_LENGTH:
                 raise invalid_params(f"A session's subscribed URIs may have {_MAX_SUBSCRIBED_LENGTH} characters in all")
-            return replace(settings, uris=[*settings.uris, uri])
+            return replace(settings, pages=pages.with_uri(uri, settings.pages))
 
         def remove(settings: Settings) -> Settings:
-            return replace(settings, uris=[other for other in settings.uris if other != uri])
+            return replace(settings, pages=pages.without_uri(uri, settings.pages))
 
-        adds, is_new = request.method == revisions.SUBSCRIBE, uri not in session.settings.uris
-        await session.change(add if adds else remove)
+        if request.method == revisions.UNSUBSCRIBE:
+            await session.change(remove)
+            with suppress(MCPError):
+                await session.settled(uri)
+            return {}
+        is_new = pages.place_of(uri, session.settings.pages) is None
+        await session.change(add)
         try:
-            if adds and not session.events:  # no listen is here to be refused
+            if not session.events:  # no listen is here to be refused
                 await try_listening(self._service, session, exchange, [uri])
-            await session.settled()
-            for events in session.events.values():
-                if uri in events.refused:
-                    raise events.refused[uri]
+            await session.settled(uri)
         except MCPError:
-            if adds:
-                if is_new:
-                    await session.change(remove)
-                raise
+            if is_new:
+                await session.change(remove)
+            raise
         return {}

@@ -1,15 +1,18 @@
 """The deprecated HTTP+SSE transport: a GET stream carries all that the server says, and POSTs all that it hears.
 
-A session lives with its stream. A POST that reaches another replica is passed on through the store.
+A session lives with its stream. A POST that reaches another replica is passed on through the store, on the
+channel that the stream's lease names. A channel of version 1 takes `[key, message, scopes]`; one of version 2 takes
+that too, and a `_Letter`.
 """
 
 import asyncio
 import os
 from collections.abc import Awaitable
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import parse_qs, quote
 
+import msgspec
 from msgspec.structs import replace
 
 from briskmcp.legacy.revisions import SESSION_HEADER
@@ -17,23 +20,52 @@ from briskmcp.legacy.server.duplex import Duplex
 from briskmcp.legacy.server.session import Service
 from briskmcp.legacy.server.session_id import key_of
 from briskmcp.legacy.server.sessions import not_found
+from briskmcp.legacy.server.statuses import BodyEnds, is_for_the_transport
 from briskmcp.protocol import sse
 from briskmcp.protocol.background import Background
-from briskmcp.protocol.budget import UNCOUNTED
-from briskmcp.protocol.codec import decode, encode, parse
-from briskmcp.protocol.errors import INVALID_REQUEST, MCPError, unavailable
+from briskmcp.protocol.budget import Budget
+from briskmcp.protocol.codec import decode, encode, parse, weight_of
+from briskmcp.protocol.errors import INVALID_REQUEST, MCPError, interrupted, unavailable
+from briskmcp.protocol.handler import Exchange, RequestId
+from briskmcp.protocol.jsonrpc import id_of
 from briskmcp.protocol.methods import LISTEN
 from briskmcp.store import StoreError
+from briskmcp.store.mail import MOST_WITHOUT_PARCELS, SMALL, Mail
 from briskmcp.transport.asgi import HEADERS, Receive, Scope, Send, refuse, route_path
 from briskmcp.transport.asgi_call import HttpCall, OpenCalls
 
 _LEASE_SECONDS = 60
+_COLLECTION_SECONDS = 30
+_FIRST_VERSION = "sse:1:"
+
+
+class _Letter(msgspec.Struct):
+    """A POST that reached another replica: its message in a parcel, or the error that it was refused with there."""
+
+    key: str
+    scopes: list[str] | None
+    message_id: RequestId | None
+    parcel: Any = None
+    refusal: tuple[int, str] | None = None
 
 
 class _Stream(NamedTuple):
     call: HttpCall
     duplex: Duplex
     ended: asyncio.Event
+
+
+def _short_id(message: Any) -> RequestId | None:
+    message_id = id_of(message)
+    return None if type(message_id) is str and len(message_id) > SMALL else message_id
+
+
+def _stand_in(stream: HttpCall, scopes: list[str] | None) -> Exchange:
+    """Credentials stay out of the store: the stream's stand in, with no scope that the POST's lacked."""
+    caller = stream.exchange()
+    if (principal := caller.principal) is not None:
+        caller.principal = replace(principal, scopes=[scope for scope in principal.scopes if scope in (scopes or ())])
+    return caller
 
 
 class SseEndpoints:
@@ -43,7 +75,10 @@ class SseEndpoints:
         self._sse_path = sse_path
         self._message_path = message_path
         self._streams: dict[str, _Stream] = {}
-        self._channel = f"sse:1:{os.urandom(12).hex()}"
+        self._channel = ""
+        most = min(service.limits.max_sessions, service.limits.max_streams)
+        self._open = Budget(most, "open sessions", "Limits.max_sessions, Limits.max_streams")
+        self._mail = Mail(lambda: service.store)
         self._background = Background()
         service.on_drain.append(lambda: self._background.spawn(self._end_streams()))
 
@@ -56,7 +91,9 @@ class SseEndpoints:
         if (method, path) == ("POST", self._message_path):
             names = parse_qs(scope["query_string"].decode("latin-1")).get("session_id")
             if names:
-                return HttpCall(self._calls, scope, receive, send).run(lambda call: self._post(call, names[0]))
+                ends = BodyEnds(receive, self._service.limits)
+                call = HttpCall(self._calls, scope, ends.receive, send)
+                return call.run(lambda call: self._post(call, names[0], ends))
         return None
 
     def refuse(self, send: Send) -> Awaitable[None]:
@@ -64,28 +101,25 @@ class SseEndpoints:
         return refuse(send, MCPError(INVALID_REQUEST, message, http_status=405, http_headers={"allow": "GET"}))
 
     async def _stream(self, call: HttpCall, prefix: str) -> None:
-        service, limits, unsent = self._service, self._service.limits, 0
-
-        async def send(message: bytes) -> None:
-            nonlocal unsent
-            # A POST is accepted at once, so nothing else holds back a client that asks and does not read.
-            if unsent > limits.memory:
-                call.abort()
-            unsent += len(message)
-            try:
-                await call.write(sse.encode_event(message))
-            finally:
-                unsent -= len(message)
-
+        service, account = self._service, call.exchange().account
         call.method, call.may_stream = LISTEN, False
         await service.admit(call.headers, call.principal)
         if service.draining:
             raise unavailable("The server is shutting down; open the stream again")
-        if len(self._streams) >= min(limits.max_sessions, limits.max_streams):
-            raise unavailable(f"{len(self._streams)} sessions are open (Limits.max_sessions, Limits.max_streams)")
-        name = os.urandom(16).hex()
-        key = key_of(name, call.exchange().owner)
-        stream = self._streams[key] = _Stream(call, Duplex(service, send), asyncio.Event())
+        self._open.take(account)
+        try:
+            await self._serve_session(call, prefix)
+        finally:
+            self._open.give_back(account)
+
+    async def _serve_session(self, call: HttpCall, prefix: str) -> None:
+        service, opener, name = self._service, call.exchange(), os.urandom(16).hex()
+
+        async def send(message: bytes) -> None:
+            await call.write(sse.encode_event(message))
+
+        key = key_of(name, opener.owner)
+        stream = self._streams[key] = _Stream(call, Duplex(service, send, opener), asyncio.Event())
         try:
             await self._lease(key)
             call.may_stream = True
@@ -102,35 +136,98 @@ class SseEndpoints:
             await stream.duplex.close()
 
     async def _lease(self, key: str) -> None:
+        self._channel = self._channel or f"sse:2:{os.urandom(12).hex()}"  # not sooner, since workers may be forks
         with suppress(StoreError):  # POSTs that reach this replica need no store
             await self._service.store.subscribe(self._channel, self._receive)
             await self._service.store.set(f"sse:{key}", self._channel.encode(), _LEASE_SECONDS)
 
-    async def _post(self, call: HttpCall, name: str) -> None:
+    async def _post(self, call: HttpCall, name: str, ends: BodyEnds) -> None:
+        """A refusal goes on the stream, since an error status would end the session."""
         call.method, call.may_stream = "POST", False
-        await self._service.admit(call.headers, call.principal)
-        message = parse(await call.read_body(), self._service.limits, call.claim)
-        key = key_of(name, call.exchange().owner)
-        if key in self._streams:
-            self._streams[key].duplex.receive(message, call.exchange())
-            return
+        caller, message = call.exchange(), None
+        key, scopes = key_of(name, caller.owner), None if call.principal is None else call.principal.scopes
+        try:
+            await self._service.admit(call.headers, call.principal)
+            message = parse(await call.read_body(), self._service.limits, call.claim)
+            if key in self._streams:
+                self._streams[key].duplex.receive(message, caller)
+            else:
+                await self._pass_on(key, scopes, message)
+        except MCPError as error:
+            message_id = await ends.find_id() if message is None else _short_id(message)
+            if is_for_the_transport(error) or (message_id is None and error.http_status == 400):
+                raise
+            if key in self._streams:
+                await self._refuse(self._streams[key], message_id, error)
+            elif (channel := await self._channel_of(key)).startswith(_FIRST_VERSION):
+                raise
+            else:
+                letter = _Letter(key, scopes, message_id, refusal=(error.code, error.message))
+                await self._service.store.publish(channel, encode(letter))
+
+    async def _refuse(self, stream: _Stream, message_id: RequestId | None, error: MCPError) -> None:
+        """There may be no room to keep even this, so a host that does not read it loses its session."""
+        if message_id is not None:
+            try:
+                async with asyncio.timeout(self._service.limits.write_timeout):
+                    await stream.duplex.refuse(message_id, error)
+            except TimeoutError:
+                stream.call.abort()
+
+    async def _channel_of(self, key: str) -> str:
         channel = await self._service.store.get(f"sse:{key}")
         if channel is None:
             raise not_found()
-        scopes = call.principal and call.principal.scopes
-        await self._service.store.publish(channel.decode(), encode([key, message, scopes]))
+        return channel.decode()
+
+    async def _pass_on(self, key: str, scopes: list[str] | None, message: Any) -> None:
+        channel, data = await self._channel_of(key), encode(message)
+        if not channel.startswith(_FIRST_VERSION):
+
+            async def announce(parcel: object) -> None:
+                await self._publish(channel, _Letter(key, scopes, _short_id(message), parcel))
+
+            await self._mail.send(data, announce, _COLLECTION_SECONDS)
+        elif len(data) <= MOST_WITHOUT_PARCELS:
+            await self._publish(channel, [key, msgspec.Raw(data), scopes])
+        else:
+            raise unavailable("The message is too large to pass on to a replica of an earlier release; send it again")
+
+    async def _publish(self, channel: str, news: object) -> None:
+        try:
+            await self._service.store.publish(channel, encode(news))
+        except StoreError as error:
+            if error.may_have_written:
+                raise interrupted("the store did not answer while the request was passed to another replica") from None
+            raise
 
     def _receive(self, news: bytes | None) -> None:
         if news is None:
             return
-        key, message, scopes = decode(news)
-        if (stream := self._streams.get(key)) is not None:
-            # Credentials stay out of the store: the stream's stand in, with no scope that the POST's lacked.
-            caller = stream.call.exchange()
-            if (principal := caller.principal) is not None:
-                caller.principal = replace(principal, scopes=[s for s in principal.scopes if s in scopes])
-            caller.claim = UNCOUNTED
-            stream.duplex.receive(message, caller)
+        content = decode(news)
+        if type(content) is list:
+            key, message, scopes = content
+            self._background.spawn(self._deliver(_Letter(key, scopes, id_of(message)), message))
+        else:
+            self._background.spawn(self._deliver(msgspec.convert(content, _Letter)))
+
+    async def _deliver(self, letter: _Letter, message: Any = None) -> None:
+        if (stream := self._streams.get(letter.key)) is None:
+            return
+        caller = _stand_in(stream.call, letter.scopes)
+        try:
+            if letter.refusal is not None:
+                raise MCPError(*letter.refusal)
+            with caller.claim.another() as caller.claim:
+                if letter.parcel is None:
+                    caller.claim.add(weight_of(message))
+                    stream.duplex.receive(message, caller)
+                    return
+                async with self._mail.collect(letter.parcel, caller.claim) as message:
+                    if letter.key in self._streams:
+                        stream.duplex.receive(message, caller)
+        except MCPError as error:
+            await self._refuse(stream, letter.message_id, error)
 
     async def _end_streams(self) -> None:
         """A stream carries results too, so it stays for as long as a call on it runs."""

@@ -1,4 +1,4 @@
-"""Which of a session's subscriptions the service refuses. They all go in one listen, which fails as a whole."""
+"""Which of a session's subscriptions the service refuses. A page of them goes in one listen, which fails as a whole."""
 
 import asyncio
 from contextlib import suppress
@@ -18,9 +18,10 @@ async def try_listening(service: Service, session: Session, caller: Exchange, ur
         if method == methods.ACKNOWLEDGED and not deadline.expired():
             deadline.reschedule(0)
 
-    with suppress(TimeoutError):
+    prober = caller.redirect(notify)
+    with suppress(TimeoutError), caller.claim.another() as prober.claim:
         async with asyncio.timeout(_PATIENCE_SECONDS) as deadline:
-            await service(session.listen_request(uris), caller.redirect(notify))
+            await service(session.listen_request(uris, with_lists=True), prober)
 
 
 async def refused_among(service: Service, session: Session, caller: Exchange, uris: list[str]) -> dict[str, MCPError]:

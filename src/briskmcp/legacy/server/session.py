@@ -1,12 +1,14 @@
 """What an older client told us once, and what is under way for it in this process."""
 
 import asyncio
+import os
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Protocol
 
 import msgspec
 
 from briskmcp.legacy.revisions import LAST, REVISIONS, without_tasks
+from briskmcp.legacy.server.pages import NO_URIS, Pages
 from briskmcp.protocol import meta, methods
 from briskmcp.protocol.budget import Budget
 from briskmcp.protocol.handler import JSON, AccessToken, Exchange, Request, RequestId, Result
@@ -67,16 +69,25 @@ class Settings(msgspec.Struct):
     """What a client changes during its session."""
 
     level: str = "info"
-    uris: list[str] = []
+    pages: Pages = NO_URIS
     streams: list[str] = []  # the open GET streams; events go to the last
+    streamed: bool = False  # whether one has ever been open
     ended: bool = False
     edition: int = 0
     counted: int = 0  # the KiB of its owner's quota that the record has taken in `period`
     period: int = 0
-    format: int = 1
 
 
 Change = Callable[[Settings], Settings]
+
+
+def new_question_id() -> str:
+    """Unique among replicas."""
+    return os.urandom(12).hex()
+
+
+def may_be_question_id(value: object) -> bool:
+    return type(value) is str and len(value) == 24
 
 
 class Running:
@@ -99,6 +110,9 @@ class Session:
     """A session whose messages all reach this process."""
 
     def __init__(self, greeting: Greeting) -> None:
+        self._memory: Budget | None = None
+        self._account = ""
+        self._counted = self._own_weight = 0
         self.settings = Settings()
         self.running: set[Running] = set()
         self.questions: dict[RequestId | None, asyncio.Future[JSON]] = {}
@@ -114,13 +128,31 @@ class Session:
             **({meta.CLIENT_INFO: greeting.info} if greeting.info else {}),
         }
 
-    def listen_request(self, uris: list[str]) -> Request:
-        wanted = {**dict.fromkeys(methods.LIST_FILTERS, True), "resourceSubscriptions": uris}
+    def count_in(self, memory: Budget, account: str, weight: int) -> None:
+        """Count `weight` bytes and its subscriptions until `release`. Raises MCPError if there is no room."""
+        memory.take(account, weight)
+        self._memory, self._account = memory, account
+        self._counted = self._own_weight = weight
+
+    def release(self) -> None:
+        if self._memory is not None:
+            self._memory.give_back(self._account, self._counted)
+            self._memory = None
+
+    def _recount(self) -> None:
+        if self._memory is not None:
+            self._memory.give_back(self._account, self._counted)
+            self._counted = self._own_weight + sum([page.weight for page in self.settings.pages])
+            self._memory.overdraw(self._account, self._counted)
+
+    def listen_request(self, uris: list[str], *, with_lists: bool) -> Request:
+        wanted = {**dict.fromkeys(methods.LIST_FILTERS if with_lists else (), True), "resourceSubscriptions": uris}
         return Request(methods.LISTEN, {"notifications": wanted}, dict(self.meta), "events")
 
     def adopt(self, settings: Settings) -> None:
         self.settings = settings
         self.meta[meta.LOG_LEVEL] = settings.level
+        self._recount()
         for events in self.events.values():
             events.wake()
         if settings.ended:
@@ -130,10 +162,10 @@ class Session:
     async def change(self, change: Change) -> None:
         self.adopt(change(self.settings))
 
-    async def settled(self) -> None:
-        """Wait until the subscriptions are in force, so that no event of the client's next call is missed."""
+    async def settled(self, uri: str | None = None) -> None:
+        """Wait until a subscription is in force, or all are, so that no event of the client's next call is missed."""
         for events in list(self.events.values()):
-            await events.settled()
+            await events.settled(uri)
 
     def take(self, message: JSON) -> bool:
         """Act on an answer or a cancellation, and tell whether what it is about was here."""
@@ -148,6 +180,7 @@ class Session:
         return answer is not None
 
     async def deliver(self, message: JSON) -> None:
+        """`take` it, wherever what it is about may be."""
         self.take(message)
 
     async def expect_answers(self) -> None:

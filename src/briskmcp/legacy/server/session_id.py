@@ -9,7 +9,6 @@ or issued to somebody else, from a good one.
 import base64
 import hashlib
 import os
-import time
 
 import msgspec
 
@@ -27,8 +26,9 @@ def key_of(session_id: str, owner: str) -> str:
     return hashlib.sha256(encode([owner, session_id])).hexdigest()[:32]
 
 
-def issue(greeting: Greeting, owner: str) -> str:
-    content = encode([os.urandom(16).hex(), round(time.time(), 2), _shortened(greeting)])
+def issue(greeting: Greeting, owner: str, now: float) -> str:
+    """`now` is the time by the store's clock."""
+    content = encode([os.urandom(16).hex(), round(now, 2), _shortened(greeting)])
     body = f"{_FORMAT}.{base64.urlsafe_b64encode(content).rstrip(b'=').decode()}"
     return f"{body}.{key_of(body, owner)[:12]}"
 

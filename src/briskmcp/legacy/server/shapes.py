@@ -6,6 +6,7 @@ from typing import Any
 
 from briskmcp.legacy.revisions import (
     FIRST,
+    INITIALIZE,
     LAST,
     RESOURCE_NOT_FOUND,
     WITH_BATCHES,
@@ -13,6 +14,7 @@ from briskmcp.legacy.revisions import (
     without,
     without_tasks,
 )
+from briskmcp.legacy.server.statuses import is_for_the_transport
 from briskmcp.protocol import errors, meta, methods
 from briskmcp.protocol.codec import derived, encode
 from briskmcp.protocol.errors import MCPError
@@ -138,7 +140,7 @@ def error(method: str, modern: MCPError) -> MCPError:
         code = RESOURCE_NOT_FOUND if "uri" in modern.data else code
     elif code == errors.MISSING_REQUIRED_CLIENT_CAPABILITY:
         code = errors.INVALID_REQUEST
-    # Clients of that era end their session at an error status, so only a challenge and a 503 keep theirs.
-    kept = modern.http_status in (401, 503) or "www-authenticate" in modern.http_headers
+    # Before there is a session, a 503 ends nothing, and tells a balancer or the host to try again.
+    kept = is_for_the_transport(modern) or (method == INITIALIZE and modern.http_status == 503)
     status = modern.http_status if kept else 200
     return MCPError(code, modern.message, modern.data, http_status=status, http_headers=modern.http_headers)

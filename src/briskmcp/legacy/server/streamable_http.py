@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -10,16 +10,21 @@ from typing import Any
 from msgspec.structs import replace
 
 from briskmcp.legacy.revisions import INITIALIZE, REVISIONS, SESSION_HEADER, VERSION_HEADER, WITH_BATCHES
-from briskmcp.legacy.server.events import Events
-from briskmcp.legacy.server.front import Front
-from briskmcp.legacy.server.session import Greeting, Service, Session, read_greeting
-from briskmcp.legacy.server.sessions import RENEWAL, Sessions, SharedSession
+from briskmcp.legacy.server.events import STREAM_BYTES, Events
+from briskmcp.legacy.server.front import REQUEST_BYTES, Front
+from briskmcp.legacy.server.pages import NO_URIS
+from briskmcp.legacy.server.session import Greeting, Service, Session, may_be_question_id, read_greeting
+from briskmcp.legacy.server.sessions import Sessions
+from briskmcp.legacy.server.shared_session import RENEWAL, SharedSession
+from briskmcp.legacy.server.statuses import BodyEnds, is_for_the_transport, under_200
 from briskmcp.protocol import headers as mirrored, meta, sse
+from briskmcp.protocol.budget import Budget
 from briskmcp.protocol.errors import HEADER_MISMATCH, INVALID_REQUEST, MCPError, clip, unavailable
-from briskmcp.protocol.handler import Request
-from briskmcp.protocol.jsonrpc import read_request
+from briskmcp.protocol.handler import Exchange, Request
+from briskmcp.protocol.jsonrpc import encode_error, id_of, read_request
 from briskmcp.protocol.methods import LISTEN
-from briskmcp.transport.asgi_call import HttpCall
+from briskmcp.transport.asgi import Receive, Scope, Send
+from briskmcp.transport.asgi_call import HttpCall, OpenCalls
 
 _STREAMS_PER_SESSION = 4
 _KNOWN_VERSIONS = frozenset([None, "", meta.PROTOCOL_VERSION, *REVISIONS])
@@ -32,7 +37,39 @@ class HttpFront:
         self._front = Front(service)
         self._sessions = Sessions(service)
         self._streams: set[Events] = set()
+        self._open_streams = Budget(service.limits.max_streams, "open streams", "Limits.max_streams")
         service.on_drain.append(self._end_streams)
+
+    def guard(
+        self,
+        calls: OpenCalls,
+        scope: Scope,
+        receive: Receive,
+        send: Send,
+        work: Callable[[HttpCall], Awaitable[bytes | None]],
+    ) -> Awaitable[None]:
+        """Run `work` for a POST with a session id, so that a refusal before `post` does not end that session."""
+        ends = BodyEnds(receive, self._service.limits)
+
+        async def guarded(call: HttpCall) -> bytes | None:
+            try:
+                return await work(call)
+            except MCPError as error:
+                if call.request_id is not None or is_for_the_transport(error):
+                    raise
+                call.request_id = await ends.find_id()
+                if call.request_id is None and error.http_status == 400:
+                    raise
+                if may_be_question_id(call.request_id):
+                    await self._end_question(call, error)
+                raise under_200(error) from None
+
+        return HttpCall(calls, scope, ends.receive, send).run(guarded)
+
+    async def _end_question(self, call: HttpCall, refusal: MCPError) -> None:
+        """Its answer was refused, and the host will not send it again."""
+        with suppress(MCPError), await self._sessions.find(call.headers[SESSION_HEADER], call.exchange()) as session:
+            await session.deliver({"id": call.request_id, "error": refusal.to_json()})
 
     async def post(self, call: HttpCall, message: Any, request: Request | None) -> bytes | None:
         """`request` is `message`, already read, if that is a request or a notification."""
@@ -42,22 +79,35 @@ class HttpFront:
             _check_mirrored(headers, request or read_request(message))
         if request is not None and request.method == INITIALIZE and "id" in message:
             return await self._initialize(call, request)
-        name = headers.get(SESSION_HEADER)
         _check_version(headers)
-        if name:
-            session: Session = self._sessions.cached(name, exchange.owner) or await self._sessions.find(name, exchange)
-            # In that era a lost connection is no cancellation.
-            call.linger = self._service.limits.input_timeout
-        else:
+        try:
+            if name := headers.get(SESSION_HEADER):
+                with self._sessions.cached(name, exchange) or await self._sessions.find(name, exchange) as session:
+                    # In that era a lost connection is no cancellation.
+                    call.linger = self._service.limits.input_timeout
+                    return await self._serve(call, message, request, session, exchange)
             # Some hosts never echo the id. They are served as clients that have declared nothing.
             version = headers.get(VERSION_HEADER)
-            session = Session(Greeting(version if version in REVISIONS else WITH_BATCHES))
+            nobody = Session(Greeting(version if version in REVISIONS else WITH_BATCHES))
+            return await self._serve(call, message, request, nobody, exchange)
+        except MCPError as error:
+            if error.http_status == 400 or is_for_the_transport(error):
+                raise
+            if type(message) is list:
+                refusals = [None if id_of(member) is None else encode_error(id_of(member), error) for member in message]
+                return self._front.join_batch(message, refusals)
+            raise under_200(error) from None
+
+    async def _serve(
+        self, call: HttpCall, message: Any, request: Request | None, session: Session, exchange: Exchange
+    ) -> bytes | None:
         call.method = "batch" if request is None else request.method
         takes_events = call.takes_events()
         call.may_stream = takes_events and not self._json_response
         # A question can travel only on a stream, so it starts one even where JSON is preferred.
         send = partial(_send, call) if takes_events else None
         if request is not None and "id" in message:
+            exchange.claim.add(REQUEST_BYTES)
             reply = await self._front.serve(request, session, exchange, send)
             if reply is None and takes_events:
                 await call.write(sse.KEEP_ALIVE)  # cancelled: a stream is the one reply that may hold no response
@@ -70,7 +120,8 @@ class HttpFront:
         call.method = INITIALIZE
         greeting, exchange = read_greeting(request.params), call.exchange()
         reply = await self._front.serve(request, Session(greeting), exchange, None)
-        call.reply_headers.append((SESSION_HEADER.encode(), self._sessions.create(greeting, exchange).encode()))
+        name = await self._sessions.create(greeting, exchange)
+        call.reply_headers.append((SESSION_HEADER.encode(), name.encode()))
         return reply
 
     async def _session_of(self, call: HttpCall) -> SharedSession:
@@ -80,23 +131,31 @@ class HttpFront:
         return await self._sessions.find(call.headers[SESSION_HEADER], call.exchange())
 
     async def delete(self, call: HttpCall) -> bytes:
-        session = await self._session_of(call)
-        await session.change(lambda settings: replace(settings, uris=[], streams=[], ended=True))
+        with await self._session_of(call) as session:
+            await session.change(lambda settings: replace(settings, pages=NO_URIS, streams=[], ended=True))
         return b""
 
     async def get(self, call: HttpCall) -> None:
-        session, name = await self._session_of(call), os.urandom(8).hex()
-        if not call.takes_events():
-            raise MCPError(INVALID_REQUEST, "GET opens an event stream: accept text/event-stream", http_status=406)
-        if self._service.draining:
-            raise unavailable("The server is shutting down; open the stream again")
-        if len(self._streams) >= self._service.limits.max_streams:
-            raise unavailable(f"{len(self._streams)} streams are already open (Limits.max_streams)")
+        with await self._session_of(call) as session:
+            if not call.takes_events():
+                raise MCPError(INVALID_REQUEST, "GET opens an event stream: accept text/event-stream", http_status=406)
+            if self._service.draining:
+                raise unavailable("The server is shutting down; open the stream again")
+            caller = call.exchange()
+            caller.claim.add(STREAM_BYTES)
+            self._open_streams.take(caller.account)
+            try:
+                await self._stream(call, session, caller)
+            finally:
+                self._open_streams.give_back(caller.account)
+
+    async def _stream(self, call: HttpCall, session: SharedSession, caller: Exchange) -> None:
         if len(session.events) >= _STREAMS_PER_SESSION:
             next(iter(session.events.values())).stop()
         call.method = LISTEN
-        background = self._sessions.background
-        self._streams.add(events := Events(self._service, session, call.exchange(), name))
+        name, background = os.urandom(8).hex(), self._sessions.background
+        missed = session.settings.streamed and not session.events
+        self._streams.add(events := Events(self._service, session, caller, name, missed=missed))
         opening = background.spawn(self._open(call, session, events, name))
         try:
             await events.run(partial(_send, call))
@@ -109,7 +168,7 @@ class HttpFront:
 
     async def _open(self, call: HttpCall, session: SharedSession, events: Events, name: str) -> None:
         """The response begins once events flow, and the stream counts as use of its session."""
-        await session.change(lambda s: replace(s, streams=[*s.streams, name][-_STREAMS_PER_SESSION:]))
+        await session.change(lambda s: replace(s, streams=[*s.streams, name][-_STREAMS_PER_SESSION:], streamed=True))
         with suppress(MCPError):  # it keeps trying
             await events.settled()
         call.may_stream = True

@@ -1,0 +1,54 @@
+"""Refusals inside a session. Clients of that era end the whole session at an error status, so these come under 200."""
+
+from collections.abc import MutableMapping
+from typing import Any
+
+from briskmcp.legacy.revisions import SESSION_NOT_FOUND
+from briskmcp.protocol.errors import MCPError
+from briskmcp.protocol.handler import RequestId
+from briskmcp.protocol.jsonrpc import guess_id
+from briskmcp.protocol.limits import Limits
+from briskmcp.transport.asgi import Receive
+
+_END = 256
+# In multiples of Limits.max_message_size: how much of a refused body is read to find its id.
+_MOST_SKIPPED = 4
+
+
+def is_for_the_transport(error: MCPError) -> bool:
+    """Whether the client acts on the status: by logging in, or by starting a new session."""
+    is_challenge = error.http_status == 401 or "www-authenticate" in error.http_headers
+    return is_challenge or (error.code, error.http_status) == (SESSION_NOT_FOUND, 404)
+
+
+def under_200(error: MCPError) -> MCPError:
+    if is_for_the_transport(error):
+        return error
+    return MCPError(error.code, error.message, error.data, http_status=200, http_headers=error.http_headers)
+
+
+class BodyEnds:
+    """Stands between a POST and its reader, so that a message that is refused unread can be answered under its id."""
+
+    __slots__ = ("_ends", "_is_complete", "_receive", "_room")
+
+    def __init__(self, receive: Receive, limits: Limits) -> None:
+        self._receive = receive
+        self._room = _MOST_SKIPPED * limits.max_message_size
+        self._ends = b""
+        self._is_complete = False
+
+    async def receive(self) -> MutableMapping[str, Any]:
+        message = await self._receive()
+        chunk = message.get("body", b"")
+        ends = self._ends + (chunk if len(chunk) <= 2 * _END else chunk[:_END] + chunk[-_END:])
+        self._ends = ends if len(ends) <= 2 * _END else ends[:_END] + ends[-_END:]
+        self._room -= len(chunk)
+        self._is_complete = not message.get("more_body")
+        return message
+
+    async def find_id(self) -> RequestId | None:
+        """The official SDKs write it last, so this skips the rest of the body."""
+        while not self._is_complete and self._room > 0:
+            await self.receive()
+        return guess_id(self._ends if self._is_complete else self._ends[:_END] + b" " * _END)
