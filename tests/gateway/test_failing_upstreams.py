@@ -81,11 +81,12 @@ async def test_a_request_to_a_closed_client_or_host_has_not_run():
 
 @pytest.fixture
 async def impatient(tmp_path, monkeypatch):
-    """A gateway that takes a second of silence, and not a minute, for too long. Yields it and a caller."""
+    """A gateway that takes two seconds of silence, and not a minute, for too long. Yields it and a caller."""
     async with rig(tmp_path, {"o": older_entry(), "f": files_server()}) as r, Person(r.url, None) as person:
         monkeypatch.setattr(upstream, "_PROBE_SECONDS", 0.1)
         await person.use("grow", "x")  # a change has it checked, and from then on checks are frequent
-        r.gateway.host.roster.get("o")._patience = 1
+        await eventually(lambda: "x" in r.gateway.host.roster.get("o").tools)
+        r.gateway.host.roster.get("o")._patience = 2
         yield r, person
 
 
@@ -155,6 +156,20 @@ async def test_ten_times_the_uris_of_a_stream_cost_about_ten_times_the_cpu(uri):
     assert many < (20 if uri.startswith("doc") else 5) * few
 
 
+async def test_ten_times_the_updates_of_an_older_server_cost_about_ten_times_the_cpu():
+    async def cpu_to_hear(count):
+        async with client.listen(resource_subscriptions=[f"note://{n}" for n in range(count)]) as events:
+            began = time.process_time()
+            await client.call_tool("touch_all")
+            assert len({(await anext(events)).uri for _ in range(count)}) == count
+            return time.process_time() - began
+
+    async with Client(older_command()) as client:
+        await client.list_tools()
+        few, many = await cpu_to_hear(300), await cpu_to_hear(3000)
+    assert many < 30 * few
+
+
 async def test_no_principal_takes_every_stream():
     async def listen(who):
         acknowledged = asyncio.Event()
@@ -197,7 +212,10 @@ for line in sys.stdin:
 async def test_an_upstream_whose_tools_never_end_fills_no_memory(tmp_path, http, habit, lists):
     servers = {"flood": {"command": sys.executable, "args": ["-c", FLOODING, habit]}, "o": older_entry()}
     path = write_config(tmp_path / "gateway.json", servers)
-    with Process(*BRISKMCP, "gateway", path, "--port", "{port}") as gateway, stays_below(gateway.popen.pid):
+    with (
+        Process(*BRISKMCP, "gateway", path, "--port", "{port}") as gateway,
+        stays_below(gateway.popen.pid, 700 * 2**20),
+    ):
         await all_ready(gateway, http)
         async with Client(gateway.url, cache=None) as client:
             for _ in range(lists):

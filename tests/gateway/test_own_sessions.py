@@ -91,7 +91,7 @@ async def speak_late(ann, bob, folder, how):
 
 async def test_the_late_question_and_log_of_one_principal_never_reach_another(way, tmp_path):
     async with front(*way, tmp_path) as person, person("ann") as ann, person("bob") as bob:
-        for how in ("given up", "finished"):
+        for how in ("finished", "given up"):
             assert (await speak_late(ann, bob, tmp_path, how)).startswith("refused")
     assert (bob.questions, bob.logs) == ([], [])
 
@@ -305,6 +305,19 @@ async def test_a_principals_child_that_crashes_costs_nobody_else_anything(tmp_pa
         assert r.gateway.host.status()["o"].restarts == 0
 
 
+async def test_a_principals_child_outlives_an_outage_of_the_common_one(tmp_path):
+    (description := tmp_path / "description").write_text("Its server cannot start without it")
+    entry = older_entry(env={"DESCRIPTION_FILE": str(description)})
+    async with rig(tmp_path, {"o": entry}, auth=TOKENS) as r, Person(r.url, "ann") as ann:
+        pid = await ann.pid()
+        description.unlink()
+        psutil.Process((children() - {pid}).pop()).kill()
+        await eventually(lambda: r.gateway.host.status()["o"].state == "failed", 90)
+        description.touch()
+        await eventually(lambda: r.gateway.host.status()["o"].state == "ready", 90)
+        assert await ann.pid() == pid
+
+
 async def test_a_principals_stopped_child_is_replaced_once_its_calls_are_given_up(tmp_path):
     async with (
         rig(tmp_path, {"o": older_entry()}, auth=TOKENS, limits=QUICK_TO_IDLE) as r,
@@ -362,6 +375,19 @@ async def test_the_events_of_a_principals_own_child_reach_only_that_principal(tm
             await bob.use("touch", "note://last")
             assert await hears(bobs, ResourceUpdated(uris[1])) == []
         assert "o__hers" in await tool_names(ann) and "o__hers" not in await tool_names(bob)
+
+
+async def test_a_replica_of_release_0_1_0_is_told_nothing_that_it_would_pass_on_to_everybody(tmp_path):
+    news = []
+    async with replicas(tmp_path, 1) as (r,), Person(r.url, "ann") as ann:
+        await r.gateway.store.subscribe("replicas:v1", lambda message: message and news.append(json.loads(message)[1]))
+        async with ann.listen(resource_subscriptions=["note://o/hers"]):
+            await eventually(lambda: any(item["opened_own"] for item in news))
+            earlier = len(news)
+            await ann.use("grow", "hers")
+            await eventually(lambda: any(item["own_changes"] for item in news))
+    assert not any(item["opened"] for item in news) and not any(item["events"] for item in news[earlier:])
+    assert "ann-token" not in json.dumps(news)
 
 
 async def test_a_served_client_tells_a_principal_of_their_own_list_changes(older_url, tmp_path):

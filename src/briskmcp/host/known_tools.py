@@ -18,11 +18,12 @@ _ENTRY_BYTES = 250
 
 
 class KnownTools:
-    """One server's tools by name. `claim` is that server's."""
+    """One server's tools by name. `claim` is that server's, and callers' lists add to it up to `max_size`."""
 
-    def __init__(self, claim: Claim) -> None:
+    def __init__(self, claim: Claim, max_size: int) -> None:
         self.by_name: dict[str, JSON] = {}
         self.claim = claim
+        self._max_size = max_size
         self._mirrored: dict[str, Sequence[HeaderParameter]] = {}
 
     def replace(self, tools: list[JSON]) -> bool:
@@ -38,9 +39,10 @@ class KnownTools:
 
     def add(self, tools: list[JSON]) -> None:
         """Those that a caller was shown, if there is room."""
-        if news := [tool for tool in tools if self.by_name.get(tool["name"]) != tool]:
+        news = [tool for tool in tools if self.by_name.get(tool["name"]) != tool]
+        if news and self.claim.size + (weight := weight_of(news)) <= self._max_size:
             with suppress(MCPError):
-                self.claim.add(weight_of(news))
+                self.claim.add(weight)
                 self.by_name.update((tool["name"], tool) for tool in news)
                 self._mirrored = {}
 

@@ -84,7 +84,7 @@ class Upstream:
         self.is_child = False
         self.stalled = False  # it did not list in time, and has not answered since
         self.capabilities: JSON = {}
-        self.known_tools = KnownTools(Claim(memory, f"server {name}"))
+        self.known_tools = KnownTools(Claim(memory, f"server {name}"), memory.limit // 8)
         self.changes = 0  # how often its tools may have changed
         self.active = 0
         self.handles = Handles()
@@ -259,8 +259,7 @@ class Upstream:
             try:
                 error: Exception = await self._run()
             except Exception as cause:
-                # A server that gives no answer is started afresh, but not under the calls that it may be busy with.
-                error, afresh = cause, not self.active
+                error, afresh = cause, self._may_start_afresh(cause)
             was_ready = self.state == "ready"
             pause = backoff.next_pause(was_ready)
             at_once = was_ready and backoff.failures == 1
@@ -272,6 +271,11 @@ class Upstream:
             if not at_once:
                 await asyncio.sleep(pause)
             self._restarts += 1
+
+    def _may_start_afresh(self, cause: Exception) -> bool:
+        """Not under the calls that it may be busy with. Principals' own sessions go with it only if it hangs."""
+        own = self.client.own_sessions
+        return not self.active and (isinstance(cause, RequestTimeoutError) or own is None or not own.any_open)
 
     async def _run(self) -> MCPError:
         """Connect, and watch until the server's process ends. Raises when the server fails a check."""

@@ -147,6 +147,10 @@ class OwnSessions:
         self._closings = Background()
         self._closed = False
 
+    @property
+    def any_open(self) -> bool:
+        return bool(self._sessions)
+
     def are_for(self, exchange: Exchange) -> bool:
         """Whether this caller's calls go to a session of their own."""
         if self._sees_caller:
