@@ -19,6 +19,7 @@ from tests.support.programs import ROOT
 from tests.support.wire import CAN_ELICIT, headers_for, message, tool_call
 
 MB = 10**6
+LARGE = 29 * 2**20  # more than Redis lets wait for a subscriber, once it has rounded the size up
 LOGGED = {**CAN_ELICIT, "io.modelcontextprotocol/logLevel": "info"}
 
 
@@ -79,7 +80,7 @@ async def resumed(http, server):
     return int(text_in(reply_in(await post(http, server, tool_call("count_resumed")))))
 
 
-@pytest.mark.parametrize(("size", "answer"), [(29 * MB, 0), (1, 29 * MB)])
+@pytest.mark.parametrize(("size", "answer"), [(LARGE, 0), (1, LARGE)])
 async def test_a_large_result_or_answer_is_relayed_and_ends_nobodys_stream(http, pair, size, answer):
     holder, other = pair
     async with bystanders(holder, other):
@@ -105,15 +106,15 @@ async def test_an_older_hosts_large_answer_reaches_the_replica_that_asked(http, 
     host = await Host(http, asker.url).initialize(capabilities={"elicitation": {}})
     async with bystanders(asker, other), host.stream(call("ask")) as reply:
         messages = messages_of(reply)
-        answer = {"action": "accept", "content": {"text": "y" * 29 * MB}}
+        answer = {"action": "accept", "content": {"text": "y" * LARGE}}
         await host.post({"jsonrpc": "2.0", "id": (await anext(messages))["id"], "result": answer}, other.url)
-        assert text_in(await asyncio.wait_for(anext(messages), 20)) == f"{29 * MB} x"
+        assert text_in(await asyncio.wait_for(anext(messages), 20)) == f"{LARGE} x"
 
 
 async def test_large_and_small_posts_reach_an_sse_stream_on_another_replica_in_order(http, pair):
     holder, other = pair
     async with bystanders(holder, other), SseHost(http, holder.origin) as host:
-        sizes = [29 * MB, 0, MB, 0]
+        sizes = [LARGE, 0, MB, 0]
         for size in sizes:
             assert (await host.post(call("large", padding="y" * size), other.origin)).status_code == 202
         assert [int(text_in(await asyncio.wait_for(host.next(), 20))) for _ in sizes] == sizes
@@ -126,6 +127,7 @@ async def test_a_holder_that_pauses_is_waited_for_and_one_that_was_given_up_does
     with stopped(holder):
         first = asyncio.ensure_future(post(http, other, given_up))
         await asyncio.wait([first], timeout=8)
+        assert not first.done()
         second = asyncio.ensure_future(post(http, other, patient))
         error = reply_in(await first)["error"]
     assert error["code"] == -31410 and "may have taken effect" in error["message"]

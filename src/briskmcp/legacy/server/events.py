@@ -78,11 +78,11 @@ class Events:
     def wake(self) -> None:
         """The session's settings have changed."""
         settings = self._session.settings
-        for number, page in enumerate(settings.pages):
-            if number == len(self._listens):
-                self._listens.append(self._new_listen())
-            if self._listens[number].page is not page:
-                self._listens[number].follow(page)
+        while len(self._listens) < len(settings.pages):
+            self._listens.append(self._new_listen())
+        for listen, page in zip(self._listens, settings.pages, strict=False):
+            if listen.page is not page:
+                listen.follow(page)
         for listen in self._listens[len(settings.pages) :]:
             listen.follow(Page())
         if any(name not in settings.streams for name in self._streams):  # what that one had not sent went with it

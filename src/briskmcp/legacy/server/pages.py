@@ -13,12 +13,14 @@ _BYTES_PER_URI = 100
 class Page:
     """Never changed. `uris` is a set that keeps its order, the oldest first."""
 
-    __slots__ = ("length", "uris", "weight")
+    __slots__ = ("count", "has_room", "length", "uris", "weight")
 
     def __init__(self, uris: Iterable[str] = ()) -> None:
         self.uris = dict.fromkeys(uris)
+        self.count = len(self.uris)
         self.length = sum(map(len, self.uris))
-        self.weight = sum(map(str.__sizeof__, self.uris)) + _BYTES_PER_URI * len(self.uris)
+        self.has_room = self.count < _URIS_PER_PAGE and self.length < _LENGTH_PER_PAGE
+        self.weight = sum(map(str.__sizeof__, self.uris)) + _BYTES_PER_URI * self.count
 
 
 Pages = tuple[Page, ...]
@@ -34,7 +36,7 @@ def place_of(uri: str, pages: Pages) -> int | None:
 
 
 def count_of(pages: Pages) -> int:
-    return sum([len(page.uris) for page in pages])
+    return sum([page.count for page in pages])
 
 
 def length_of(pages: Pages) -> int:
@@ -44,7 +46,7 @@ def length_of(pages: Pages) -> int:
 def with_uri(uri: str, pages: Pages) -> Pages:
     """`uri` is not yet in `pages`."""
     for number, page in enumerate(pages):
-        if len(page.uris) < _URIS_PER_PAGE and page.length < _LENGTH_PER_PAGE:
+        if page.has_room:
             return (*pages[:number], Page([*page.uris, uri]), *pages[number + 1 :])
     return (*pages, Page([uri]))
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from briskmcp.legacy.server.pages import Page, length_of
+from briskmcp.legacy.server.pages import Page, count_of, length_of
 from briskmcp.legacy.server.session import Settings
 from briskmcp.protocol.codec import decode, encode
 from briskmcp.store import Store, StoreError
@@ -41,7 +41,7 @@ class Found(NamedTuple):
 
 def kib_of(settings: Settings) -> int:
     """About how much of the store the record takes."""
-    return 1 + (256 + length_of(settings.pages) + sum([4 * len(page.uris) + 16 for page in settings.pages])) // 1024
+    return 1 + (256 + length_of(settings.pages) + 4 * count_of(settings.pages)) // 1024
 
 
 class Record:
