@@ -236,7 +236,7 @@ async def test_a_gateway_runs_on_when_a_child_floods_a_stderr_that_nobody_reads(
     path = write_config(tmp_path / "gateway.json", {"noisy": {"command": ENDLESS[0], "args": [ENDLESS[1], "noisy"]}})
     pipe = subprocess.PIPE
     process = await asyncio.create_subprocess_exec(
-        *BRISKMCP, "gateway", path, stdin=pipe, stdout=pipe, stderr=(ends := os.pipe())[1]
+        *BRISKMCP, "gateway", path, "--transport", "stdio", stdin=pipe, stdout=pipe, stderr=(ends := os.pipe())[1]
     )
     try:
         async with asyncio.timeout(60):

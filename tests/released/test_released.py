@@ -75,13 +75,8 @@ async def test_a_task_that_had_ended_reads_as_it_did_for_its_owner_only(given, a
 async def test_a_waiting_task_takes_its_answer_and_keeps_its_earlier_steps_and_answers(given, ann):
     before = given["tasks"]["waiting"]
     assert (await ann.task(before["taskId"], "input_required"))["inputRequests"] == before["inputRequests"]
-
-    async def answer():
-        # It is safe to send again, and here it races with the worker that takes the task over.
-        await ann.result("tasks/update", taskId=before["taskId"], inputResponses=answer_to(before, "Oslo"))
-        return (await ann.result("tasks/get", taskId=before["taskId"])).get("result")
-
-    assert (await eventually(answer))["structuredContent"] == INTERVIEW
+    await ann.result("tasks/update", taskId=before["taskId"], inputResponses=answer_to(before, "Oslo"))
+    assert (await ann.task(before["taskId"], "completed"))["result"]["structuredContent"] == INTERVIEW
 
 
 async def test_an_interrupted_task_goes_on_as_its_caller_after_its_last_step(given, ann):

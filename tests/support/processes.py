@@ -93,7 +93,9 @@ def valkey_server(*options):
 
 
 def _store_server(command, scheme, options):
-    process = Process(command, "--bind", "127.0.0.1", "--port", "{port}", "--save", "", *options)
+    folder = tempfile.TemporaryDirectory()  # a replica writes a dump there, which any later server would load
+    process = Process(command, "--bind", "127.0.0.1", "--port", "{port}", "--save", "", *options, cwd=folder.name)
+    process.folder = folder  # removed with the process object
     process.url = f"{scheme}://127.0.0.1:{process.port}"
     return process
 

@@ -175,7 +175,7 @@ class MCPServer(Service):
         return decorator
 
     def add_resource(self, fn: Callable[..., Any], uri: str, **options: Unpack[ResourceOptions]) -> None:
-        self._check_resource_change("add_resource", uri)
+        self._check_change("add_resource")
         given, function = checked(ResourceOptions, (), options), Function(fn, self.threads)
         template, default, ttl = UriTemplate(uri), self.cache_hints["resources/read"], given.get("ttl")
         ttl_ms = default.ttl_ms if ttl is None else round(ttl * 1000)
@@ -193,7 +193,7 @@ class MCPServer(Service):
         (self.templates if template.variables else self.resources).add(resource)
 
     def remove_resource(self, uri: str) -> None:
-        self._check_resource_change("remove_resource", uri)
+        self._check_change("remove_resource")
         (self.templates if uri in self.templates.items else self.resources).remove(uri)
 
     def add_app(self, uri: str, html: str | os.PathLike[str], **options: Unpack["AppOptions"]) -> None:
@@ -240,11 +240,6 @@ class MCPServer(Service):
                 "at import, in the lifespan or in a task that the lifespan starts, which every worker runs; or serve "
                 "with one worker. If every worker does run this code, put it in `with mcp.in_every_worker():`"
             )
-
-    def _check_resource_change(self, method: str, uri: str) -> None:
-        # A skill's resource mirrors a folder, at which each worker looks by itself.
-        if not (uri.startswith("skill://") and "io.modelcontextprotocol/skills" in self.extensions):
-            self._check_change(method)
 
     # Announcing changes
 

@@ -89,11 +89,14 @@ class Skills(Extension):
             {(place, entry["frontmatter"]["description"]) for place, entry in snapshot.skills.items()}
             for snapshot in (old, new)
         )
-        for place, _ in before - after:
-            self._server.remove_resource(uri_of(place))
-        for place, description in sorted(after - before):
-            options = {"name": new.skills[place]["frontmatter"]["name"], "description": description}
-            self._server.add_resource(partial(self._read, path=place), uri_of(place), mime_type=_MARKDOWN, **options)
+        with self._server.in_every_worker():  # each looks at the folder by itself
+            for place, _ in before - after:
+                self._server.remove_resource(uri_of(place))
+            for place, description in sorted(after - before):
+                options = {"name": new.skills[place]["frontmatter"]["name"], "description": description}
+                self._server.add_resource(
+                    partial(self._read, path=place), uri_of(place), mime_type=_MARKDOWN, **options
+                )
 
     def __call__(self, request: Request, exchange: Exchange, call_next: Handler) -> Awaitable[Result]:
         if request.method in self._methods or request.method == "resources/list":
