@@ -134,6 +134,16 @@ async def test_a_holder_that_pauses_is_waited_for_and_one_that_was_given_up_does
     assert text_in(reply_in(await second)) == "0 x" and await resumed(http, holder) == before + 1
 
 
+async def test_a_result_waits_for_a_store_that_pauses(http, redis, pair):
+    holder, other = pair
+    retry = await retry_for(http, holder, logs=1, seconds=1)
+    async with http.stream("POST", other.url, json=retry, headers=headers_for(retry)) as reply:
+        with stopped(redis):
+            await asyncio.sleep(7)  # longer than a command may take
+        *_, result = [each async for each in messages_of(reply)]
+    assert text_in(result) == "0 x"
+
+
 @pytest.fixture(scope="module", params=[6, -1200])
 def skewed(request, redis, private_folders):
     with replica(redis.url, SKEW=request.param) as server:

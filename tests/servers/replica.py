@@ -16,12 +16,13 @@ resumed = 0
 
 
 @mcp.tool(structured_output=False)
-async def ask(ctx: Context, size: int = 1, logs: int = 0, log_size: int = 0, padding: str = ""):
+async def ask(ctx: Context, size: int = 1, logs: int = 0, log_size: int = 0, seconds: float = 0):
     global resumed
     answer = await ctx.elicit("Sure?", FORM)
     resumed += 1
     for number in range(logs):
         await ctx.warning(f"{number} " + "x" * log_size)
+    await asyncio.sleep(seconds)
     return f"{len(answer.data.get('text', ''))} " + "x" * size
 
 
