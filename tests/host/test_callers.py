@@ -100,6 +100,7 @@ async def test_a_caller_who_lacks_a_scope_is_told_which_to_ask_for(kind, http):
         body = tool_call(tool + "restart")
         reply = await http.post(url, json=body, headers=headers_for(body) | {"Authorization": "Bearer ann"})
     assert reply.status_code == 403 and "needs the scopes: admin" in reply.text
+    assert 'scope="admin"' in reply.headers["www-authenticate"]
 
 
 @KINDS

@@ -105,6 +105,7 @@ class Client:
         self.own_exchange = for_current_caller if callable(self._target) else Exchange
         self.total_timeout_seconds = total_timeout_seconds
         self.limits = limits
+        self._read_timeout = read_timeout_seconds
         self._name = name
         self._max_rounds = input_required_max_rounds
         self._validates = validate_tool_results
@@ -121,7 +122,7 @@ class Client:
         if tasks:
             self.extensions.setdefault(TasksClient.identifier, TasksClient())
         self.meta = self._declare(client_info, log_level or ("debug" if logging_callback else None))
-        self._tools = ToolIndex(mirrors=url is not None)
+        self._tools = ToolIndex(limits, mirrors=url is not None)
         self.cache = None if cache is None else ResultCache(cache, self._identity)
         self._options = ConnectOptions(
             limits=limits,
@@ -301,11 +302,13 @@ class Client:
             progress_callback=progress_callback,
             read_timeout_seconds=read_timeout_seconds,
         )
-        return await self._checked(params, result)
+        return await self._checked(params, result, read_timeout_seconds)
 
-    async def _checked(self, params: JSON, result: Result) -> types.CallToolResult:
+    async def _checked(self, params: JSON, result: Result, seconds: float | None = None) -> types.CallToolResult:
         if self._validates and not result.get("isError"):
-            await self._tools.check_result(self._fresh, Request("tools/call", params, self.meta), result)
+            await self._tools.check_result(
+                self._fresh, Request("tools/call", params, self.meta), result, seconds or self._read_timeout
+            )
         return self.typed(result, types.CallToolResult)
 
     async def start_task(self, name: str, arguments: JSON | None = None, **options: Any) -> Task | types.CallToolResult:

@@ -47,6 +47,8 @@ class InProcessConnection:
             cause = error.__cause__ if isinstance(error, MCPError) and error.code == INTERNAL_ERROR else error
             if self._raise_exceptions and cause is not None and not isinstance(cause, MCPError):
                 raise RemoteError(INTERNAL_ERROR, str(cause)) from cause
+            if isinstance(error, MCPError) and error.http_headers:  # such as the challenge that names a scope
+                raise RemoteError(error.code, error.message, error.data, http_headers=error.http_headers) from None
             reply = encode_error(wire_id, as_mcp_error(error, request.method))
         try:
             message = parse(reply, self._limits)

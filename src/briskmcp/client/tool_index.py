@@ -7,11 +7,19 @@ from typing import Any
 
 from briskmcp.protocol import meta
 from briskmcp.protocol.codec import weight_of
-from briskmcp.protocol.errors import HEADER_MISMATCH, InvalidResultError, RemoteError, TransportError, clip, logger
+from briskmcp.protocol.errors import (
+    HEADER_MISMATCH,
+    InvalidResultError,
+    RemoteError,
+    RequestTimeoutError,
+    TransportError,
+    clip,
+    logger,
+)
 from briskmcp.protocol.handler import JSON, Exchange, Handler, Request, Result
 from briskmcp.protocol.headers import HeaderParameter, header_parameters
 from briskmcp.protocol.json_schema import Check, compile_schema, without_blocking
-from briskmcp.protocol.limits import DEFAULT_LIMITS
+from briskmcp.protocol.limits import Limits
 from briskmcp.protocol.pages import all_pages
 
 
@@ -25,7 +33,7 @@ class _Known:
         schema = self.definition.get("outputSchema")
         return compile_schema(schema, trusted=False) if isinstance(schema, dict) else None
 
-    async def fault_in(self, result: Result) -> str | None:
+    async def fault_in(self, result: Result, seconds: float | None) -> str | None:
         try:
             if self._check is None:
                 return None
@@ -33,18 +41,22 @@ class _Known:
             return f"its output schema cannot be used: {error}"
         if "structuredContent" not in result:
             return "it has an output schema, but the result has no structuredContent"
-        fault = await without_blocking(self._check, result["structuredContent"])
+        try:
+            fault = await without_blocking(self._check, result["structuredContent"], seconds)
+        except TimeoutError:
+            why = f"the patterns of its output schema took more than {seconds:g} s to check (read_timeout_seconds)"
+            raise RequestTimeoutError(f"Tool {clip(self.definition['name'])} ran, but {why}") from None
         return fault and f"its structuredContent does not fit its output schema: {fault}"
 
 
-_MAX_WEIGHT = DEFAULT_LIMITS.memory // 4  # as for one list
 _UNLISTED = _Known({}, mirrors=False)
 
 
 class ToolIndex:
     """Middleware that learns from every `tools/list` that passes, and lists by itself when it has to."""
 
-    def __init__(self, mirrors: bool) -> None:
+    def __init__(self, limits: Limits, mirrors: bool) -> None:
+        self._limits = limits
         self._mirrors = mirrors
         self._tools: dict[Any, _Known] = {}
         self._weight = 0
@@ -96,7 +108,7 @@ class ToolIndex:
     def _remember(self, tool: JSON) -> None:
         known = _Known(tool, self._mirrors)
         self._weight += weight_of(tool)
-        if self._weight > _MAX_WEIGHT:  # a server that names ever new tools; what is needed is listed again
+        if self._weight > self._limits.memory // 4:  # ever new tools; what is needed is listed again
             self._tools, self._weight = {}, 0
         self._tools[tool["name"]] = known
 
@@ -108,17 +120,20 @@ class ToolIndex:
                 return
             try:
                 await all_pages(
-                    lambda params: handler(Request("tools/list", params, fields), quiet), "tools", claim=exchange.claim
+                    lambda params: handler(Request("tools/list", params, fields), quiet),
+                    "tools",
+                    limits=self._limits,
+                    claim=exchange.claim,
                 )
             except (RemoteError, InvalidResultError) as error:
                 logger.debug("Could not list the tools: %s", error)
             self._loads += 1
 
-    async def check_result(self, handler: Handler, request: Request, result: Result) -> None:
+    async def check_result(self, handler: Handler, request: Request, result: Result, seconds: float | None) -> None:
         """Raise InvalidResultError unless a tool's result fits its output schema."""
         name = request.params["name"]
         known = self._tools.get(name)
-        fault = None if known is None else await known.fault_in(result)
+        fault = None if known is None else await known.fault_in(result, seconds)
         if known is not None and fault is None:
             return
         # The tool may be new, or its schema may have changed.
@@ -129,6 +144,6 @@ class ToolIndex:
             logger.warning("Could not list the tools to check the result of %s: %s", clip(name), error)
         else:
             if (latest := self._tools.setdefault(name, _UNLISTED)) is not known:
-                fault = await latest.fault_in(result)
+                fault = await latest.fault_in(result, seconds)
         if fault:
             raise InvalidResultError(f"Tool {clip(name)} ran, but {fault}")

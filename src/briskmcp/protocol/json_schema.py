@@ -46,15 +46,16 @@ def compile_schema(schema: JSON, *, hide_values: bool = False, trusted: bool = T
     return check
 
 
-async def without_blocking(check: Check, value: Any) -> str | None:
-    """`check(value)`, in a thread if its patterns turn out to be slow. Cancelling this ends the check."""
+async def without_blocking(check: Check, value: Any, seconds: float | None) -> str | None:
+    """`check(value)`, in a thread if its patterns turn out to be slow. Raises TimeoutError after `seconds` there."""
     quick = _Patience(time.monotonic() + _INLINE_SECONDS)
     fault = quick.run(check, value)
     if not quick.ran_out:
         return fault
     patient = _Patience(math.inf)
     try:
-        return await asyncio.to_thread(patient.run, check, value)
+        async with asyncio.timeout(seconds):
+            return await asyncio.to_thread(patient.run, check, value)
     finally:
         patient.deadline = 0
 

@@ -13,7 +13,7 @@ from briskmcp.protocol import meta
 from briskmcp.protocol.background import Background, run_in
 from briskmcp.protocol.budget import Budget
 from briskmcp.protocol.codec import Frozen, thaw
-from briskmcp.protocol.errors import MCPError, TransportError, as_mcp_error, unavailable
+from briskmcp.protocol.errors import UNAUTHORIZED, MCPError, RemoteError, TransportError, as_mcp_error, unavailable
 from briskmcp.protocol.handler import (
     JSON,
     AccessToken,
@@ -118,9 +118,10 @@ class Service:
                 await self.lifespan.start()
             result = await self._handler(request, exchange)
             return result if type(result) is Frozen else self.stamp(result)
-        except TransportError as error:
-            raise for_caller(error, request.method, "The server behind this one") from None
-        except MCPError:
+        except MCPError as error:
+            # Another server's 401 is about our credentials, and must not send our own caller to log in.
+            if isinstance(error, TransportError) or (isinstance(error, RemoteError) and error.code == UNAUTHORIZED):
+                raise for_caller(error, request.method, "The server behind this one") from None
             raise
         except Exception as error:
             raise as_mcp_error(error, request.method) from error

@@ -71,7 +71,6 @@ class ChildProcess(asyncio.SubprocessProtocol):
     """One run of the command. `on_exit` is called once, with the error for whatever is still pending."""
 
     _transport: asyncio.SubprocessTransport
-    _stdin: asyncio.WriteTransport
 
     def __init__(
         self,
@@ -110,12 +109,15 @@ class ChildProcess(asyncio.SubprocessProtocol):
             await run_in(contextvars.Context(), starting)
         except OSError as error:
             raise TransportError(f"could not start: {error}", address=str(parameters), may_have_run=False) from None
-        self._stdin = cast(asyncio.WriteTransport, self._transport.get_pipe_transport(0))
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.SubprocessTransport, transport)
         self.pid = self._transport.get_pid()
         atexit.register(self._signal, kill=True)
+
+    @property
+    def _stdin(self) -> asyncio.WriteTransport:
+        return cast(asyncio.WriteTransport, self._transport.get_pipe_transport(0))
 
     def write_line(self, data: bytes) -> None:
         if not self._stdin.is_closing():
