@@ -10,7 +10,7 @@ import pytest
 
 from briskmcp import AuthSettings, Context, Limits, MCPError, MCPServer, StaticTokenVerifier
 from tests.gateway.rig import rig
-from tests.legacy.scripted import Host, SseHost, call, reply_in, rpc
+from tests.legacy.scripted import Host, SseHost, call, messages_of, reply_in, rpc
 from tests.support.memory import stays_below
 from tests.support.processes import Process, eventually, run
 from tests.support.programs import PEERS, ROOT, mcp1_python
@@ -57,7 +57,7 @@ async def test_an_upstream_that_is_down_does_not_end_an_older_hosts_session(tmp_
             assert await outcomes(gateway.url, "down__fine", "up__fine") == [-31503, "fine"]
 
 
-@pytest.mark.parametrize("path", ["/sse"])
+@pytest.mark.parametrize("path", ["/mcp", "/sse"])
 async def test_no_refusal_ends_an_older_hosts_session(path):
     mcp = make_server(max_message_size=2 * MB, max_buffered_bytes=8 * MB)
     mcp.memory.take("somebody", 4 * MB)
@@ -133,6 +133,15 @@ async def test_an_answer_that_is_refused_ends_its_call(http):
         await host.post({"jsonrpc": "2.0", "id": (await host.next())["id"], "result": answer})
         result = (await asyncio.wait_for(host.next(), 10))["result"]
     assert result["isError"] and "Limits.max_message_size" in result["content"][0]["text"]
+
+
+async def test_an_answer_that_is_refused_before_it_is_read_ends_its_call(http):
+    async with serving(make_server(max_message_size=MB)) as url:
+        host = await Host(http, url).initialize(capabilities=CAN_ASK)
+        async with host.stream(call("ask")) as reply:
+            messages, answer = messages_of(reply), {"action": "accept", "content": {"text": "y" * MB}}
+            refused = await host.post({"jsonrpc": "2.0", "id": (await anext(messages))["id"], "result": answer})
+            assert refused.status_code == 200 and (await asyncio.wait_for(anext(messages), 10))["result"]["isError"]
 
 
 @contextlib.contextmanager

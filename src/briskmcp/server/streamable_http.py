@@ -70,6 +70,8 @@ class Endpoint:
             if route_path(scope).removesuffix("/") != self.path:
                 return self._sse.refuse(send)
         if method == "POST":
+            if "mcp-session-id" in scope[HEADERS]:
+                return self._older.guard(self.calls, scope, receive, send, self._post)
             return HttpCall(self.calls, scope, receive, send).run(self._post)
         if method in ("GET", "DELETE") and "mcp-session-id" in scope[HEADERS]:
             call = HttpCall(self.calls, scope, receive, send)

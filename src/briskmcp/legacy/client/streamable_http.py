@@ -94,7 +94,9 @@ class HttpLink:
         parser = EventParser(self._limits.max_message_size)
         while True:
             try:
-                return await read_result(response, self._url, wire_id, self._limits, on_message, parser)
+                return await read_result(
+                    response, self._url, wire_id, self._limits, on_message, parser, self._calls[wire_id][1].claim
+                )
             except MCPError as error:
                 if await self._is_forgotten(self._calls[wire_id][0].method, response.status, error):
                     raise SessionForgottenError(self.address) from error
