@@ -18,7 +18,7 @@ from briskmcp.auth.verifiers import TokenVerifier
 from briskmcp.protocol.budget import Budget
 from briskmcp.protocol.errors import FORBIDDEN, UNAUTHORIZED, MCPError, TransportError, logger, unavailable
 from briskmcp.protocol.handler import AccessToken, account_of
-from briskmcp.transport.asgi import HEADERS, PRINCIPAL, App, Message, Receive, Scope, Send, refuse
+from briskmcp.transport.asgi import DIRECT, HEADERS, PRINCIPAL, App, Message, Receive, Scope, Send, refuse
 
 if TYPE_CHECKING:
     from briskmcp.auth.dpop import ProofChecker
@@ -85,6 +85,8 @@ class ResourceServer:
         def send_completed(message: Message) -> Awaitable[None]:
             return send(self._completed(scope, scheme, message) if message.get("status") == 403 else message)
 
+        if (at_once := scope.get(DIRECT)) is not None:
+            scope[DIRECT] = lambda _, body: at_once(send, body)  # a 200 needs no completing
         await self._app(scope, receive, send_completed)
 
     async def _authenticate(self, scope: Scope, scheme: str, token: str) -> AccessToken:

@@ -1,9 +1,11 @@
 """A server object as a Connection. Messages still pass through JSON, so it behaves as it would on a wire."""
 
+import contextvars
 import dataclasses
 import itertools
 from contextlib import AsyncExitStack
 
+from briskmcp.protocol.background import awaited, run_in
 from briskmcp.protocol.codec import decode, encode, parse
 from briskmcp.protocol.errors import INTERNAL_ERROR, MCPError, RemoteError, TransportError, as_mcp_error
 from briskmcp.protocol.handler import JSON, Exchange, Handler, Request, Result
@@ -42,7 +44,8 @@ class InProcessConnection:
             # The server sees the caller on whose behalf it is reached, and nothing of this hop's own settings.
             caller = Exchange(notify, exchange.principal, exchange.headers, None, exchange.address, exchange.claim)
             caller.held = exchange.held
-            reply = encode_result(wire_id, await self._handler(received, caller), max_size)
+            result = await run_in(contextvars.copy_context(), awaited(self._handler, received, caller))
+            reply = encode_result(wire_id, result, max_size)
         except Exception as error:
             cause = error.__cause__ if isinstance(error, MCPError) and error.code == INTERNAL_ERROR else error
             if self._raise_exceptions and cause is not None and not isinstance(cause, MCPError):

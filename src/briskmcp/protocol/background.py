@@ -3,7 +3,7 @@
 import asyncio
 import contextvars
 import types
-from collections.abc import Coroutine, Generator
+from collections.abc import Awaitable, Callable, Coroutine, Generator
 from typing import Any, TypeVar
 
 from briskmcp.protocol.errors import MCPError, logger
@@ -32,6 +32,11 @@ def run_in(context: contextvars.Context, work: Coroutine[Any, Any, T]) -> Genera
             value, step = (yield waiting_for), work.send
         except BaseException as error:
             value, step = error, work.throw
+
+
+async def awaited(function: Callable[..., Awaitable[T]], *arguments: Any) -> T:
+    """A coroutine for `run_in`, of a function that may begin its work before it is awaited."""
+    return await function(*arguments)
 
 
 class Background:

@@ -46,14 +46,10 @@ class Budget:
             return unavailable(f"The server is at its limit of {self.limit} {self._what} ({self._setting})")
         return unavailable(f"This caller has its share of the limit of {self.limit} {self._what} ({self._setting})")
 
-    def take(self, account: str, amount: int = 1) -> None:
-        """Count `amount` until `give_back`. Raises MCPError if it does not fit."""
-        if (self.used + amount) * 2 > self.limit:  # up to there, it is within any share
+    def take(self, account: str, amount: int = 1, anyway: bool = False) -> None:
+        """Count `amount` until `give_back`. Raises MCPError if it does not fit, unless it is to count `anyway`."""
+        if (self.used + amount) * 2 > self.limit and not anyway:  # up to half, it is within any share
             self.require(account, amount)
-        self.overdraw(account, amount)
-
-    def overdraw(self, account: str, amount: int = 1) -> None:
-        """Count `amount` whether it fits or not."""
         self._held[account] = self._held.get(account, 0) + amount
         self.used += amount
 
@@ -78,10 +74,10 @@ class Claim:
         self._account = account
         self._holders = 1
 
-    def add(self, amount: int) -> None:
-        """Raises MCPError if it does not fit."""
+    def add(self, amount: int, anyway: bool = False) -> None:
+        """Raises MCPError if it does not fit. What counts `anyway` still leaves less room for the next request."""
         if self._holders:  # else work that was left behind would count what nobody gives back
-            self._budget.take(self._account, amount)
+            self._budget.take(self._account, amount, anyway)
             self.size += amount
 
     def add_result(self, amount: int) -> None:
@@ -91,13 +87,7 @@ class Claim:
                 self.require(0)
             except MCPError as error:
                 raise MCPError(INTERRUPTED, f"The request ran, but its result was dropped. {error.message}") from None
-        self.overdraw(amount)
-
-    def overdraw(self, amount: int) -> None:
-        """For what cannot be refused. It still leaves less room for the caller's next request."""
-        if self._holders:
-            self._budget.overdraw(self._account, amount)
-            self.size += amount
+        self.add(amount, True)
 
     def require(self, amount: int) -> None:
         """Raise MCPError unless `amount` more would fit."""
@@ -117,10 +107,13 @@ class Claim:
         self._budget._spare[self] = drop
 
     def release(self) -> None:
-        if self._holders == 1:
+        if self._holders > 1:
+            self._holders -= 1
+        elif self._holders:
+            self._holders = 0
             self._budget.give_back(self._account, self.size)
-            self._budget._spare.pop(self, None)
-        self._holders -= bool(self._holders)
+            if self._budget._spare:
+                self._budget._spare.pop(self, None)
 
     def __enter__(self) -> Self:
         return self

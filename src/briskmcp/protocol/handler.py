@@ -152,7 +152,7 @@ class Exchange:
 def account_of(principal: AccessToken | None, address: str) -> str:
     """Empty for the machine's own user, which is also how a local proxy that names nobody looks."""
     if principal is not None:
-        return f"{(principal.claims or {}).get('iss')!r} {principal.subject or principal.client_id}"
+        return f"{principal.claims.get('iss') if principal.claims else None} {principal.subject or principal.client_id}"
     return "" if address in _THIS_MACHINE else network_of(address)
 
 

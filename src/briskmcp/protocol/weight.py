@@ -9,6 +9,7 @@ from itertools import accumulate
 _ARRAY, _OBJECT, _MEMBER, _STRING = 88, 184, 40, 24
 # The most that a guess, which takes marks inside strings for structure, may add to a short message's weight.
 _SMALL_GUESS = 8192
+_SHORT = 1024
 _FEW = 64
 _SLICE = 2**20
 
@@ -19,6 +20,8 @@ _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 
 def weigh(data: bytes, max_depth: int = 128) -> tuple[int, bytes]:
     """About how many bytes the JSON takes once decoded; and its structure, if it may nest beyond `max_depth`."""
+    if len(data) < _SHORT and (brackets := data.count(b"{") + data.count(b"[")) <= max_depth:
+        return brackets * _OBJECT + 8 * len(data), b""  # too little to be worth a closer look
     escaped = b"\\" in data
     # One character beyond the Basic Multilingual Plane makes Python keep a whole string in four bytes a character.
     text = len(data) if data.isascii() and not (escaped and b"\\u" in data) else 4 * len(data)

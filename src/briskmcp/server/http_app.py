@@ -2,17 +2,17 @@
 
 import asyncio
 import contextvars
-from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import urlsplit
 
-from briskmcp.protocol.background import run_in
+from briskmcp.protocol.background import awaited, run_in
 from briskmcp.protocol.errors import MCPError, logger
 from briskmcp.server.service import Service
 from briskmcp.server.serving import Serving
 from briskmcp.server.streamable_http import Endpoint
 from briskmcp.server.transport_security import Guard, TransportSecuritySettings, preflight_headers
 from briskmcp.transport.asgi import (
+    DIRECT,
     HEADERS,
     OPEN_CALLS,
     App,
@@ -26,8 +26,6 @@ from briskmcp.transport.asgi import (
     respond,
     route_path,
 )
-
-T = TypeVar("T")
 
 
 class HttpApp:
@@ -69,7 +67,7 @@ class HttpApp:
         protected = ResourceServer(
             self._endpoint, self.path, service.token_verifier, service.auth, lambda: service.store
         )
-        self._serve_endpoint, self._serve_metadata = _in_own_context(protected), protected.description
+        self._serve_endpoint, self._serve_metadata = protected, protected.description
         self.metadata_paths = protected.description.paths
         public = service.auth and service.auth.resource_server_url
         return [str(urlsplit(public).hostname)] if public else []
@@ -103,7 +101,9 @@ class HttpApp:
                 await respond(send, 204, b"", preflight_headers(headers))
                 return
         if path in self._endpoint.paths:
-            await self._serve_endpoint(scope, receive, send)
+            await (self._serve_endpoint if DIRECT in scope else _in_own_context(self._serve_endpoint))(
+                scope, receive, send
+            )
         elif path in self.metadata_paths:
             await self._serve_metadata(scope, receive, send)
         else:
@@ -150,22 +150,18 @@ class HttpApp:
 
 
 def _in_own_context(app: App) -> App:
-    """For users' code that runs outside the Service: the ContextVars that it sets stay with its request."""
+    """The ContextVars that users' code sets stay with its request, whatever the ASGI server does."""
 
     async def serve(scope: Scope, receive: Receive, send: Send) -> None:
         # The ASGI server may go on reading the connection, or start its next request, from inside either function.
         outside = contextvars.copy_context()
 
         async def receive_outside() -> Message:
-            return await run_in(outside, _awaited(receive))
+            return await run_in(outside, awaited(receive))
 
         async def send_outside(message: Message) -> None:
-            await run_in(outside, _awaited(send, message))
+            await run_in(outside, awaited(send, message))
 
-        await run_in(outside.copy(), _awaited(app, scope, receive_outside, send_outside))
+        await run_in(outside.copy(), awaited(app, scope, receive_outside, send_outside))
 
     return serve
-
-
-async def _awaited(function: Callable[..., Awaitable[T]], *arguments: Any) -> T:
-    return await function(*arguments)

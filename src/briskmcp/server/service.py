@@ -1,7 +1,6 @@
 """A Handler with all that serving it takes: a name, limits, a store, a lifespan and the transports."""
 
 import asyncio
-import contextvars
 import os
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
@@ -10,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from briskmcp.extensions.base import Extension, identifier_of
 from briskmcp.protocol import meta
-from briskmcp.protocol.background import Background, run_in
+from briskmcp.protocol.background import Background
 from briskmcp.protocol.budget import Budget
 from briskmcp.protocol.codec import Frozen, thaw
 from briskmcp.protocol.errors import UNAUTHORIZED, MCPError, RemoteError, TransportError, as_mcp_error, unavailable
@@ -100,19 +99,16 @@ class Service:
         self._build_stack()
 
     async def __call__(self, request: Request, exchange: Exchange) -> Result:
-        return await run_in(contextvars.copy_context(), self._answer(request, exchange))
-
-    async def _answer(self, request: Request, exchange: Exchange) -> Result:
         if self.draining:
             raise unavailable("The server is shutting down; send the request again")
         if exchange.claim.size > _SMALL_BYTES and not is_retry(request.params):
             # Room for its arguments' copy, and for the retry that answers its question.
             exchange.claim.require(exchange.claim.size)
-        current_caller.set(exchange)
         account, counted = exchange.account, request.method != LISTEN
         if counted:
             self._calls.take(account)
             self.active_calls += 1
+        outer = current_caller.set(exchange)
         try:
             if not self.lifespan.running:
                 await self.lifespan.start()
@@ -126,6 +122,7 @@ class Service:
         except Exception as error:
             raise as_mcp_error(error, request.method) from error
         finally:
+            current_caller.reset(outer)
             if counted:
                 self._calls.give_back(account)
                 self.active_calls -= 1

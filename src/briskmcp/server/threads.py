@@ -90,7 +90,7 @@ class ThreadPool:
                 self._start(job)
 
     def _start(self, job: _Job) -> None:
-        self._slots.overdraw(job.account)
+        self._slots.take(job.account, anyway=True)
         self._running.add(job)
         try:
             inbox = self._idle.pop()
@@ -155,7 +155,7 @@ class ThreadPool:
         abandoned = (j for j in self._running if j.account == account and j.outcome.cancelled() and not j.is_beside)
         if (job := next(abandoned, None)) is not None and self._beside.room(account) > 0:
             job.is_beside = True
-            self._beside.overdraw(account)
+            self._beside.take(account, anyway=True)
             self._slots.give_back(account)
 
 

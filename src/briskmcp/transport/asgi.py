@@ -16,6 +16,8 @@ RawHeaders = list[tuple[bytes, bytes]]
 # Scope keys: the parsed headers, and the verified caller.
 HEADERS = "briskmcp.headers"
 PRINCIPAL = "briskmcp.principal"
+# Set by our own uvicorn protocol, which starts each request in a context of its own: its `reply_at_once`.
+DIRECT = "briskmcp.direct"
 # A key of the lifespan's state: the endpoint's OpenCalls, through which our uvicorn protocol learns its limits.
 OPEN_CALLS = "briskmcp.calls"
 

@@ -18,6 +18,7 @@ from briskmcp.protocol.handler import JSON, AccessToken, Exchange, RequestId, ac
 from briskmcp.protocol.jsonrpc import encode_error, encode_notification
 from briskmcp.protocol.limits import Limits
 from briskmcp.transport.asgi import (
+    DIRECT,
     HEADERS,
     PRINCIPAL,
     RawHeaders,
@@ -139,7 +140,9 @@ class HttpCall:
             self._gone = self._replying = True
             self._task, self._reading, self._writing_since = task, False, time.monotonic()
             if not self.streaming and (body is None or len(body) <= _SLICE):
-                await respond(self._send, 202 if body is None else status, body or b"", self.reply_headers)
+                at_once = self._scope.get(DIRECT) if status == 200 and not self.reply_headers else None
+                if not (at_once and body and at_once(self._send, body)):
+                    await respond(self._send, 202 if body is None else status, body or b"", self.reply_headers)
                 return
             if self.streaming:
                 body = sse.encode_event(body) if body else b""
@@ -202,7 +205,8 @@ class HttpCall:
                 arriving = self.claim.another() if arriving is UNCOUNTED else arriving
                 arriving.add(len(chunks[-1]))
         finally:
-            arriving.release()
+            if arriving is not UNCOUNTED:
+                arriving.release()
         self._reading = False
         if self._timer is not None:
             self._timer.cancel()
@@ -231,7 +235,7 @@ class HttpCall:
                 await self._send({"type": "http.response.body", "body": data, "more_body": True})
             else:
                 with self.claim.another() as unread:
-                    unread.overdraw(len(data))
+                    unread.add(len(data), anyway=True)
                     await self._send_slices(data)
         except OSError:  # how ASGI 2.4 servers report a closed connection
             self._gone = True

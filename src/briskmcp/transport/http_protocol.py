@@ -1,26 +1,28 @@
-"""uvicorn's HTTP protocol, with what it writes in one turn of the event loop sent together, and with bounds on a head.
+"""uvicorn's HTTP protocol, with bounds on a request's head, a context for each request, and fewer writes.
 
 uvicorn writes a reply's head and its body apart. Each write is a system call and a packet that wakes the peer, and
-for a quick call those cost more than the call. It also puts no bound on a request's head, in size or in time.
+for a quick call those cost more than the call. This builds on uvicorn's own class, so its version is capped.
 """
 
 import asyncio
+import contextvars
 from http import HTTPStatus
 from typing import Any, cast
 
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 from briskmcp.protocol.budget import UNCOUNTED, Claim
 from briskmcp.protocol.errors import READ_TIMEOUT, TOO_LARGE, MCPError, unavailable
 from briskmcp.protocol.handler import account_of
 from briskmcp.protocol.jsonrpc import encode_error
 from briskmcp.protocol.limits import DEFAULT_LIMITS
-from briskmcp.transport.asgi import OPEN_CALLS
+from briskmcp.transport.asgi import DIRECT, OPEN_CALLS, Send
 from briskmcp.transport.asgi_call import OpenCalls
 
 # Larger writes leave at once, so that the transport's flow control sees them.
 _MAX_GATHERED = 16 * 1024
 _STALLED_SECONDS = 10
+_FIELD = b"%b: %b\r\n".__mod__
 _MAX_HEAD = 128 * 1024
 _MAX_HEADERS = 256
 _MAX_PIPELINED = 64
@@ -50,6 +52,12 @@ class _GatheringTransport:
         if data and not self.is_closing():
             self._transport.write(data)
 
+    def write_now(self, data: bytes) -> None:
+        if self._gathered:
+            self._flush()
+        if not self.is_closing():
+            self._transport.write(data)
+
     def close(self) -> None:
         self._flush()
         # Closing waits for what is buffered to be read, which a stalled peer never does.
@@ -68,23 +76,43 @@ class _GatheringTransport:
         return getattr(self._transport, name)
 
 
+def reply_at_once(send: Send, body: bytes) -> bool:
+    """Write a whole 200 response of JSON. False, with nothing written, if there is anything more to it."""
+    cycle = getattr(send, "__self__", None)  # else an ASGI middleware wants to see the response
+    if type(cycle) is not RequestResponseCycle or not cycle.keep_alive or cycle.access_log:
+        return False
+    if cycle.disconnected or cycle.flow.write_paused:
+        return False
+    fields = b"".join(map(_FIELD, cycle.default_headers))
+    head = b"HTTP/1.1 200 OK\r\n%bcontent-type: application/json\r\ncontent-length: %d\r\n\r\n" % (fields, len(body))
+    cycle.transport.write_now(head + body)  # type: ignore[attr-defined]
+    cycle.response_started = cycle.response_complete = True
+    cycle.message_event.set()
+    cycle.on_response()
+    return True
+
+
 class HttpProtocol(HttpToolsProtocol):
     # Few attributes are set on an instance, since there is one for every idle stream.
     _head_size = 0  # what has come since a head or a part of a body was last complete
+    _idle_timer: asyncio.TimerHandle | None = None
     _waiting: tuple[asyncio.TimerHandle, Claim] | None = None  # while the next move is the peer's
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        self._context = contextvars.copy_context()
         super().connection_made(cast(asyncio.Transport, _GatheringTransport(transport)))
         self._wait_for_head()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._stop_waiting()
+        if self._idle_timer is not None:
+            self._idle_timer.cancel()
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
         self._head_size += len(data)
-        super().data_received(data)
-        if self.transport.is_closing():
+        HttpToolsProtocol.data_received(self, data)
+        if (not self._head_size and self.cycle and not self.cycle.response_complete) or self.transport.is_closing():
             return
         if self._head_size > _MAX_HEAD or (self._head_size and len(self.headers or ()) > _MAX_HEADERS):
             self._refuse(_head_too_large())
@@ -106,11 +134,36 @@ class HttpProtocol(HttpToolsProtocol):
         self._head_size = 0
         if self._waiting is not None:
             self._stop_waiting()
-        super().on_headers_complete()
+        self.scope[DIRECT] = reply_at_once  # type: ignore[literal-required]
+        # A loop that resumes reading from inside a request would start the next one in that request's context.
+        self._context.run(HttpToolsProtocol.on_headers_complete, self)
+
+    def on_response_complete(self) -> None:
+        if self.pipeline:
+            self._context.run(HttpToolsProtocol.on_response_complete, self)
+            return
+        # uvicorn would set a timer here and cancel it at the next request. One timer that looks again costs less.
+        self.server_state.total_requests += 1
+        self._idle_since = self.loop.time()
+        if not self.transport.is_closing():
+            self.flow.resume_reading()
+            if self._idle_timer is None:
+                self._look_again(self.timeout_keep_alive)
+
+    def _look_again(self, seconds: float) -> None:
+        self._idle_timer = self.loop.call_later(seconds, self._close_if_idle, context=self._context)
+
+    def _close_if_idle(self) -> None:
+        self._idle_timer = None
+        if self.cycle.response_complete and self._waiting is None:
+            if (left := self._idle_since + self.timeout_keep_alive - self.loop.time()) > 0.001:
+                self._look_again(left)
+            else:
+                self.transport.close()
 
     def on_body(self, body: bytes) -> None:
         self._head_size = 0
-        super().on_body(body)
+        HttpToolsProtocol.on_body(self, body)
 
     def _wait_for_head(self) -> Claim:
         if self._waiting is None:

@@ -31,13 +31,13 @@ class Share:
         self.require_again()
         self.claim = Claim(self._memory, account)
         self.claim.add_result(weight)
-        self._places.overdraw(self.account)
+        self._places.take(self.account, anyway=True)
         self._has_place = True
 
     def keep(self, weight: int) -> None:
         """Count what exists already, whether it fits or not."""
         if self._has_place:
-            self._memory.overdraw(self.account, weight)
+            self._memory.take(self.account, weight, anyway=True)
             self._kept += weight
 
     def grow(self, weight: int) -> None:

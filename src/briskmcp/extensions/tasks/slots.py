@@ -15,7 +15,7 @@ class Slots:
 
     async def acquire(self, account: str) -> None:
         if self.is_free(account):
-            self._budget.overdraw(account)
+            self._budget.take(account, anyway=True)
             return
         turn = asyncio.get_running_loop().create_future()
         self._waiting.setdefault(account, {})[turn] = None
@@ -34,7 +34,7 @@ class Slots:
             turn = next(iter(self._waiting[account_next]))
             self._stop_waiting(account_next, turn)
             if not turn.cancelled():
-                self._budget.overdraw(account_next)
+                self._budget.take(account_next, anyway=True)
                 turn.set_result(None)
 
     def _stop_waiting(self, account: str, turn: asyncio.Future[None]) -> None:

@@ -143,7 +143,7 @@ class Session:
         if self._memory is not None:
             self._memory.give_back(self._account, self._counted)
             self._counted = self._own_weight + sum([page.weight for page in self.settings.pages])
-            self._memory.overdraw(self._account, self._counted)
+            self._memory.take(self._account, self._counted, anyway=True)
 
     def listen_request(self, uris: list[str], *, with_lists: bool) -> Request:
         wanted = {**dict.fromkeys(methods.LIST_FILTERS if with_lists else (), True), "resourceSubscriptions": uris}
