@@ -6,9 +6,11 @@ import sys
 import pytest
 from pydantic import BaseModel
 
-from briskmcp import Client, Context, MCPError, MCPServer, RateLimit, TransportError, types
+from briskmcp import Client, Context, MCPError, MCPServer, RateLimit, Service, TransportError, types
 from tests.support.processes import eventually, free_port
 from tests.support.wire import CAN_ELICIT, headers_for, serving, tool_call
+
+DYING = "import os; from briskmcp import MCPServer; m = MCPServer(); m.add_tool(lambda: os._exit(1), 'die'); m.run()"
 
 
 class Confirm(BaseModel):
@@ -32,6 +34,10 @@ def asking_server(**options):
     async def keep(ctx: Context) -> str:
         return await ctx.create_handle(1)
 
+    @mcp.tool
+    async def announce() -> None:
+        await mcp.notify_resource_updated("doc://a")
+
     return mcp, mcp_steps
 
 
@@ -43,10 +49,7 @@ async def test_a_server_that_cannot_be_reached_ran_nothing(target):
 
 
 async def test_a_child_that_dies_may_have_run_the_call():
-    program = (
-        "import os; from briskmcp import MCPServer; m = MCPServer(); m.add_tool(lambda: os._exit(1), 'die'); m.run()"
-    )
-    async with Client([sys.executable, "-c", program]) as client:
+    async with Client([sys.executable, "-c", DYING]) as client:
         with pytest.raises(TransportError) as caught:
             await client.call_tool("die")
     assert caught.value.may_have_run is True
@@ -67,11 +70,12 @@ async def test_so_says_its_code(mode):
     assert [error.code for error in outcomes] == [-31410, -31429]
 
 
-async def test_a_store_that_fails_inside_a_function_is_a_call_that_began():
+@pytest.mark.parametrize("tool", ["keep", "announce"])
+async def test_a_store_that_fails_inside_a_function_is_a_call_that_began(tool):
     mcp, _ = asking_server(store=f"redis://127.0.0.1:{free_port()}")
     async with Client(mcp) as client:
         with pytest.raises(MCPError, match="store.*may have taken effect") as caught:
-            await client.call_tool("keep")
+            await client.call_tool(tool)
     assert caught.value.code == -31410
 
 
@@ -88,3 +92,13 @@ async def test_a_retry_that_lost_its_connection_may_have_taken_effect(http):
         await eventually(lambda: mcp.active_calls == 0)
         error = (await http.post(url, json=body, headers=headers_for(body))).json()["error"]
     assert error["code"] == -31410 and "may have taken effect" in error["message"] and steps == ["answered"]
+
+
+async def test_a_proxy_of_a_proxy_conceals_the_command_of_a_child_that_dies(http):
+    async with (
+        Client([sys.executable, "-c", DYING, "--key=SECRET"]) as remote,
+        Client(remote.handler) as middle,
+        serving(Service(middle.handler, {"name": "proxy", "version": "1"})) as url,
+    ):
+        reply = await http.post(url, json=tool_call("die"), headers=headers_for(tool_call("die")))
+    assert reply.json()["error"]["code"] == -31410 and "SECRET" not in reply.text

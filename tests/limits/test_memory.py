@@ -11,7 +11,7 @@ import sys
 import psutil
 import pytest
 
-from briskmcp import Client, InvalidResultError
+from briskmcp import Client, InvalidResultError, MCPError
 from tests.gateway.rig import TOKENS, write_config
 from tests.limits.rig import HUNGRY, LARGE, answer_to, hungry, refusal, watching
 from tests.support.memory import stays_below
@@ -45,8 +45,9 @@ async def test_a_message_of_many_small_arrays_is_refused_before_it_is_decoded():
         lambda: "1,22,333\n" * (LARGE // 10),
         lambda: list(range(LARGE // 9)),
         lambda: [{"id": n, "name": f"customer {n}", "city": "Amsterdam", "total": n / 4} for n in range(LARGE // 80)],
+        lambda: [{"id": n, "name": f"customer {n}", "city": "Zürich", "total": n / 4} for n in range(LARGE // 90)],
     ],
-    ids=["text", "prose", "csv", "numbers", "records"],
+    ids=["text", "prose", "csv", "numbers", "records", "records beyond ASCII"],
 )
 async def test_30_megabytes_as_users_send_them_are_served(make):
     value = make()
@@ -54,6 +55,40 @@ async def test_30_megabytes_as_users_send_them_are_served(make):
         assert (await rig.call("ann", "length", {"value": value}))["result"]["structuredContent"]["result"] == len(
             value
         )
+
+
+async def test_a_message_that_could_never_fit_is_not_invited_again():
+    with hungry(max_buffered_bytes=8_000_000) as rig:
+        assert refusal(await rig.call("ann", "length", {"value": "x" * 3_500_000})) == (-31413, FULL[1])
+
+
+async def test_a_caller_whose_share_has_shrunk_can_still_cancel_its_tasks():
+    padding = {"padding": "x" * 2_000_000}
+    with hungry(max_buffered_bytes=40_000_000) as rig:
+        async with rig.client("ann") as ann:
+            tasks = []
+            with pytest.raises(MCPError, match="max_buffered_bytes"):
+                for _ in range(40):
+                    tasks.append(await ann.start_task("wait_as_task", padding))
+            for _ in range(3):
+                assert "inputRequests" in (await rig.call("bob", "ask", padding))["result"]
+            assert refusal(await rig.call("ann", "count", {"name": "any"})) == FULL
+            for task in tasks:
+                await ann.cancel_task(task.task_id)
+
+            async def is_served():
+                return "result" in await rig.call("ann", "length", {"value": "x" * 2_000_000})
+
+            await eventually(is_served)
+
+
+async def test_lists_that_wait_for_a_slow_upstream_are_counted(tmp_path):
+    with gateway(tmp_path, large=[*ENDLESS, "large"], tardy=[*ENDLESS, "tardy"]) as rig:
+        assert "result" in await rig.call("ann", "tardy__go") and "result" in await rig.call("ann", "large__go")
+        posts = [await rig.send("ann", message("tools/list")) for _ in range(80)]
+        for post in posts:
+            await post.head()
+        assert 503 in [post.status for post in posts] and "result" in await rig.call("bob", "large__go")
 
 
 async def test_replies_that_are_not_read_refuse_their_caller_alone_and_can_still_be_read():

@@ -108,3 +108,26 @@ raise SystemExit(os.waitstatus_to_exitcode(os.wait()[1]))
 """
     done = await run(sys.executable, "-c", program)
     assert done.returncode == 0, done.stderr
+
+
+async def test_tasks_that_began_after_a_fork_give_their_threads_back():
+    program = """
+import asyncio, os, signal
+from briskmcp import Client, Limits, MCPServer
+mcp = MCPServer(store="memory://", limits=Limits(threads=1))
+mcp.add_tool(os.getpid)
+@mcp.tool(task=True)
+async def first() -> None:
+    await mcp.call_tool("getpid", {})
+async def main():
+    async with Client(mcp) as client:
+        await client.call_tool("first")
+        await client.call_tool("getpid")
+if not os.fork():
+    signal.alarm(30)
+    asyncio.run(main())
+    os._exit(0)
+raise SystemExit(os.waitstatus_to_exitcode(os.wait()[1]))
+"""
+    done = await run(sys.executable, "-c", program)
+    assert done.returncode == 0, done.stderr

@@ -66,5 +66,6 @@ def block(padding: str = "", seconds: float = 120) -> str:
     return "done"
 
 
+mcp.add_tool(wait, "wait_as_task", task=True)
 mcp.add_tool(block)
 mcp.add_tool(block, "block_as_task", task=True)

@@ -46,6 +46,8 @@ class InProcessConnection:
             caller.held = exchange.held
             result = await run_in(contextvars.copy_context(), awaited(self._handler, received, caller))
             reply = encode_result(wire_id, result, max_size)
+        except TransportError:
+            raise  # a bare Handler's own hop failed: as a peer's error, nobody would conceal its command or stderr
         except Exception as error:
             cause = error.__cause__ if isinstance(error, MCPError) and error.code == INTERNAL_ERROR else error
             if self._raise_exceptions and cause is not None and not isinstance(cause, MCPError):

@@ -14,6 +14,7 @@ from briskmcp.protocol import methods
 from briskmcp.protocol.errors import INTERRUPTED, INVALID_PARAMS, MCPError, invalid_params, method_not_found
 from briskmcp.protocol.handler import JSON, Exchange, Request, Result
 from briskmcp.protocol.rounds import INPUT_REQUIRED, binding, digest
+from briskmcp.protocol.sending import has_begun
 from briskmcp.server.relay import Relay
 from briskmcp.server.service import Service
 
@@ -43,6 +44,12 @@ class Binding:
             result = await self.relay.forward(holder, server, request, exchange)
         else:
             result = await self._send(server, request, exchange)
+        if result.get("resultType") not in (INPUT_REQUIRED, "task"):
+            return result
+        with has_begun():
+            return await self._sealed(result, server, holder, request, exchange)
+
+    async def _sealed(self, result: Result, server: str, holder: str, request: Request, exchange: Exchange) -> Result:
         kind = result.get("resultType")
         if kind == INPUT_REQUIRED and result.get("requestState") is not None:
             value = [result["requestState"], holder or await self._holder(server)]

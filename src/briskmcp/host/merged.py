@@ -15,6 +15,8 @@ from briskmcp.host.roster import Roster, Send
 from briskmcp.host.subject import COMPLETE, PROMPT, RESOURCE, TASK, TOOL, Subject, renamed, subject_of
 from briskmcp.host.upstream import Upstream
 from briskmcp.protocol import methods
+from briskmcp.protocol.budget import SMALL
+from briskmcp.protocol.codec import weight_of
 from briskmcp.protocol.errors import METHOD_NOT_FOUND, MCPError, clip, invalid_params, logger, method_not_found
 from briskmcp.protocol.handler import JSON, Exchange, Request, Result
 from briskmcp.protocol.pages import all_pages
@@ -185,6 +187,8 @@ class Merged:
             if error.code != METHOD_NOT_FOUND and error.http_status != 403:
                 logger.warning("The server %s is left out of %s: %s", clip(upstream.name), request.method, clip(error))
             return {}
+        if (weight := weight_of(page)) > SMALL:
+            exchange.claim.add(weight)  # it waits here for the slowest of the servers
         named = {item[key]: item for item in page[member] if type(item) is dict and type(item.get(key)) is str}
         if key == "name":
             self._roster.shortened.learn(self._roster.labels[upstream.name], named)

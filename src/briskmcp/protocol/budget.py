@@ -9,6 +9,8 @@ from typing import Self
 
 from briskmcp.protocol.errors import INTERRUPTED, MCPError, unavailable
 
+SMALL = 16 * 1024  # the weight of a message that may be a cancellation, an answer or a poll
+
 
 def share_of(room: int, account: str) -> int:
     """How much `account` may hold of the `room` that other accounts leave."""
@@ -80,18 +82,29 @@ class Claim:
             self._budget.take(self._account, amount, anyway)
             self.size += amount
 
+    def add_message(self, weight: int) -> None:
+        """Raises MCPError if it does not fit. A small one may be what frees memory, so it is let in a little longer."""
+        budget = self._budget
+        most = budget.limit * (15 if self._account else 17) // 16
+        self.add(weight, weight <= SMALL and budget.used + weight <= most)
+
+    @property
+    def most(self) -> int:
+        """What this caller may hold while nobody else holds anything."""
+        return share_of(self._budget.limit, self._account)
+
     def add_result(self, amount: int) -> None:
         """For the result of a request that has run, so that refusing it loses work: it may cross the limit, once."""
-        if (self._budget.used + amount) * 2 > self._budget.limit:
-            try:
-                self.require(0)
-            except MCPError as error:
-                raise MCPError(INTERRUPTED, f"The request ran, but its result was dropped. {error.message}") from None
+        try:
+            self.require(0)
+        except MCPError as error:
+            raise MCPError(INTERRUPTED, f"The request ran, but its result was dropped. {error.message}") from None
         self.add(amount, True)
 
     def require(self, amount: int) -> None:
         """Raise MCPError unless `amount` more would fit."""
-        self._budget.require(self._account, amount)
+        if (self._budget.used + amount) * 2 > self._budget.limit:
+            self._budget.require(self._account, amount)
 
     def another(self) -> "Claim":
         """An empty claim of the same caller, with a life of its own."""

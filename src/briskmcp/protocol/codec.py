@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import msgspec
 
-from briskmcp.protocol.budget import UNCOUNTED, Claim
+from briskmcp.protocol.budget import SMALL, UNCOUNTED, Claim
 from briskmcp.protocol.errors import INVALID_REQUEST, PARSE_ERROR, TOO_LARGE, MCPError
 from briskmcp.protocol.limits import Limits
 from briskmcp.protocol.weight import depth_of, weigh
@@ -72,13 +72,14 @@ def derived(result: dict[str, Any], key: object, make: Callable[[], dict[str, An
 def parse(data: bytes, limits: Limits, claim: Claim = UNCOUNTED) -> Any:
     """Decode a peer's JSON, which `claim` counts. Of a repeated key only the last value exists from here on."""
     weight, structure = weigh(data, limits.max_depth)
+    kept = data if claim is not UNCOUNTED and len(data) <= _KEPT_MESSAGE else b""
+    weight += len(kept)
     # Half, since a function's arguments are a second copy.
-    if weight * 2 > limits.memory:
-        message = f"Decoded, the message would take {weight} bytes: more than half of Limits.max_buffered_bytes"
+    if weight > SMALL and weight > (most := min(limits.memory, claim.most) // 2):
+        message = f"Decoded, the message would take {weight} bytes, and one may take {most} (Limits.max_buffered_bytes)"
         raise MCPError(TOO_LARGE, message)
     if claim is not UNCOUNTED:
-        kept = data if len(data) <= _KEPT_MESSAGE else b""
-        claim.add(weight + len(kept))
+        claim.add_message(weight)
         claim.message = kept
     try:
         value = decode(data)

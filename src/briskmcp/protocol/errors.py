@@ -139,6 +139,10 @@ class InvalidResultError(TransportError):
     default_code = INVALID_RESULT
 
 
+class RefusedError(MCPError):
+    """Our own word that a request did not run, which is no longer true of a call that meets it halfway."""
+
+
 class ToolError(Exception):
     """Raise it in a tool: its text goes to the model as an error result."""
 
@@ -170,7 +174,7 @@ def too_large(limit: int) -> MCPError:
 
 def unavailable(message: str) -> MCPError:
     """The request did not run, and may be sent again."""
-    return MCPError(UNAVAILABLE, message, http_headers={"retry-after": "1"})
+    return RefusedError(UNAVAILABLE, message, http_headers={"retry-after": "1"})
 
 
 def interrupted(why: str) -> MCPError:

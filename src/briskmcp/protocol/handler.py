@@ -206,6 +206,13 @@ def get_access_token() -> AccessToken | None:
     return None if caller is None else caller.principal
 
 
+def person_behind(exchange: Exchange) -> str | None:
+    """Whose work a request is: empty for the process's own user, and None for callers who may all be different."""
+    if exchange.principal is None and exchange.headers is None:
+        exchange = current_caller.get() or exchange  # a call from inside a tool is that tool's caller's
+    return None if exchange.principal is None and exchange.headers is not None else exchange.owner
+
+
 def for_current_caller(notify: Notify | None = None) -> Exchange:
     """For a call that code in this process makes: on behalf of the request being served, if there is one."""
     caller = current_caller.get()

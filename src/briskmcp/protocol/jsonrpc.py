@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from briskmcp.protocol import meta
-from briskmcp.protocol.budget import UNCOUNTED, Claim
+from briskmcp.protocol.budget import SMALL, UNCOUNTED, Claim
 from briskmcp.protocol.codec import Frozen, encode
 from briskmcp.protocol.errors import (
     INTERNAL_ERROR,
@@ -19,7 +19,6 @@ from briskmcp.protocol.errors import (
 )
 from briskmcp.protocol.handler import JSON, Request, RequestId, Result
 
-_SMALL_RESULT = 1024  # no larger than the error that would take its place
 _ID_AT_AN_END = re.compile(
     rb'\A\s*\{\s*(?:"(?:jsonrpc|method)"\s*:\s*"[^"\\]*"\s*,\s*)*"id"\s*:\s*(-?\d{1,18}|"[\w.:-]*")\s*,'
     rb'|,\s*"id"\s*:\s*(-?\d{1,18}|"[\w.:-]*")\s*(?:,\s*"jsonrpc"\s*:\s*"2.0"\s*)?\}\s*\Z'
@@ -113,7 +112,7 @@ def encode_result(request_id: RequestId, result: Result, max_size: int, claim: C
     if len(data) > max_size:
         sizes = f"its result is {len(data)} bytes, and the limit is {max_size}"
         raise MCPError(INTERNAL_ERROR, f"The request ran, but {sizes} (Limits.max_message_size)")
-    if len(data) > _SMALL_RESULT:
+    if len(data) > SMALL:  # else dropping it would free next to nothing
         claim.add_result(len(data))
     return data
 

@@ -1,10 +1,10 @@
-"""The work that comes before a request is sent, such as a handshake."""
+"""The work before a request is sent, such as a handshake, and after it has begun to run."""
 
 import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from briskmcp.protocol.errors import TransportError
+from briskmcp.protocol.errors import UNAVAILABLE, MCPError, RefusedError, TransportError, interrupted
 
 
 @contextmanager
@@ -16,3 +16,15 @@ def before_sending() -> Iterator[None]:
         unsent = copy.copy(error)  # a link may keep its failure, and give it to calls that were sent
         unsent.may_have_run = False
         raise unsent from error.__cause__
+
+
+@contextmanager
+def has_begun() -> Iterator[None]:
+    """Once a function has begun, no store or limit may be reported with the code for "did not run"."""
+    try:
+        yield
+    except MCPError as error:
+        is_its_own_word = error.http_status == 503 and not isinstance(error, RefusedError)
+        if error.code != UNAVAILABLE or is_its_own_word:
+            raise
+        raise interrupted(error.message[0].lower() + error.message[1:]) from None

@@ -3,7 +3,7 @@
 Only bytes methods are used: walking a decoded value in Python would cost several times the decoding.
 """
 
-from itertools import accumulate
+from itertools import accumulate, filterfalse
 
 # Bytes that CPython takes, besides the text itself.
 _ARRAY, _OBJECT, _MEMBER, _STRING = 88, 184, 40, 24
@@ -31,7 +31,10 @@ def weigh(data: bytes, max_depth: int = 128) -> tuple[int, bytes]:
         guess = brackets * _OBJECT + (commas if commas <= _FEW else data.count(b",")) * (_MEMBER + _STRING)
         if guess <= max(_SMALL_GUESS, 2 * len(data)):
             return text + guess, b""
-    marks = (data.replace(b"\\\\", b"").replace(b'\\"', b"") if escaped else data).translate(None, _NOT_STRUCTURE)
+    unescaped = data.replace(b"\\\\", b"..").replace(b'\\"', b"..") if escaped else data
+    if text > len(data) > 4 * _SLICE:
+        text = len(data) + 3 * _in_wide_strings(unescaped)
+    marks = unescaped.translate(None, _NOT_STRUCTURE)
     structure = _outside_strings(marks)
     containers = structure.count(b"[") * _ARRAY + structure.count(b"{") * _OBJECT
     strings = max(0, marks.count(b'"') // 2 - structure.count(b":"))  # keys repeat, and the decoder shares them
@@ -50,6 +53,20 @@ def _count(data: bytes, mark: bytes, limit: int) -> int:
     while count <= limit and (at := data.find(mark, at) + 1):
         count += 1
     return count
+
+
+def _in_wide_strings(unescaped: bytes) -> int:
+    """The bytes of the strings that hold more than ASCII."""
+    unescaped, total = unescaped.replace(b"\\u", b"\xff\xff"), 0
+    open_length, open_is_wide = 0, False  # of the string that a slice ends in
+    for start in range(0, len(unescaped), _SLICE):
+        first, *rest = unescaped[start : start + _SLICE].split(b'"')
+        open_length, open_is_wide = open_length + len(first), open_is_wide or not first.isascii()
+        if rest:
+            last = rest.pop()
+            total += open_length * open_is_wide + sum(map(len, filterfalse(bytes.isascii, rest)))
+            open_length, open_is_wide = len(last), not last.isascii()
+    return total + open_length * open_is_wide
 
 
 def _outside_strings(marks: bytes) -> bytes:

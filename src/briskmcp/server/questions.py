@@ -1,17 +1,16 @@
 """Rounds on the server: starts, holds or replays a function, and seals what the client carries between rounds."""
 
 import functools
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from briskmcp.extensions.tasks.names import BECOME_TASK, IDENTIFIER as TASKS
 from briskmcp.protocol import methods
 from briskmcp.protocol.codec import decode, encode
-from briskmcp.protocol.errors import INTERNAL_ERROR, UNAVAILABLE, MCPError, interrupted
+from briskmcp.protocol.errors import INTERNAL_ERROR, MCPError, interrupted
 from briskmcp.protocol.handler import JSON, Exchange, Request, Result
 from briskmcp.protocol.held import HeldCalls, Paused
 from briskmcp.protocol.rounds import INPUT_REQUIRED, answers_in, binding, require_capability
+from briskmcp.protocol.sending import has_begun
 from briskmcp.server.catalog import Item
 from briskmcp.server.context import Context
 from briskmcp.server.relay import Relay
@@ -19,17 +18,6 @@ from briskmcp.server.replay import Run
 
 if TYPE_CHECKING:
     from briskmcp.server.mcpserver import MCPServer
-
-
-@contextmanager
-def _has_begun() -> Iterator[None]:
-    """Once a function has begun, a store that is away must not be reported with the code for "did not run"."""
-    try:
-        yield
-    except MCPError as error:
-        if error.code != UNAVAILABLE or error.http_status == 503:  # that is the function's own word
-            raise
-        raise interrupted(error.message[0].lower() + error.message[1:]) from None
 
 
 class Questions:
@@ -49,12 +37,16 @@ class Questions:
                 raise interrupted("the process that held it has ended")
             return await self.relay.forward(state["worker"], state["held"], request, exchange)
         if not item.takes_context:
-            result = await item.run(request, None)
+            try:
+                result = await item.run(request, None)
+            except MCPError:
+                with has_begun():  # only here, so that a quick call does not pay for it
+                    raise
             if "resultType" not in result:
                 return result
-            with _has_begun():
+            with has_begun():
                 return await self._finish(result, request, exchange, {})
-        with _has_begun():
+        with has_begun():
             run = Run(request, exchange, item.replay, state, answers_in(request))
             run.start(item.run(request, Context(self._server, run)))
             if not item.replay:
@@ -66,7 +58,7 @@ class Questions:
             return await self._ask({"inputRequests": run.last_questions}, state, request, exchange)
 
     async def _resume(self, ticket: str, request: Request, exchange: Exchange) -> Result:
-        with _has_begun():
+        with has_begun():
             return await self._finish(await self.held.resume(ticket, request, exchange), request, exchange, {})
 
     async def _resume_relayed(self, ticket: str, request: Request, exchange: Exchange) -> Result:

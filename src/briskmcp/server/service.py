@@ -40,7 +40,6 @@ if TYPE_CHECKING:
 
 E = TypeVar("E", bound=Extension)
 F = TypeVar("F", bound=Callable[..., Any])
-_SMALL_BYTES = 16 * 1024
 
 
 class Service:
@@ -101,9 +100,11 @@ class Service:
     async def __call__(self, request: Request, exchange: Exchange) -> Result:
         if self.draining:
             raise unavailable("The server is shutting down; send the request again")
-        if exchange.claim.size > _SMALL_BYTES and not is_retry(request.params):
-            # Room for its arguments' copy, and for the retry that answers its question.
-            exchange.claim.require(exchange.claim.size)
+        try:
+            exchange.claim.require(exchange.claim.size)  # for its arguments' copy, and for a retry that brings them
+        except MCPError:
+            if not is_retry(request.params) and not request.method.startswith("tasks/"):  # those end work
+                raise
         account, counted = exchange.account, request.method != LISTEN
         if counted:
             self._calls.take(account)

@@ -54,9 +54,12 @@ class ThreadPool:
         # The most recently used thread goes first: its memory is still in the processor's cache.
         self._idle: list[queue.SimpleQueue[_Job]] = []
 
-    async def run(self, function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
+    def _notice_fork(self) -> None:
         if self._process != os.getpid():  # a fork leaves the threads behind
             self._begin()
+
+    async def run(self, function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
+        self._notice_fork()
         job = _Job(function, arguments)
         if job.account not in self._waiting and self._slots.room(job.account) > 0:
             self._start(job)
@@ -142,6 +145,7 @@ class ThreadPool:
     @contextmanager
     def spare(self, account: str = "") -> Iterator[None]:
         """`account` may run one more thread: for a task, or while one of its threads only waits for a user."""
+        self._notice_fork()
         self._slots.give_back(account)
         self._start_waiting()
         try:

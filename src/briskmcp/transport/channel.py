@@ -11,7 +11,7 @@ from briskmcp.protocol import meta, methods
 from briskmcp.protocol.budget import UNCOUNTED, Claim
 from briskmcp.protocol.codec import parse, weight_of
 from briskmcp.protocol.errors import ConnectionClosedError, MCPError, TransportError, clip, logger, too_large
-from briskmcp.protocol.handler import JSON, Exchange, Request, Result
+from briskmcp.protocol.handler import JSON, Exchange, Request, Result, person_behind
 from briskmcp.protocol.jsonrpc import encode_notification, guess_id, id_of, read_reply
 from briskmcp.protocol.limits import Limits
 from briskmcp.transport.outgoing import encode_outgoing, restore
@@ -128,8 +128,8 @@ class Channel:
 
     def _note_caller(self, request: Request, exchange: Exchange) -> None:
         if _runs_a_function(request):
-            # Anonymous callers over HTTP may all be different people.
-            caller = object() if exchange.principal is None and exchange.headers is not None else exchange.owner
+            person = person_behind(exchange)
+            caller = object() if person is None else person
             self._first_caller = caller if self._first_caller is None else self._first_caller
             self._has_one_caller = caller == self._first_caller
 

@@ -12,8 +12,9 @@ from contextlib import ExitStack
 from typing import Any
 
 from briskmcp.protocol import meta, methods
+from briskmcp.protocol.codec import weight_of
 from briskmcp.protocol.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, MCPError, clip, method_not_found
-from briskmcp.protocol.handler import JSON, Exchange, Request, Result, current_caller
+from briskmcp.protocol.handler import JSON, Exchange, Request, Result, current_caller, person_behind
 from briskmcp.protocol.held import AskingCall
 from briskmcp.protocol.rounds import Answerer, lacking
 from briskmcp.protocol.unsent import Unsent
@@ -107,12 +108,9 @@ class Calls:
         self._has_one_caller = self._has_one_caller and person is not None and person == self._first_caller
 
     def _person(self, exchange: Exchange) -> str | None:
-        """Empty for the process's own user, and None for callers who may all be different people."""
-        if is_local(exchange):
-            if (served := current_caller.get()) is None:
-                return None if self._answer_directly is None else ""  # a client that passes on others' calls
-            exchange = served  # a call from inside a tool, where the callbacks may ask that tool's caller
-        return exchange.owner if exchange.principal is not None or is_local(exchange) else None
+        if self._answer_directly is None and is_local(exchange) and current_caller.get() is None:
+            return None  # a client that passes on others' calls
+        return person_behind(exchange)
 
     async def run(self, call: Call, work: Callable[[], Awaitable[Result]]) -> Result:
         self.note_caller(call.exchange)  # before it can be taken for the speaker
@@ -179,7 +177,9 @@ async def _ask_caller(call: Call, key: str, question: JSON, *, is_only: bool) ->
     """None if the call ended before its caller saw the question, which may then be about another."""
     answer: Result | None = None
     try:
-        answer = await call.rounds.wait_for(key, question, dict)
+        with call.exchange.claim.another() as claim:
+            claim.add(weight_of(question))
+            answer = await call.rounds.wait_for(key, question, dict)
     except asyncio.CancelledError:
         if (task := asyncio.current_task()) is not None and task.cancelling():
             raise

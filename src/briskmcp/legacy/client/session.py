@@ -13,6 +13,8 @@ from briskmcp.legacy.client.listeners import Listeners
 from briskmcp.legacy.revisions import without_tasks
 from briskmcp.protocol import errors, meta, methods
 from briskmcp.protocol.background import Background
+from briskmcp.protocol.budget import Budget, Claim
+from briskmcp.protocol.codec import weight_of
 from briskmcp.protocol.errors import RemoteError, TransportError, clip
 from briskmcp.protocol.handler import JSON, Exchange, Request, RequestId, Result
 from briskmcp.protocol.jsonrpc import encode_error, encode_notification, encode_result, id_of
@@ -63,6 +65,7 @@ class Session:
         self.calls = Calls(self._own, options.answer_directly, is_the_programs=not is_one_persons)
         self.listeners = Listeners(link, options.limits, self.calls.note_caller)
         self._level = len(meta.LOG_LEVELS)
+        self._questions = Budget(options.limits.memory // 4, "bytes of questions", "Limits.max_buffered_bytes")
         self._answering: dict[RequestId | None, asyncio.Task[None]] = {}
         self._background = Background()
         link.attach(self)
@@ -125,10 +128,13 @@ class Session:
     async def _answer(self, request_id: RequestId, method: str, params: JSON, tied: Exchange | None) -> None:
         try:
             key = os.urandom(8).hex()
-            result = {} if method == revisions.PING else await self.calls.answer(key, method, params, tied)
+            with Claim(self._questions, "") as claim:
+                claim.add(weight_of(params))
+                result = {} if method == revisions.PING else await self.calls.answer(key, method, params, tied)
             reply = encode_result(request_id, result, self._options.limits.max_message_size)
         except Exception as error:
             reply = encode_error(request_id, errors.as_mcp_error(error, method))
+        del params  # they may be large, and the server may not be reading
         await self.link.send(reply)
 
     def interrupt(self, error: TransportError) -> None:
