@@ -11,7 +11,7 @@ import time
 import pytest
 
 from briskmcp import Client, Context, Exchange, MCPServer, Request, RequestStateSecurity, ResourceUpdated
-from briskmcp.protocol.rounds import binding
+from briskmcp.runtime.rounds import binding
 from briskmcp.store import open_store
 from tests.legacy.scripted import Host, SseHost, call, messages_of, reply_in
 from tests.support.processes import Process, eventually, redis_server

@@ -4,7 +4,7 @@ import sys
 
 import uvicorn
 
-from briskmcp.server.runner import uvicorn_options
+from briskmcp.service.runner import uvicorn_options
 
 BODY = b'{"jsonrpc":"2.0","id":1,"result":{"structuredContent":{"result":1234}}}'
 HEADERS = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(BODY))]

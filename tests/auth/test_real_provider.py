@@ -11,7 +11,7 @@ import pytest
 from joserfc.jwk import RSAKey
 
 from briskmcp import Client, ClientCredentials, IntrospectionVerifier, JWTVerifier, OAuth
-from briskmcp.auth.verifiers import s256
+from briskmcp.auth.verify.verifiers import s256
 from tests.auth.issuer import edit_saved, protected, saved_files, whoami
 from tests.support.browser import chromium
 from tests.support.processes import Process, eventually

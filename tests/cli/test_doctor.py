@@ -8,7 +8,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
 from briskmcp import CacheHint, Context, MCPServer, TransportSecuritySettings
-from briskmcp.auth.settings import AuthSettings
+from briskmcp.auth.verify.settings import AuthSettings
 from briskmcp.protocol.handler import AccessToken
 from tests.servers import faulty
 from tests.support.processes import Process, free_port, nginx, run, served

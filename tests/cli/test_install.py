@@ -9,7 +9,7 @@ from click.testing import CliRunner
 
 from briskmcp import Client, StdioServerParameters
 from briskmcp.cli.main import main
-from briskmcp.host.config import load_config
+from briskmcp.host.config.load import load_config
 from tests.support.kitchen import FILE
 from tests.support.processes import run
 from tests.support.programs import BRISKMCP
@@ -83,7 +83,7 @@ async def test_claude_desktop_reaches_a_url_through_the_bridge(kitchen_url):
     ],
 )
 def test_claude_desktops_file_on_other_systems(home, monkeypatch, platform, existing, folder):
-    from briskmcp.host.install import HOSTS
+    from briskmcp.host.config.install import HOSTS
 
     (home / existing).mkdir(parents=True)
     with monkeypatch.context() as patch:

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import pytest
 
 from briskmcp import types
-from briskmcp.cli.keyboard import read_line
-from briskmcp.cli.questions import terminal_elicitation
+from briskmcp.cli.terminal.keyboard import read_line
+from briskmcp.cli.terminal.questions import terminal_elicitation
 
 CONTEXT = SimpleNamespace(server="desk")
 

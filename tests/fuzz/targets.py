@@ -7,10 +7,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from briskmcp import Exchange, Limits, MCPError, MCPServer, RequestStateSecurity
-from briskmcp.host.config import ConfigError, load_config
+from briskmcp.host.config.load import ConfigError, load_config
 from briskmcp.protocol import codec, headers, jsonrpc, sse
 from briskmcp.protocol.uri_template import UriTemplate
-from briskmcp.transport.lines import LineSplitter
+from briskmcp.transport.stdio.lines import LineSplitter
 from tests.support.wire import message, tool_call
 
 _loop = asyncio.new_event_loop()

@@ -213,7 +213,7 @@ mcp.run()
 
 
 async def test_a_call_that_waits_for_a_restart_is_held_when_its_tool_comes_back_changed(tmp_path, monkeypatch):
-    monkeypatch.setattr("briskmcp.protocol.backoff._STABLE_SECONDS", 0)  # so that it is started again at once
+    monkeypatch.setattr("briskmcp.runtime.backoff._STABLE_SECONDS", 0)  # so that it is started again at once
     child = {"command": sys.executable, "args": ["-c", RESTARTING, str(tmp_path / "mark")]}
     async with rig(tmp_path, {"s": child}, pins=True, store="memory://") as r, r.client() as client:
         assert text_of(await client.call_tool("s__work")) == "ran"

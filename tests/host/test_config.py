@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, strategies as st
 
 from briskmcp import Client, MCPError
-from briskmcp.host.config import ConfigError, load_config
+from briskmcp.host.config.load import ConfigError, load_config
 from tests.support.kitchen import FILE
 from tests.support.programs import BRISKMCP
 

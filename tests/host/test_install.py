@@ -7,8 +7,8 @@ import json5
 import pytest
 from hypothesis import given, strategies as st
 
-from briskmcp.host.config import ConfigError
-from briskmcp.host.install import add_server, with_server
+from briskmcp.host.config.install import add_server, with_server
+from briskmcp.host.config.load import ConfigError
 
 ENTRY = {"command": "C:\\My Tools\\python", "args": ["é", '"'], "env": {"A": "1"}}
 gaps = st.lists(st.sampled_from([" ", "\t", "\n", "\r\n", '// "a", }\n', "/* ], */"]), max_size=2).map("".join)

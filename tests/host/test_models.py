@@ -18,7 +18,7 @@ from briskmcp.host.models.anthropic import AnthropicTools
 from briskmcp.host.models.chat_endpoint import ChatEndpoint
 from briskmcp.host.models.openai import OpenAIChatTools, OpenAIResponsesTools
 from briskmcp.host.models.schemas import portable
-from briskmcp.transport.http_aiohttp import AiohttpClient
+from briskmcp.transport.http.on_aiohttp import AiohttpClient
 from tests.servers.model_api import completion, message, model_api, response, stream
 from tests.support.docs import blocks
 from tests.support.processes import run

@@ -12,7 +12,7 @@ from starlette.routing import Mount
 from briskmcp import AccessToken, AuthSettings, Client, Context, Limits, MCPError, MCPServer
 from briskmcp.legacy.server import session_id
 from briskmcp.legacy.server.session import read_greeting
-from briskmcp.server.service import Service
+from briskmcp.service.service import Service
 from tests.legacy.scripted import Host, call, messages_of, rpc, updates_of
 from tests.support.kitchen import FILE, unique
 from tests.support.processes import eventually, free_port, redis_server, served

@@ -13,7 +13,7 @@ from briskmcp import Limits, MCPError
 from briskmcp.protocol import codec, headers, jsonrpc, sse
 from briskmcp.protocol.uri_template import UriTemplate
 from briskmcp.protocol.weight import weigh
-from briskmcp.transport.lines import LineSplitter
+from briskmcp.transport.stdio.lines import LineSplitter
 
 tricky = st.text('[]{}"\\ab,:é\n')
 values = st.recursive(

@@ -59,13 +59,15 @@ def files_with(pattern):
 
 def test_one_file_touches_signals_the_allocator_the_collector_and_the_exit():
     signals = r"signal\.signal\(|from signal |add_signal_handler|set_wakeup_fd|pthread_sigmask|raise_signal|setitimer"
-    assert files_with(signals + r"|import gc|from gc |mallopt|malloc_trim|os\._exit|os\.abort") == {"server/process.py"}
+    assert files_with(signals + r"|import gc|from gc |mallopt|malloc_trim|os\._exit|os\.abort") == {
+        "service/process.py"
+    }
     assert not files_with("_current_frames")
 
 
 def test_only_run_the_command_line_and_a_served_app_use_that_file():
-    users = files_with(r"server\.process\b|from briskmcp\.server import .*\bprocess\b")
-    assert users == {"server/runner.py", "server/serving.py", "cli/commands/run.py", "inspector/serve.py"}
+    users = files_with(r"service\.process\b|from briskmcp\.service import .*\bprocess\b")
+    assert users == {"service/runner.py", "service/http/serving.py", "cli/commands/run.py", "inspector/serve.py"}
 
 
 # The exit

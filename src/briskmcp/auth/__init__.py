@@ -7,11 +7,11 @@ __getattr__ = lazy_names(
     globals(),
     {
         "auth.errors": "AuthorizationError LoginRequiredError",
-        "auth.introspection": "IntrospectionVerifier",
-        "auth.jwt_verifier": "JWTVerifier",
-        "auth.oauth": "OAuth",
-        "auth.settings": "AuthSettings",
-        "auth.unattended": "ClientCredentials EnterpriseLogin WorkloadIdentity",
-        "auth.verifiers": "StaticTokenVerifier TokenVerifier",
+        "auth.verify.introspection": "IntrospectionVerifier",
+        "auth.verify.jwt_verifier": "JWTVerifier",
+        "auth.login.oauth": "OAuth",
+        "auth.verify.settings": "AuthSettings",
+        "auth.login.unattended": "ClientCredentials EnterpriseLogin WorkloadIdentity",
+        "auth.verify.verifiers": "StaticTokenVerifier TokenVerifier",
     },
 )

@@ -1,11 +1,11 @@
 from briskmcp.auth.errors import AuthorizationError as AuthorizationError, LoginRequiredError as LoginRequiredError
-from briskmcp.auth.introspection import IntrospectionVerifier as IntrospectionVerifier
-from briskmcp.auth.jwt_verifier import JWTVerifier as JWTVerifier
-from briskmcp.auth.oauth import OAuth as OAuth
-from briskmcp.auth.settings import AuthSettings as AuthSettings
-from briskmcp.auth.unattended import (
+from briskmcp.auth.login.oauth import OAuth as OAuth
+from briskmcp.auth.login.unattended import (
     ClientCredentials as ClientCredentials,
     EnterpriseLogin as EnterpriseLogin,
     WorkloadIdentity as WorkloadIdentity,
 )
-from briskmcp.auth.verifiers import StaticTokenVerifier as StaticTokenVerifier, TokenVerifier as TokenVerifier
+from briskmcp.auth.verify.introspection import IntrospectionVerifier as IntrospectionVerifier
+from briskmcp.auth.verify.jwt_verifier import JWTVerifier as JWTVerifier
+from briskmcp.auth.verify.settings import AuthSettings as AuthSettings
+from briskmcp.auth.verify.verifiers import StaticTokenVerifier as StaticTokenVerifier, TokenVerifier as TokenVerifier

@@ -7,7 +7,7 @@ from urllib.parse import unquote, urlsplit
 
 from briskmcp.auth.errors import AuthorizationError
 from briskmcp.protocol.errors import clip
-from briskmcp.transport.http import is_loopback, origin_of, shown
+from briskmcp.transport.http.client import is_loopback, origin_of, shown
 
 # From the most guarded to the least. Link-local addresses are where clouds serve a machine's credentials.
 _LINK_LOCAL, _LOOPBACK, _PRIVATE, _PUBLIC = range(4)

@@ -9,7 +9,7 @@ from briskmcp.auth.addresses import check_referral, covers, origin_text
 from briskmcp.auth.documents import Reply, request_json
 from briskmcp.auth.errors import AuthorizationError
 from briskmcp.protocol.errors import TransportError, clip
-from briskmcp.transport.http import HttpClient, shown
+from briskmcp.transport.http.client import HttpClient, shown
 
 RESOURCE_METADATA = "/.well-known/oauth-protected-resource"
 

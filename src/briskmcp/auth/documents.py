@@ -11,7 +11,7 @@ from briskmcp.protocol.codec import parse
 from briskmcp.protocol.errors import MCPError, TransportError, clip
 from briskmcp.protocol.handler import JSON
 from briskmcp.protocol.limits import Limits
-from briskmcp.transport.http import HttpClient, read_body, send_following, shown
+from briskmcp.transport.http.client import HttpClient, read_body, send_following, shown
 
 _SECONDS = 30
 _MAX_SIZE = 2**20

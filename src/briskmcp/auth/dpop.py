@@ -10,10 +10,10 @@ from joserfc import jwk
 from briskmcp.auth.addresses import is_web_address
 from briskmcp.auth.errors import Refused
 from briskmcp.auth.signatures import ALGORITHMS, MALFORMED, header_of, sign, verified_claims
-from briskmcp.auth.verifiers import s256
+from briskmcp.auth.verify.verifiers import s256
 from briskmcp.protocol.handler import JSON
 from briskmcp.store import Store
-from briskmcp.transport.http import origin_of, shown
+from briskmcp.transport.http.client import origin_of, shown
 
 # A nonce is given out for one period and accepted for one more. It dates a proof, so the client's clock need not.
 _NONCE_SECONDS = 150

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from briskmcp.cli.exits import usage_errors
-from briskmcp.host.config import ConfigError, load_config
+from briskmcp.host.config.load import ConfigError, load_config
 from briskmcp.protocol.errors import clip
 
 

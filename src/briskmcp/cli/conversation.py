@@ -7,9 +7,9 @@ from collections.abc import Iterable
 import click
 
 from briskmcp import types
-from briskmcp.cli.display import ProgressDisplay, say
 from briskmcp.cli.exits import OK, TOOL_FAILED
-from briskmcp.cli.keyboard import choose, read_line
+from briskmcp.cli.terminal.display import ProgressDisplay, say
+from briskmcp.cli.terminal.keyboard import choose, read_line
 from briskmcp.host.host import Host, ToolCall
 from briskmcp.host.models.chat_endpoint import ChatEndpoint
 from briskmcp.host.models.content import parts_of

@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from briskmcp.cli.server_file import existing_spec
-from briskmcp.server.service import Service
+from briskmcp.service.service import Service
 
 _USUAL_NAMES = ("mcp", "server", "app")
 

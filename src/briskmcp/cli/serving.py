@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from briskmcp.cli.exits import usage_errors
-from briskmcp.server.transport_security import TransportSecuritySettings
+from briskmcp.service.http.guard import TransportSecuritySettings
 
 _OPTIONS = [
     click.option("--host", default="127.0.0.1", help="The address to listen on (127.0.0.1)."),

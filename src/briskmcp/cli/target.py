@@ -13,10 +13,10 @@ import click
 
 from briskmcp.cli.exits import usage_errors
 from briskmcp.cli.server_file import existing_spec, split_spec
-from briskmcp.transport.child import StdioServerParameters
+from briskmcp.transport.stdio.child import StdioServerParameters
 
 if TYPE_CHECKING:
-    from briskmcp.auth.oauth import OAuth
+    from briskmcp.auth.login.oauth import OAuth
     from briskmcp.client.client import Client
 
 _IN_CONFIG = re.compile(r"(.+\.(?:jsonc?|json5|toml))(?::(.+))?", re.IGNORECASE)
@@ -33,7 +33,7 @@ class Target:
     def resolve(self) -> tuple[Any, dict[str, Any]]:
         """What `Client` takes as its target, and the options that go with it. A URL or entry gets its saved login."""
         if self._is_url:
-            from briskmcp.auth.oauth import OAuth
+            from briskmcp.auth.login.oauth import OAuth
 
             has_token = "authorization" in map(str.lower, self.headers)
             return self.text, {"headers": self.headers, **({} if has_token else {"auth": OAuth(interactive=False)})}
@@ -64,7 +64,7 @@ class Target:
     def login(self, account: str | None = None) -> tuple[str, "OAuth"]:
         """The server's URL, and the settings for logging in to it."""
         from briskmcp.auth.addresses import is_web_address
-        from briskmcp.auth.oauth import OAuth
+        from briskmcp.auth.login.oauth import OAuth
 
         url, options = self.resolve()
         if not isinstance(url, str) or not is_web_address(url):
@@ -91,7 +91,7 @@ class Target:
 
     def client(self, *, errlog: TextIO | None = None, **options: Any) -> "Client":
         """A client that is not open yet; `options` go to `Client`, and a child's stderr to `errlog`."""
-        from briskmcp.cli.display import show_wire_event
+        from briskmcp.cli.terminal.display import show_wire_event
         from briskmcp.client.client import Client
 
         target, own = self.resolve()

@@ -15,6 +15,6 @@ __getattr__ = lazy_names(
         "client.subscriptions": (
             "EventsMissed PromptsListChanged ResourceUpdated ResourcesListChanged Subscription ToolsListChanged"
         ),
-        "transport.child": "StdioServerParameters",
+        "transport.stdio.child": "StdioServerParameters",
     },
 )

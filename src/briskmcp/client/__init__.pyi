@@ -12,4 +12,4 @@ from briskmcp.client.subscriptions import (
     Subscription as Subscription,
     ToolsListChanged as ToolsListChanged,
 )
-from briskmcp.transport.child import StdioServerParameters as StdioServerParameters
+from briskmcp.transport.stdio.child import StdioServerParameters as StdioServerParameters

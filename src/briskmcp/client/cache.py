@@ -11,7 +11,7 @@ from briskmcp.protocol.codec import decode, encode
 from briskmcp.protocol.errors import RemoteError
 from briskmcp.protocol.handler import JSON, Exchange, Handler, Request, Result
 from briskmcp.protocol.limits import MiB
-from briskmcp.protocol.rounds import digest, is_retry
+from briskmcp.runtime.rounds import digest, is_retry
 
 _MAX_TTL_SECONDS = 24 * 3600
 # These change with every request, and never change its result.

@@ -9,7 +9,7 @@ from briskmcp import types
 from briskmcp.protocol import methods
 from briskmcp.protocol.errors import InvalidResultError, MCPError, clip, logger
 from briskmcp.protocol.handler import JSON
-from briskmcp.protocol.rounds import lacking
+from briskmcp.runtime.rounds import lacking
 
 
 class ClientRequestContext(NamedTuple):

@@ -19,7 +19,6 @@ from briskmcp.client.tool_index import ToolIndex
 from briskmcp.extensions.base import Extension, identifier_of
 from briskmcp.extensions.tasks.client import Task, TasksClient
 from briskmcp.protocol import meta as keys, methods
-from briskmcp.protocol.background import Background
 from briskmcp.protocol.errors import (
     UNSUPPORTED_PROTOCOL_VERSION,
     ConnectionClosedError,
@@ -42,11 +41,12 @@ from briskmcp.protocol.handler import (
 )
 from briskmcp.protocol.limits import DEFAULT_LIMITS, Limits
 from briskmcp.protocol.pages import all_pages, well_formed
-from briskmcp.protocol.rounds import DEFAULT_MAX_ROUNDS, digest, run_rounds
-from briskmcp.protocol.tracing import tracing_middleware
-from briskmcp.transport.http import Auth, shown
+from briskmcp.runtime.background import Background
+from briskmcp.runtime.rounds import DEFAULT_MAX_ROUNDS, digest, run_rounds
+from briskmcp.runtime.tracing import tracing_middleware
+from briskmcp.transport.http.client import Auth, shown
+from briskmcp.transport.http.wiretap import Trace
 from briskmcp.transport.outgoing import plain
-from briskmcp.transport.wiretap import Trace
 
 if TYPE_CHECKING:
     from briskmcp.legacy.client.own_sessions import OwnSessions

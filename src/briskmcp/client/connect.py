@@ -11,10 +11,10 @@ from briskmcp.protocol.handler import JSON, Connection, Request
 from briskmcp.protocol.headers import HeaderParameter
 from briskmcp.protocol.limits import Limits
 from briskmcp.protocol.meta import PROTOCOL_VERSION
-from briskmcp.protocol.rounds import Answerer
-from briskmcp.transport.child import StdioServerParameters
-from briskmcp.transport.http import Auth
-from briskmcp.transport.wiretap import Trace
+from briskmcp.runtime.rounds import Answerer
+from briskmcp.transport.http.client import Auth
+from briskmcp.transport.http.wiretap import Trace
+from briskmcp.transport.stdio.child import StdioServerParameters
 
 if TYPE_CHECKING:
     from briskmcp.client.streamable_http import HttpTarget

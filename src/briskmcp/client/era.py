@@ -9,7 +9,7 @@ from briskmcp.protocol import errors, meta
 from briskmcp.protocol.errors import ConnectionClosedError, InvalidResultError, MCPError, RemoteError, TransportError
 from briskmcp.protocol.handler import Connection, Exchange, Request, Result
 from briskmcp.protocol.sending import before_sending
-from briskmcp.protocol.waiting import hold_timeouts, user_is_busy
+from briskmcp.runtime.waiting import hold_timeouts, user_is_busy
 
 if TYPE_CHECKING:
     from briskmcp.legacy.client.connection import OlderConnection

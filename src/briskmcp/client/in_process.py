@@ -5,12 +5,12 @@ import dataclasses
 import itertools
 from contextlib import AsyncExitStack
 
-from briskmcp.protocol.background import awaited, run_in
 from briskmcp.protocol.codec import decode, encode, parse
 from briskmcp.protocol.errors import INTERNAL_ERROR, MCPError, RemoteError, TransportError, as_mcp_error
 from briskmcp.protocol.handler import JSON, Exchange, Handler, Request, Result
 from briskmcp.protocol.jsonrpc import check_meta, encode_error, encode_result, read_reply, read_request
 from briskmcp.protocol.limits import Limits
+from briskmcp.runtime.background import awaited, run_in
 from briskmcp.transport.outgoing import encode_outgoing, restore
 
 

@@ -5,14 +5,14 @@ import dataclasses
 from typing import TYPE_CHECKING, TextIO
 
 from briskmcp.client.connect import ConnectOptions
-from briskmcp.protocol.background import Background
 from briskmcp.protocol.errors import ConnectionClosedError
 from briskmcp.protocol.handler import JSON, Exchange, Request, Result
 from briskmcp.protocol.methods import CANCELLED
+from briskmcp.runtime.background import Background
 from briskmcp.transport.channel import Channel
-from briskmcp.transport.child import ChildProcess, StdioServerParameters
-from briskmcp.transport.lines import LineSplitter
-from briskmcp.transport.wiretap import WireEvent
+from briskmcp.transport.http.wiretap import WireEvent
+from briskmcp.transport.stdio.child import ChildProcess, StdioServerParameters
+from briskmcp.transport.stdio.lines import LineSplitter
 
 if TYPE_CHECKING:
     from briskmcp.legacy.client.connection import OlderConnection

@@ -10,10 +10,10 @@ from briskmcp.client.connect import ConnectOptions
 from briskmcp.protocol.errors import clip
 from briskmcp.protocol.handler import JSON, Exchange, Request, Result
 from briskmcp.protocol.headers import derive
-from briskmcp.transport.http import HttpClient, HttpResponse, send_following, shown
-from briskmcp.transport.http_reply import POST_HEADERS, read_result
+from briskmcp.transport.http.client import HttpClient, HttpResponse, send_following, shown
+from briskmcp.transport.http.reply import POST_HEADERS, read_result
+from briskmcp.transport.http.wiretap import TappedHttp
 from briskmcp.transport.outgoing import encode_outgoing, not_sent, restore
-from briskmcp.transport.wiretap import TappedHttp
 
 if TYPE_CHECKING:
     import httpx2
@@ -70,11 +70,11 @@ def _bearer(token: str, url: str) -> str:
 def http_client_for(target: HttpTarget, options: ConnectOptions) -> HttpClient:
     http: HttpClient
     if target.http_client is None:
-        from briskmcp.transport.http_aiohttp import AiohttpClient
+        from briskmcp.transport.http.on_aiohttp import AiohttpClient
 
         http = AiohttpClient(target.verify)
     else:
-        from briskmcp.transport.http_httpx import HttpxClient
+        from briskmcp.transport.http.on_httpx import HttpxClient
 
         http = HttpxClient(target.http_client, target.url)
     headers = dict(options.headers or {})

@@ -6,7 +6,7 @@ import math
 from briskmcp.protocol.errors import ConnectionClosedError, RequestTimeoutError
 from briskmcp.protocol.handler import JSON, Exchange, Handler, Request, Result
 from briskmcp.protocol.methods import LISTEN, name_of
-from briskmcp.protocol.waiting import hold_timeouts
+from briskmcp.runtime.waiting import hold_timeouts
 
 _CLOSED = "closed"
 

@@ -18,9 +18,9 @@ from briskmcp.protocol.errors import (
 )
 from briskmcp.protocol.handler import JSON, Exchange, Handler, Request, Result
 from briskmcp.protocol.headers import HeaderParameter, header_parameters
-from briskmcp.protocol.json_schema import Check, compile_schema, without_blocking
 from briskmcp.protocol.limits import Limits
 from briskmcp.protocol.pages import all_pages
+from briskmcp.runtime.json_schema import Check, compile_schema, without_blocking
 
 
 class _Known:

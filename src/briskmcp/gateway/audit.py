@@ -12,13 +12,13 @@ import msgspec
 
 from briskmcp.gateway.policy import Use
 from briskmcp.gateway.settings import Audit
-from briskmcp.host.config import ConfigError
+from briskmcp.host.config.load import ConfigError
 from briskmcp.host.subject import TASK
-from briskmcp.protocol.background import start_clean
 from briskmcp.protocol.codec import encode
 from briskmcp.protocol.errors import INTERRUPTED, logger
 from briskmcp.protocol.handler import JSON, AccessToken
 from briskmcp.protocol.limits import MiB
+from briskmcp.runtime.background import start_clean
 
 FORMAT_VERSION = 1
 _FLUSH_SECONDS = 0.1

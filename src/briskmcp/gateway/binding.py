@@ -13,10 +13,10 @@ from briskmcp.host.roster import Roster, Send
 from briskmcp.protocol import methods
 from briskmcp.protocol.errors import INTERRUPTED, INVALID_PARAMS, MCPError, invalid_params, method_not_found
 from briskmcp.protocol.handler import JSON, Exchange, Request, Result
-from briskmcp.protocol.rounds import INPUT_REQUIRED, binding, digest
 from briskmcp.protocol.sending import has_begun
-from briskmcp.server.relay import Relay
-from briskmcp.server.service import Service
+from briskmcp.runtime.rounds import INPUT_REQUIRED, binding, digest
+from briskmcp.service.relay import Relay
+from briskmcp.service.service import Service
 
 # A task's lifetime may grow after its id is handed out; its upstream is the one that expires it.
 _TASK_SECONDS = 90 * 24 * 3600

@@ -11,7 +11,7 @@ from briskmcp.protocol.errors import INTERNAL_ERROR, INTERRUPTED, UNAVAILABLE, M
 from briskmcp.protocol.handler import Exchange, Request, Result
 from briskmcp.protocol.methods import is_safe_to_repeat
 from briskmcp.protocol.sending import before_sending
-from briskmcp.server.service import Service
+from briskmcp.service.service import Service
 
 _REFUSALS = (401, 403, 429)
 

@@ -18,7 +18,7 @@ from briskmcp.protocol import errors, meta, methods
 from briskmcp.protocol.errors import MCPError
 from briskmcp.protocol.handler import AccessToken, Exchange, Request, Result
 from briskmcp.protocol.headers import HeaderParameter, decode_value
-from briskmcp.server.service import Service
+from briskmcp.service.service import Service
 
 if TYPE_CHECKING:
     from briskmcp.gateway.metrics import Metrics

@@ -13,7 +13,7 @@ from briskmcp.protocol import methods
 from briskmcp.protocol.errors import MCPError, TransportError, clip
 from briskmcp.protocol.handler import JSON, Exchange, Request, Result
 from briskmcp.protocol.hop import for_caller
-from briskmcp.server.service import Service
+from briskmcp.service.service import Service
 
 _LISTINGS = LISTS | {"resources/directory/read": LISTS["resources/list"]}
 

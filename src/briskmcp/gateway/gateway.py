@@ -19,7 +19,7 @@ from briskmcp.gateway.policy import Policy, Use
 from briskmcp.gateway.saves import Saves
 from briskmcp.gateway.settings import Settings, read_settings
 from briskmcp.gateway.verification import Tokens, verification
-from briskmcp.host.config import Config, ConfigError, load_config
+from briskmcp.host.config.load import Config, ConfigError, load_config
 from briskmcp.host.host import Host
 from briskmcp.protocol.errors import UNAUTHORIZED, MCPError, logger, printable
 from briskmcp.protocol.handler import AccessToken, Exchange, Request, Result
@@ -27,11 +27,11 @@ from briskmcp.protocol.headers import HeaderParameter
 from briskmcp.protocol.limits import Limits
 from briskmcp.protocol.meta import PACKAGE_VERSION
 from briskmcp.protocol.methods import LISTEN
-from briskmcp.server.service import Service
+from briskmcp.service.service import Service
 
 if TYPE_CHECKING:
     from briskmcp.gateway.metrics import Metrics
-    from briskmcp.server.http_app import HttpApp
+    from briskmcp.service.http.app import HttpApp
 
 _CATCH_UP_SECONDS = 0.5
 # The caller knows how long it wants to wait, and its leaving cancels the call.

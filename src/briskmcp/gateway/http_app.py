@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 from briskmcp.gateway.front import ALONE
 from briskmcp.protocol.codec import encode
 from briskmcp.protocol.errors import missing_extra
-from briskmcp.server.http_app import HttpApp
-from briskmcp.transport.asgi import Receive, Scope, Send, respond, route_path
-from briskmcp.transport.http import is_loopback_host
+from briskmcp.service.http.app import HttpApp
+from briskmcp.transport.asgi.messages import Receive, Scope, Send, respond, route_path
+from briskmcp.transport.http.client import is_loopback_host
 
 if TYPE_CHECKING:
     from briskmcp.gateway.gateway import Gateway

@@ -9,7 +9,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from briskmcp.host.host import Host
 from briskmcp.host.subject import NAMED
 from briskmcp.protocol.methods import LISTEN, METHODS
-from briskmcp.transport.asgi import App
+from briskmcp.transport.asgi.messages import App
 
 _KNOWN = frozenset([*METHODS, *NAMED])
 _BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 120)

@@ -23,7 +23,7 @@ from briskmcp.protocol.errors import FORBIDDEN, MCPError, clip, invalid_params, 
 from briskmcp.protocol.handler import JSON, Exchange, Request, Result
 from briskmcp.protocol.limits import MiB
 from briskmcp.protocol.pages import all_pages
-from briskmcp.protocol.rounds import digest
+from briskmcp.runtime.rounds import digest
 from briskmcp.store import Store
 
 _CHANNEL = "pins"

@@ -17,9 +17,9 @@ from briskmcp.host.subject import RESOURCE, TASK
 from briskmcp.protocol import methods
 from briskmcp.protocol.errors import FORBIDDEN, MCPError, clip
 from briskmcp.protocol.handler import AccessToken
-from briskmcp.protocol.rounds import digest
-from briskmcp.server.rate_limit import count_request
-from briskmcp.server.service import Service
+from briskmcp.runtime.rounds import digest
+from briskmcp.service.rate_limit import count_request
+from briskmcp.service.service import Service
 
 # These use nothing by themselves: what they give is cut down to what the caller may use, or was made by a use.
 _SURROUNDING = frozenset([*names.LISTS, "server/discover", methods.LISTEN, TASK])

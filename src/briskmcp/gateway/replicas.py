@@ -17,11 +17,11 @@ from briskmcp.host.events import TASK_IDS
 from briskmcp.host.host import Host
 from briskmcp.host.upstream import Change
 from briskmcp.protocol import methods
-from briskmcp.protocol.backoff import Backoff
 from briskmcp.protocol.codec import encode
 from briskmcp.protocol.errors import MCPError
 from briskmcp.protocol.handler import JSON, AccessToken, Exchange, Request, Result, current_caller
-from briskmcp.server.service import Service
+from briskmcp.runtime.backoff import Backoff
+from briskmcp.service.service import Service
 
 _CHANNEL = "replicas:v1"
 _HEARTBEAT_SECONDS = 2

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from briskmcp.host.config import Config, ConfigError
+from briskmcp.host.config.load import Config, ConfigError
 from briskmcp.protocol.errors import clip
 from briskmcp.protocol.handler import JSON
 from briskmcp.protocol.limits import DEFAULT_LIMITS

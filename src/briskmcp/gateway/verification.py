@@ -7,7 +7,7 @@ import msgspec
 
 from briskmcp import auth
 from briskmcp.gateway.settings import Auth, Token
-from briskmcp.host.config import ConfigError
+from briskmcp.host.config.load import ConfigError
 from briskmcp.protocol.handler import JSON, AccessToken
 
 

@@ -1,3 +1,3 @@
-from briskmcp.host.config import ConfigError as ConfigError, load_config as load_config
+from briskmcp.host.config.load import ConfigError as ConfigError, load_config as load_config
 from briskmcp.host.host import Host as Host, ToolCall as ToolCall
 from briskmcp.host.upstream import ServerStatus as ServerStatus

@@ -13,7 +13,6 @@ from briskmcp.host.roster import Roster, Send
 from briskmcp.host.subject import RESOURCE, TASK, Subject
 from briskmcp.host.upstream import Change
 from briskmcp.protocol import meta, methods
-from briskmcp.protocol.backoff import Backoff
 from briskmcp.protocol.budget import Budget, Claim
 from briskmcp.protocol.errors import (
     METHOD_NOT_FOUND,
@@ -23,7 +22,8 @@ from briskmcp.protocol.errors import (
     is_passing,
 )
 from briskmcp.protocol.handler import JSON, Exchange, Request, Result
-from briskmcp.protocol.unsent import Unsent
+from briskmcp.runtime.backoff import Backoff
+from briskmcp.runtime.unsent import Unsent
 
 URIS, TASK_IDS = "resourceSubscriptions", "taskIds"
 _ACKNOWLEDGE_SECONDS = 10

@@ -14,7 +14,7 @@ from briskmcp.client.client import Client
 from briskmcp.client.subscriptions import Subscription, listen_filter
 from briskmcp.extensions.apps import EXTENSION_ID as APPS
 from briskmcp.host import names
-from briskmcp.host.config import load_config
+from briskmcp.host.config.load import load_config
 from briskmcp.host.events import Streams
 from briskmcp.host.merged import Merged, Target
 from briskmcp.host.roster import Roster, Send
@@ -26,7 +26,7 @@ from briskmcp.protocol.errors import ConnectionClosedError, clip, invalid_params
 from briskmcp.protocol.handler import JSON, Exchange, Request, Result, for_current_caller
 from briskmcp.protocol.limits import DEFAULT_LIMITS
 from briskmcp.protocol.pages import well_formed
-from briskmcp.protocol.rounds import INPUT_REQUIRED, binding, digest, is_retry
+from briskmcp.runtime.rounds import INPUT_REQUIRED, binding, digest, is_retry
 
 R = TypeVar("R", bound=types.Model)
 _DECLINED = {"content": [{"type": "text", "text": "The user declined this tool call."}], "isError": True}

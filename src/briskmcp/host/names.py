@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from briskmcp.extensions.apps import visible_to_model
 from briskmcp.host.subject import PROMPT, RESOURCE, TASK, TOOL
 from briskmcp.protocol.handler import JSON, Result
-from briskmcp.protocol.rounds import digest
+from briskmcp.runtime.rounds import digest
 
 SEPARATOR = "__"
 # The strictest of the model APIs' rules for a tool's name.

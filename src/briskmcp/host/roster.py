@@ -8,11 +8,11 @@ from briskmcp.host.known_tools import ShortenedNames
 from briskmcp.host.names import label_for
 from briskmcp.host.upstream import Change, Upstream
 from briskmcp.protocol import methods
-from briskmcp.protocol.background import start_clean
 from briskmcp.protocol.budget import UNCOUNTED, Budget, Claim
 from briskmcp.protocol.errors import clip, invalid_params
 from briskmcp.protocol.handler import JSON, Exchange, Request, Result
 from briskmcp.protocol.limits import DEFAULT_LIMITS, Limits
+from briskmcp.runtime.background import start_clean
 
 # One round to the server of this name, in that server's own names.
 Send = Callable[[str, Request, Exchange], Awaitable[Result]]

@@ -12,12 +12,10 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from briskmcp.client.client import Client
 from briskmcp.extensions.apps import AppsClient
-from briskmcp.host.config import ServerConfig
+from briskmcp.host.config.load import ServerConfig
 from briskmcp.host.handles import Handles
 from briskmcp.host.known_tools import KnownTools
 from briskmcp.protocol import methods
-from briskmcp.protocol.background import start_clean
-from briskmcp.protocol.backoff import Backoff
 from briskmcp.protocol.budget import Budget, Claim
 from briskmcp.protocol.errors import (
     ConnectionClosedError,
@@ -33,7 +31,9 @@ from briskmcp.protocol.errors import (
 from briskmcp.protocol.handler import JSON, Exchange, Request, Result
 from briskmcp.protocol.meta import CLIENT_CAPABILITIES, PROTOCOL_VERSION
 from briskmcp.protocol.pages import all_pages
-from briskmcp.transport.child import StdioServerParameters
+from briskmcp.runtime.background import start_clean
+from briskmcp.runtime.backoff import Backoff
+from briskmcp.transport.stdio.child import StdioServerParameters
 
 if TYPE_CHECKING:
     from briskmcp.legacy.client.own_sessions import OwnSessions

@@ -16,8 +16,8 @@ from briskmcp.extensions.tasks import names as tasks
 from briskmcp.inspector.feed import Feed
 from briskmcp.protocol.errors import INTERNAL_ERROR, InvalidResultError, MCPError, invalid_params
 from briskmcp.protocol.handler import JSON, Exchange, Handler, Request, Result
-from briskmcp.protocol.json_schema import compile_schema
 from briskmcp.protocol.uri_template import UriTemplate
+from briskmcp.runtime.json_schema import compile_schema
 
 _INTERRUPTED = {"error": {"message": "The call was cancelled, because the connection to the server was closed."}}
 _current: ContextVar[tuple[Feed, str, int] | None] = ContextVar("briskmcp.inspector.call", default=None)

@@ -15,7 +15,7 @@ import watchfiles
 from briskmcp.inspector.connection import ClientFactory, Connection
 from briskmcp.inspector.feed import Feed
 from briskmcp.inspector.web import WebApp
-from briskmcp.server.process import ExitSignals
+from briskmcp.service.process import ExitSignals
 
 
 async def serve(

@@ -1,25 +1,30 @@
-from briskmcp.server.catalog import CacheHint as CacheHint
-from briskmcp.server.content import Audio as Audio, Image as Image
-from briskmcp.server.context import Context as Context
-from briskmcp.server.elicitation import (
+from briskmcp.server.asking.elicitation import (
     AcceptedElicitation as AcceptedElicitation,
     CancelledElicitation as CancelledElicitation,
     DeclinedElicitation as DeclinedElicitation,
     ElicitationResult as ElicitationResult,
 )
-from briskmcp.server.mcpserver import MCPServer as MCPServer
-from briskmcp.server.messages import (
+from briskmcp.server.context import Context as Context
+from briskmcp.server.items.catalog import CacheHint as CacheHint
+from briskmcp.server.items.messages import (
     AssistantMessage as AssistantMessage,
     Message as Message,
     UserMessage as UserMessage,
 )
-from briskmcp.server.paths import (
+from briskmcp.server.items.paths import (
     PathEscapeError as PathEscapeError,
     ResourceSecurity as ResourceSecurity,
     safe_join as safe_join,
 )
-from briskmcp.server.rate_limit import RateLimit as RateLimit
-from briskmcp.server.resolve import Elicit as Elicit, ListRoots as ListRoots, Resolve as Resolve, Sample as Sample
-from briskmcp.server.seal import RequestStateSecurity as RequestStateSecurity
-from briskmcp.server.service import Service as Service
-from briskmcp.server.transport_security import TransportSecuritySettings as TransportSecuritySettings
+from briskmcp.server.mcpserver import MCPServer as MCPServer
+from briskmcp.server.signature.resolve import (
+    Elicit as Elicit,
+    ListRoots as ListRoots,
+    Resolve as Resolve,
+    Sample as Sample,
+)
+from briskmcp.server.values.content import Audio as Audio, Image as Image
+from briskmcp.service.http.guard import TransportSecuritySettings as TransportSecuritySettings
+from briskmcp.service.rate_limit import RateLimit as RateLimit
+from briskmcp.service.seal import RequestStateSecurity as RequestStateSecurity
+from briskmcp.service.service import Service as Service

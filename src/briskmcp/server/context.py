@@ -14,15 +14,15 @@ from briskmcp.extensions.tasks import names as tasks
 from briskmcp.protocol import meta, methods
 from briskmcp.protocol.errors import invalid_params
 from briskmcp.protocol.handler import JSON, AccessToken, Request, RequestId
-from briskmcp.protocol.rounds import answers_in, lacking
-from briskmcp.server.replay import Run
+from briskmcp.runtime.rounds import answers_in, lacking
+from briskmcp.server.any_thread import from_any_thread, waits_from_any_thread
+from briskmcp.server.asking.replay import Run
+from briskmcp.server.asking.step_twins import Origin
+from briskmcp.server.asking.steps import inside_step, run_step
 from briskmcp.server.session import Session
-from briskmcp.server.step_twins import Origin
-from briskmcp.server.steps import inside_step, run_step
-from briskmcp.server.threads import from_any_thread, waits_from_any_thread
 
 if TYPE_CHECKING:
-    from briskmcp.server.elicitation import ElicitationResult
+    from briskmcp.server.asking.elicitation import ElicitationResult
     from briskmcp.server.handles import Handles
     from briskmcp.server.mcpserver import MCPServer
 
@@ -162,7 +162,7 @@ class Context(Generic[LifespanT, _RequestT]):
             raise ValueError(f"The log level must be one of {', '.join(meta.LOG_LEVELS)}, not {level!r}")
         wanted = self._request.meta.get(meta.LOG_LEVEL)
         if wanted is not None and meta.LOG_LEVELS.index(level) >= meta.LOG_LEVELS.index(wanted):
-            from briskmcp.server.log_data import log_data
+            from briskmcp.server.values.log_data import log_data
 
             params = {"level": level, "data": log_data(data)}
             await self._notify(methods.LOG_MESSAGE, {**params, "logger": logger_name} if logger_name else params)
@@ -239,7 +239,7 @@ class Context(Generic[LifespanT, _RequestT]):
     @waits_from_any_thread
     async def elicit(self, message: str, schema: type[T] | JSON) -> "ElicitationResult[T]":
         """Ask the user to fill in a form: a flat model, dataclass or TypedDict, or a JSON Schema."""
-        from briskmcp.server.elicitation import form_for, read_answer
+        from briskmcp.server.asking.elicitation import form_for, read_answer
 
         form, read_content = form_for(schema)
         params = {"mode": "form", "message": message, "requestedSchema": form}
@@ -248,7 +248,7 @@ class Context(Generic[LifespanT, _RequestT]):
     @waits_from_any_thread
     async def elicit_url(self, message: str, url: str, elicitation_id: str | None = None) -> "ElicitationResult[None]":
         """Ask the user to open a page. Accepting means that they agreed to open it, not that they finished there."""
-        from briskmcp.server.elicitation import read_answer
+        from briskmcp.server.asking.elicitation import read_answer
 
         if not urlsplit(str(url)).scheme:
             raise ValueError("elicit_url needs a whole URL, such as https://example.com/connect")

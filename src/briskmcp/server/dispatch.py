@@ -8,18 +8,18 @@ from typing import TYPE_CHECKING, Any
 
 from briskmcp import types
 from briskmcp.protocol import meta, methods
-from briskmcp.protocol.background import Background
 from briskmcp.protocol.errors import MCPError, invalid_params, method_not_found
 from briskmcp.protocol.handler import JSON, Exchange, Handler, Request, Result
-from briskmcp.server.catalog import Catalog, Item
-from briskmcp.server.completions import Completer, read_params
-from briskmcp.server.questions import Questions
-from briskmcp.server.resources import Resource, TemplateIndex, not_found
+from briskmcp.runtime.background import Background
+from briskmcp.server.asking.questions import Questions
+from briskmcp.server.items.catalog import Catalog, Item
+from briskmcp.server.items.completions import Completer, read_params
+from briskmcp.server.items.resources import Resource, TemplateIndex, not_found
 
 if TYPE_CHECKING:
+    from briskmcp.server.items.prompts import Prompt
+    from briskmcp.server.items.tools import Tool
     from briskmcp.server.mcpserver import MCPServer
-    from briskmcp.server.prompts import Prompt
-    from briskmcp.server.tools import Tool
 
 
 class Dispatcher:

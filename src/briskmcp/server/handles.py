@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from briskmcp.protocol.codec import encode
 from briskmcp.protocol.errors import ToolError, clip
-from briskmcp.server.faults import UnwritableError
-from briskmcp.server.kept_values import dump_value, load_value
+from briskmcp.server.signature.faults import UnwritableError
+from briskmcp.server.values.kept_values import dump_value, load_value
 
 if TYPE_CHECKING:
     from briskmcp.store import Store

@@ -15,21 +15,21 @@ from briskmcp.protocol.handler import JSON, Exchange, Middleware, Request, Resul
 from briskmcp.protocol.headers import HeaderParameter
 from briskmcp.protocol.limits import DEFAULT_LIMITS, Limits
 from briskmcp.protocol.uri_template import UriTemplate
-from briskmcp.server.catalog import CacheHint, Catalog
-from briskmcp.server.completions import Completer
+from briskmcp.runtime.threads import ThreadPool
 from briskmcp.server.context import Context, ReadResourceContents
 from briskmcp.server.dispatch import Dispatcher
-from briskmcp.server.function import Function
-from briskmcp.server.lifespan import in_every_worker
-from briskmcp.server.options import PromptOptions, ResourceOptions, ToolOptions, access, checked, definition
-from briskmcp.server.paths import ResourceSecurity
-from briskmcp.server.resources import Resource
-from briskmcp.server.service import Service, caller_source
-from briskmcp.server.threads import ThreadPool
+from briskmcp.server.items.catalog import CacheHint, Catalog
+from briskmcp.server.items.completions import Completer
+from briskmcp.server.items.options import PromptOptions, ResourceOptions, ToolOptions, access, checked, definition
+from briskmcp.server.items.paths import ResourceSecurity
+from briskmcp.server.items.resources import Resource
+from briskmcp.server.signature.function import Function
+from briskmcp.service.lifespan import in_every_worker
+from briskmcp.service.service import Service, caller_source
 
 if TYPE_CHECKING:
     from briskmcp.extensions.apps import AppOptions
-    from briskmcp.server.seal import RequestStateSecurity
+    from briskmcp.service.seal import RequestStateSecurity
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -112,7 +112,7 @@ class MCPServer(Service):
     def add_tool(
         self, fn: Callable[..., Any], name: str | None = None, *args: Any, **options: Unpack[ToolOptions]
     ) -> None:
-        from briskmcp.server.tools import Tool
+        from briskmcp.server.items.tools import Tool
 
         self._check_change("add_tool")
         given, function = checked(ToolOptions, args, options), Function(fn, self.threads)
@@ -156,7 +156,7 @@ class MCPServer(Service):
     def add_prompt(
         self, fn: Callable[..., Any], name: str | None = None, *args: Any, **options: Unpack[PromptOptions]
     ) -> None:
-        from briskmcp.server.prompts import Prompt
+        from briskmcp.server.items.prompts import Prompt
 
         self._check_change("add_prompt")
         given, function = checked(PromptOptions, args, options), Function(fn, self.threads)

@@ -13,11 +13,11 @@ from typing import Any
 
 import msgspec
 
-from briskmcp.protocol.background import Background
 from briskmcp.protocol.budget import Claim
 from briskmcp.protocol.codec import decode
 from briskmcp.protocol.errors import unavailable
 from briskmcp.protocol.weight import weigh
+from briskmcp.runtime.background import Background
 from briskmcp.store.base import Store, StoreError
 
 # The most bytes that travel on a channel.

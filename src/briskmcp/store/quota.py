@@ -6,7 +6,7 @@ out, each network has a small allowance for when the quota is gone. The allowanc
 
 from briskmcp.protocol.errors import logger
 from briskmcp.protocol.handler import network_of
-from briskmcp.protocol.rounds import digest
+from briskmcp.runtime.rounds import digest
 from briskmcp.store.base import Store
 
 _ALLOWANCES = 100

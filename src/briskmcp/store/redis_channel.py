@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from redis.asyncio.client import PubSub
 from redis.exceptions import RedisError
 
-from briskmcp.protocol.backoff import Backoff
+from briskmcp.runtime.backoff import Backoff
 from briskmcp.store.base import StoreError, Subscriber
 from briskmcp.store.redis_link import Patience, new_client
 

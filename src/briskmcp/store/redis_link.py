@@ -10,7 +10,7 @@ from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from redis.exceptions import RedisError
 
-from briskmcp.protocol.background import Background
+from briskmcp.runtime.background import Background
 
 if TYPE_CHECKING:
     from briskmcp.store.redis_channel import Channel

@@ -16,8 +16,8 @@ from briskmcp.protocol.errors import READ_TIMEOUT, TOO_LARGE, MCPError, unavaila
 from briskmcp.protocol.handler import account_of
 from briskmcp.protocol.jsonrpc import encode_error
 from briskmcp.protocol.limits import DEFAULT_LIMITS
-from briskmcp.transport.asgi import DIRECT, OPEN_CALLS, Send
-from briskmcp.transport.asgi_call import OpenCalls
+from briskmcp.transport.asgi.call import OpenCalls
+from briskmcp.transport.asgi.messages import DIRECT, OPEN_CALLS, Send
 
 # Larger writes leave at once, so that the transport's flow control sees them.
 _MAX_GATHERED = 16 * 1024

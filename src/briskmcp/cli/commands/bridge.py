@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import click
 
-from briskmcp.auth.oauth import OAuth
+from briskmcp.auth.login.oauth import OAuth
 from briskmcp.cli.serving import given_options
 from briskmcp.cli.target import Target, parse_headers, takes_target
 from briskmcp.gateway.bridge import Bridge
-from briskmcp.host.install import BRIDGE_HEADERS
+from briskmcp.host.config.install import BRIDGE_HEADERS
 
 
 @click.command("bridge")

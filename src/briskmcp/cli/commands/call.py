@@ -6,10 +6,10 @@ from typing import BinaryIO
 import click
 
 from briskmcp import types
-from briskmcp.cli.display import say, show_json, show_tool_result
 from briskmcp.cli.exits import OK, run_command
 from briskmcp.cli.target import Target, json_option, takes_target
-from briskmcp.cli.terminal_client import terminal_client
+from briskmcp.cli.terminal.client import terminal_client
+from briskmcp.cli.terminal.display import say, show_json, show_tool_result
 from briskmcp.cli.values import read_pairs, tool_arguments
 from briskmcp.protocol.handler import JSON
 

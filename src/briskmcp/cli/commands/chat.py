@@ -7,13 +7,13 @@ import click
 
 from briskmcp.auth.addresses import is_web_address
 from briskmcp.cli.conversation import Conversation, TerminalConsent
-from briskmcp.cli.display import ProgressDisplay
 from briskmcp.cli.exits import run_command, usage_errors
-from briskmcp.cli.questions import terminal_elicitation
-from briskmcp.host.config import load_config
+from briskmcp.cli.terminal.display import ProgressDisplay
+from briskmcp.cli.terminal.questions import terminal_elicitation
+from briskmcp.host.config.load import load_config
 from briskmcp.host.host import Host
 from briskmcp.host.models.chat_endpoint import ChatEndpoint
-from briskmcp.transport.http import origin_of
+from briskmcp.transport.http.client import origin_of
 
 
 @click.command("chat")
@@ -34,7 +34,7 @@ def command(config: str, url: str, model: str, api_key_env: str | None, timeout:
 
     It asks before it runs a tool. Type /tools, /servers, /clear or /quit.
     """
-    from briskmcp.transport.http_aiohttp import AiohttpClient
+    from briskmcp.transport.http.on_aiohttp import AiohttpClient
 
     if not is_web_address(url):
         raise click.UsageError("--url is an address such as http://localhost:11434/v1")

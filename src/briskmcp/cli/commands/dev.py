@@ -10,13 +10,13 @@ from typing import Any
 import click
 
 from briskmcp import types
-from briskmcp.cli.display import say, show_wire_event
 from briskmcp.cli.exits import run_command
 from briskmcp.cli.server_file import split_spec
 from briskmcp.cli.target import Target, takes_target
+from briskmcp.cli.terminal.display import say, show_wire_event
 from briskmcp.client.client import Client
-from briskmcp.transport.child import StdioServerParameters
-from briskmcp.transport.wiretap import Trace, WireEvent
+from briskmcp.transport.http.wiretap import Trace, WireEvent
+from briskmcp.transport.stdio.child import StdioServerParameters
 
 _PORT = click.IntRange(0, 65535)
 _FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path)

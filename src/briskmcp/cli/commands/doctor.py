@@ -2,12 +2,12 @@
 
 import click
 
-from briskmcp.cli.display import say, show_json
 from briskmcp.cli.doctor.examination import Examination
 from briskmcp.cli.doctor.patient import Patient
 from briskmcp.cli.doctor.report import CHECKS, Report
 from briskmcp.cli.exits import OK, UNREACHABLE, run_command
 from briskmcp.cli.target import Target, json_option, takes_target
+from briskmcp.cli.terminal.display import say, show_json
 from briskmcp.cli.values import read_pairs
 
 _FOUND_FAULTS = 1

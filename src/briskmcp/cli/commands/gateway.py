@@ -7,9 +7,9 @@ from typing import Any
 
 import click
 
-from briskmcp.cli.display import say
 from briskmcp.cli.exits import run_command, usage_errors
 from briskmcp.cli.serving import given_options, http_options, security_settings
+from briskmcp.cli.terminal.display import say
 from briskmcp.gateway import Gateway, pins
 from briskmcp.host.names import public_name
 from briskmcp.protocol.handler import JSON

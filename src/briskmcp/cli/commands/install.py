@@ -7,11 +7,11 @@ from urllib.parse import urlsplit
 
 import click
 
-from briskmcp.cli.display import say
 from briskmcp.cli.server_file import existing_spec, split_spec
 from briskmcp.cli.target import header_option
-from briskmcp.host.config_syntax import ConfigError, is_toml
-from briskmcp.host.install import HOSTS, HostFormat, add_server, with_server
+from briskmcp.cli.terminal.display import say
+from briskmcp.host.config.install import HOSTS, HostFormat, add_server, with_server
+from briskmcp.host.config.syntax import ConfigError, is_toml
 from briskmcp.protocol.errors import printable
 from briskmcp.protocol.handler import JSON
 

@@ -4,10 +4,10 @@ from typing import Any
 
 import click
 
-from briskmcp.cli.display import say, show_json
 from briskmcp.cli.exits import run_command
 from briskmcp.cli.schemas import alternatives, listed, properties_of, types_of
 from briskmcp.cli.target import Target, json_option, takes_target
+from briskmcp.cli.terminal.display import say, show_json
 from briskmcp.client.client import Client
 from briskmcp.protocol.errors import METHOD_NOT_FOUND, RemoteError
 from briskmcp.protocol.handler import JSON

@@ -5,9 +5,9 @@ import time
 
 import click
 
-from briskmcp.cli.display import say, show_json
 from briskmcp.cli.exits import run_command
 from briskmcp.cli.target import Target, json_option, takes_target
+from briskmcp.cli.terminal.display import say, show_json
 from briskmcp.client.callbacks import Notification
 
 

@@ -8,12 +8,12 @@ from typing import Any
 import click
 
 from briskmcp.auth.errors import AuthorizationError, LoginRequiredError
-from briskmcp.auth.oauth import OAuth
-from briskmcp.auth.saved_logins import SavedLogins
-from briskmcp.cli.display import say
+from briskmcp.auth.login.oauth import OAuth
+from briskmcp.auth.login.saved_logins import SavedLogins
 from briskmcp.cli.exits import run_command, usage_errors
-from briskmcp.cli.keyboard import read_line
 from briskmcp.cli.target import Target, takes_target
+from briskmcp.cli.terminal.display import say
+from briskmcp.cli.terminal.keyboard import read_line
 
 
 def _list_logins(context: click.Context, option: click.Parameter, wanted: bool) -> None:

@@ -4,13 +4,13 @@ import os
 
 import click
 
-from briskmcp.auth.logins import Login
-from briskmcp.auth.logout import log_out
-from briskmcp.auth.oauth import OAuth
-from briskmcp.auth.saved_logins import SavedLogins
-from briskmcp.cli.display import say
+from briskmcp.auth.login.logins import Login
+from briskmcp.auth.login.logout import log_out
+from briskmcp.auth.login.oauth import OAuth
+from briskmcp.auth.login.saved_logins import SavedLogins
 from briskmcp.cli.exits import run_command, usage_errors
 from briskmcp.cli.target import Target
+from briskmcp.cli.terminal.display import say
 
 
 @click.command("logout")

@@ -6,10 +6,10 @@ from typing import BinaryIO
 import click
 
 from briskmcp import types
-from briskmcp.cli.display import show_block, show_json
 from briskmcp.cli.exits import run_command
 from briskmcp.cli.target import Target, json_option, takes_target
-from briskmcp.cli.terminal_client import terminal_client
+from briskmcp.cli.terminal.client import terminal_client
+from briskmcp.cli.terminal.display import show_block, show_json
 from briskmcp.protocol.errors import InvalidResultError
 
 

@@ -9,9 +9,9 @@ import click
 from briskmcp.cli.server_file import existing_spec
 from briskmcp.cli.server_loading import load_server
 from briskmcp.cli.serving import given_options, http_options, security_settings
-from briskmcp.server import process
-from briskmcp.server.runner import app_for, log_to_stderr, uvicorn_options
-from briskmcp.transport.standard_streams import claim
+from briskmcp.service import process
+from briskmcp.service.runner import app_for, log_to_stderr, uvicorn_options
+from briskmcp.transport.stdio.standard_streams import claim
 
 # How the settings reach the processes that uvicorn starts.
 _SETTINGS = "BRISKMCP_RUN_SETTINGS"
@@ -44,7 +44,7 @@ def command(file: str, transport: Any, port: int, workers: int, reload: bool, **
 
     # Under --reload the file may be broken at first, and must not be loaded here.
     tuning = uvicorn_options(None if reload else load_server(file))
-    tuning["loop"] = "briskmcp.server.runner:worker_loop"
+    tuning["loop"] = "briskmcp.service.runner:worker_loop"
     os.environ[_SETTINGS] = json.dumps([file, transport, workers, settings])
     processes: dict[str, Any] = {"reload": True, "reload_dirs": [str(path.parent)]} if reload else {"workers": workers}
     uvicorn.run(f"{__name__}:worker_app", factory=True, host=settings["host"], port=port, **processes, **tuning)

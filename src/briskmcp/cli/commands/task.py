@@ -2,10 +2,10 @@
 
 import click
 
-from briskmcp.cli.display import say, show_json, show_tool_result
 from briskmcp.cli.exits import run_command
 from briskmcp.cli.target import Target, json_option, takes_target
-from briskmcp.cli.terminal_client import terminal_client
+from briskmcp.cli.terminal.client import terminal_client
+from briskmcp.cli.terminal.display import say, show_json, show_tool_result
 
 
 @click.command("task")

@@ -14,7 +14,7 @@ from briskmcp.protocol.codec import encode
 from briskmcp.protocol.errors import clip
 from briskmcp.protocol.handler import JSON, Result
 from briskmcp.protocol.headers import header_parameters
-from briskmcp.protocol.json_schema import compile_schema
+from briskmcp.runtime.json_schema import compile_schema
 
 # Each list's kind of item, and the member that tells one item from another.
 LISTS: dict[str, tuple[type[types.Model], str]] = {

@@ -10,7 +10,7 @@ from briskmcp.auth.errors import AuthorizationError
 from briskmcp.cli.doctor import catalogue, http
 from briskmcp.cli.doctor.patient import Patient, Visit
 from briskmcp.cli.doctor.report import Report
-from briskmcp.cli.questions import terminal_elicitation
+from briskmcp.cli.terminal.questions import terminal_elicitation
 from briskmcp.cli.values import tool_arguments
 from briskmcp.protocol import meta, methods
 from briskmcp.protocol.errors import HEADER_MISMATCH, METHOD_NOT_FOUND, InvalidResultError, MCPError, clip

@@ -5,15 +5,15 @@ from contextlib import aclosing
 
 from briskmcp.auth.challenges import read_challenge
 from briskmcp.auth.discovery import discover
-from briskmcp.auth.probe import probe
+from briskmcp.auth.login.probe import probe
 from briskmcp.cli.doctor.patient import Patient, Visit
 from briskmcp.cli.doctor.report import Report
 from briskmcp.client.streamable_http import http_client_for
 from briskmcp.protocol import methods
 from briskmcp.protocol.errors import HEADER_MISMATCH, UNSUPPORTED_PROTOCOL_VERSION, MCPError, RequestTimeoutError
 from briskmcp.protocol.handler import JSON
-from briskmcp.transport.http import is_loopback
-from briskmcp.transport.http_aiohttp import AiohttpClient
+from briskmcp.transport.http.client import is_loopback
+from briskmcp.transport.http.on_aiohttp import AiohttpClient
 
 UNBUFFER = "Send X-Accel-Buffering: no, and turn off the proxy's buffering and compression for text/event-stream."
 _FOREIGN = "doctor.invalid"  # only ever a header's value

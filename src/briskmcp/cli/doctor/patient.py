@@ -5,15 +5,15 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
 
-from briskmcp.cli.display import show_wire_event
 from briskmcp.cli.target import Target
+from briskmcp.cli.terminal.display import show_wire_event
 from briskmcp.client.connect import ConnectOptions, connector, normalize
 from briskmcp.protocol import meta
 from briskmcp.protocol.codec import parse
 from briskmcp.protocol.errors import MCPError, RequestTimeoutError
 from briskmcp.protocol.handler import JSON, Connection, Exchange, Notify, Request, Result
 from briskmcp.protocol.limits import DEFAULT_LIMITS
-from briskmcp.transport.wiretap import WireEvent
+from briskmcp.transport.http.wiretap import WireEvent
 
 _META = {
     meta.VERSION: meta.PROTOCOL_VERSION,

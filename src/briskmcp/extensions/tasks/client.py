@@ -21,7 +21,7 @@ from briskmcp.protocol.errors import (
     is_passing,
 )
 from briskmcp.protocol.handler import JSON, Notify, Result
-from briskmcp.protocol.rounds import INPUT_REQUIRED, well_formed_questions
+from briskmcp.runtime.rounds import INPUT_REQUIRED, well_formed_questions
 
 R = TypeVar("R", bound=types.Model)
 

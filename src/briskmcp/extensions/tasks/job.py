@@ -21,8 +21,8 @@ from briskmcp.protocol.codec import decode, encode
 from briskmcp.protocol.errors import INTERRUPTED, RATE_LIMITED, MCPError, as_mcp_error, interrupted, logger
 from briskmcp.protocol.handler import JSON, AccessToken, Exchange, account_of, current_caller
 from briskmcp.protocol.jsonrpc import encode_error, encode_result
-from briskmcp.protocol.rounds import INPUT_REQUIRED, digest, run_rounds
 from briskmcp.protocol.weight import weigh
+from briskmcp.runtime.rounds import INPUT_REQUIRED, digest, run_rounds
 from briskmcp.store.base import StoreError
 from briskmcp.store.tasks import Notes, Then
 

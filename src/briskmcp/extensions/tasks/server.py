@@ -19,9 +19,9 @@ from briskmcp.protocol.budget import Budget
 from briskmcp.protocol.codec import encode
 from briskmcp.protocol.errors import MCPError, clip, interrupted, invalid_params
 from briskmcp.protocol.handler import JSON, Exchange, Handler, Request, Result
-from briskmcp.protocol.json_schema import compile_schema
 from briskmcp.protocol.limits import Limits, MiB
-from briskmcp.protocol.rounds import INPUT_REQUIRED, answers_in
+from briskmcp.runtime.json_schema import compile_schema
+from briskmcp.runtime.rounds import INPUT_REQUIRED, answers_in
 
 if TYPE_CHECKING:
     from briskmcp.extensions.tasks.worker import Worker

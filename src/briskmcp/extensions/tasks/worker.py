@@ -12,13 +12,13 @@ from briskmcp.extensions.tasks.keeper import RENEWALS_PER_LEASE, Keeper
 from briskmcp.extensions.tasks.names import STATUS
 from briskmcp.extensions.tasks.records import ANSWER, CALL, Call, State, read_state
 from briskmcp.extensions.tasks.slots import Slots
-from briskmcp.protocol.background import Background
 from briskmcp.protocol.budget import Budget
 from briskmcp.protocol.codec import encode
 from briskmcp.protocol.errors import unavailable
 from briskmcp.protocol.handler import JSON, Exchange, Handler
-from briskmcp.protocol.rounds import INPUT_REQUIRED
 from briskmcp.protocol.weight import weigh
+from briskmcp.runtime.background import Background
+from briskmcp.runtime.rounds import INPUT_REQUIRED
 from briskmcp.store.base import StoreError
 from briskmcp.store.quota import Quota
 from briskmcp.store.tasks import BY_CLIENT, CHANNEL

@@ -19,8 +19,8 @@ from briskmcp.protocol.errors import (
 from briskmcp.protocol.handler import JSON
 from briskmcp.protocol.limits import DEFAULT_LIMITS
 from briskmcp.protocol.sse import EventParser
-from briskmcp.transport.http import HttpClient, HttpResponse, read_body, send_following, shown, status_error
-from briskmcp.transport.http_reply import POST_HEADERS, is_event_stream
+from briskmcp.transport.http.client import HttpClient, HttpResponse, read_body, send_following, shown, status_error
+from briskmcp.transport.http.reply import POST_HEADERS, is_event_stream
 
 _MAX_REPLY_SIZE = 128 * 1024 * 1024  # with the framing, which a stream repeats for each token
 

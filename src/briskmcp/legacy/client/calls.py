@@ -15,10 +15,10 @@ from briskmcp.protocol import meta, methods
 from briskmcp.protocol.codec import weight_of
 from briskmcp.protocol.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, MCPError, clip, method_not_found
 from briskmcp.protocol.handler import JSON, Exchange, Request, Result, current_caller, person_behind
-from briskmcp.protocol.held import AskingCall
-from briskmcp.protocol.rounds import Answerer, lacking
-from briskmcp.protocol.unsent import Unsent
-from briskmcp.protocol.waiting import user_is_busy
+from briskmcp.runtime.held import AskingCall
+from briskmcp.runtime.rounds import Answerer, lacking
+from briskmcp.runtime.unsent import Unsent
+from briskmcp.runtime.waiting import user_is_busy
 
 _QUESTIONS = (methods.ELICIT, methods.SAMPLE, methods.LIST_ROOTS)
 

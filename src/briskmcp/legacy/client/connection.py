@@ -24,9 +24,9 @@ from briskmcp.legacy.revisions import (
 from briskmcp.protocol import errors, meta, methods
 from briskmcp.protocol.errors import MCPError, RemoteError
 from briskmcp.protocol.handler import Exchange, Request, Result
-from briskmcp.protocol.held import HeldCalls, Paused
-from briskmcp.protocol.rounds import INPUT_REQUIRED
 from briskmcp.protocol.sending import before_sending
+from briskmcp.runtime.held import HeldCalls, Paused
+from briskmcp.runtime.rounds import INPUT_REQUIRED
 
 _SAID_AT_INITIALIZE = (meta.VERSION, meta.CLIENT_INFO, meta.CLIENT_CAPABILITIES, meta.LOG_LEVEL)
 # Like that era's tasks, these act on the whole session, which the caller may share with others.

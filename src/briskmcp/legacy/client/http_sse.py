@@ -5,14 +5,14 @@ from urllib.parse import urljoin
 
 from briskmcp.legacy.client.link import ChannelLink, SessionForgottenError
 from briskmcp.legacy.client.streamable_http import GET_HEADERS, disowns, post
-from briskmcp.protocol.background import Background
 from briskmcp.protocol.errors import ConnectionClosedError, MCPError, TransportError, printable
 from briskmcp.protocol.jsonrpc import guess_id
 from briskmcp.protocol.limits import Limits
 from briskmcp.protocol.sse import EventParser
+from briskmcp.runtime.background import Background
 from briskmcp.transport.channel import Channel
-from briskmcp.transport.http import HttpClient, HttpResponse, origin_of, send_following, shown, status_error
-from briskmcp.transport.http_reply import POST_HEADERS, is_event_stream
+from briskmcp.transport.http.client import HttpClient, HttpResponse, origin_of, send_following, shown, status_error
+from briskmcp.transport.http.reply import POST_HEADERS, is_event_stream
 
 _ENDPOINT_SECONDS = 10
 

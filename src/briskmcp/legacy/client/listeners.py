@@ -9,11 +9,11 @@ from contextlib import suppress
 from briskmcp.legacy import revisions
 from briskmcp.legacy.client.link import Link
 from briskmcp.protocol import errors, meta, methods
-from briskmcp.protocol.background import Background
 from briskmcp.protocol.errors import ConnectionClosedError, MCPError, RemoteError, TransportError, invalid_params
 from briskmcp.protocol.handler import JSON, Exchange, Request, Result
 from briskmcp.protocol.limits import Limits
-from briskmcp.protocol.unsent import Unsent
+from briskmcp.runtime.background import Background
+from briskmcp.runtime.unsent import Unsent
 
 _OFFERED_BY = {methods.TOOLS_CHANGED: "tools", methods.PROMPTS_CHANGED: "prompts"}
 

@@ -16,10 +16,10 @@ from briskmcp.legacy.client.link import Link
 from briskmcp.legacy.client.session import Options, Session
 from briskmcp.legacy.revisions import PING
 from briskmcp.protocol import methods
-from briskmcp.protocol.background import Background
 from briskmcp.protocol.budget import Budget
 from briskmcp.protocol.errors import MCPError, TransportError, logger
 from briskmcp.protocol.handler import JSON, Exchange, Request, Result
+from briskmcp.runtime.background import Background
 
 # How long a server may be silent after a call was given up, since it may have to finish that call first.
 _PATIENCE_SECONDS = 60

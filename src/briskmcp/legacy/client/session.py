@@ -12,14 +12,14 @@ from briskmcp.legacy.client.link import Link
 from briskmcp.legacy.client.listeners import Listeners
 from briskmcp.legacy.revisions import without_tasks
 from briskmcp.protocol import errors, meta, methods
-from briskmcp.protocol.background import Background
 from briskmcp.protocol.budget import Budget, Claim
 from briskmcp.protocol.codec import weight_of
 from briskmcp.protocol.errors import RemoteError, TransportError, clip
 from briskmcp.protocol.handler import JSON, Exchange, Request, RequestId, Result
 from briskmcp.protocol.jsonrpc import encode_error, encode_notification, encode_result, id_of
 from briskmcp.protocol.limits import Limits
-from briskmcp.protocol.rounds import Answerer
+from briskmcp.runtime.background import Background
+from briskmcp.runtime.rounds import Answerer
 
 # A served session's callers are not known yet. Roots are left out: one caller's would become everybody's.
 _FOR_ANY_CALLER: JSON = {"elicitation": {"form": {}, "url": {}}, "sampling": {}}

@@ -9,14 +9,14 @@ from contextlib import suppress
 from briskmcp.legacy.client.link import Inbox, SessionForgottenError
 from briskmcp.legacy.revisions import INITIALIZE, PING, RESOURCE_NOT_FOUND, SESSION_HEADER
 from briskmcp.protocol import errors, meta, methods
-from briskmcp.protocol.background import Background
 from briskmcp.protocol.errors import ConnectionClosedError, MCPError, RemoteError, TransportError
 from briskmcp.protocol.handler import JSON, Exchange, Request, Result
 from briskmcp.protocol.jsonrpc import encode_notification
 from briskmcp.protocol.limits import Limits
 from briskmcp.protocol.sse import EventParser
-from briskmcp.transport.http import HttpClient, HttpResponse, read_body, send_following, shown, status_error
-from briskmcp.transport.http_reply import POST_HEADERS, is_event_stream, read_events, read_result
+from briskmcp.runtime.background import Background
+from briskmcp.transport.http.client import HttpClient, HttpResponse, read_body, send_following, shown, status_error
+from briskmcp.transport.http.reply import POST_HEADERS, is_event_stream, read_events, read_result
 from briskmcp.transport.outgoing import encode_outgoing, restore
 
 GET_HEADERS = {"Accept": "text/event-stream"}

@@ -9,12 +9,12 @@ from briskmcp.legacy.revisions import FIRST, INITIALIZE
 from briskmcp.legacy.server.events import STREAM_BYTES, Events, Send
 from briskmcp.legacy.server.front import REQUEST_BYTES, Front, is_answer
 from briskmcp.legacy.server.session import Greeting, Service, Session, read_greeting
-from briskmcp.protocol.background import Background
 from briskmcp.protocol.budget import UNCOUNTED
 from briskmcp.protocol.errors import MCPError, cut_short
 from briskmcp.protocol.handler import JSON, Exchange, RequestId
 from briskmcp.protocol.jsonrpc import encode_error, encode_notification
 from briskmcp.protocol.methods import CANCELLED
+from briskmcp.runtime.background import Background
 
 
 class _Call:

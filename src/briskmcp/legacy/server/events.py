@@ -12,10 +12,10 @@ from briskmcp.legacy.server.listen import Listen
 from briskmcp.legacy.server.pages import Page, place_of
 from briskmcp.legacy.server.session import Service, Session
 from briskmcp.protocol import meta
-from briskmcp.protocol.background import Background
 from briskmcp.protocol.errors import MCPError, unavailable
 from briskmcp.protocol.handler import JSON, Exchange
 from briskmcp.protocol.jsonrpc import encode_notification
+from briskmcp.runtime.background import Background
 
 Send = Callable[[bytes], Awaitable[None]]
 

@@ -28,7 +28,7 @@ from briskmcp.protocol.jsonrpc import (
     read_reply,
     read_request,
 )
-from briskmcp.protocol.rounds import RETRY_MEMBERS, require_capability, run_rounds
+from briskmcp.runtime.rounds import RETRY_MEMBERS, require_capability, run_rounds
 
 MAX_BATCH = 100
 # What a request takes while it waits in a task of its own, besides its message.

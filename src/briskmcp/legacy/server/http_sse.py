@@ -22,17 +22,17 @@ from briskmcp.legacy.server.session_id import key_of
 from briskmcp.legacy.server.sessions import not_found
 from briskmcp.legacy.server.statuses import BodyEnds, is_for_the_transport
 from briskmcp.protocol import sse
-from briskmcp.protocol.background import Background
 from briskmcp.protocol.budget import Budget
 from briskmcp.protocol.codec import decode, encode, parse, weight_of
 from briskmcp.protocol.errors import INVALID_REQUEST, MCPError, interrupted, unavailable
 from briskmcp.protocol.handler import Exchange, RequestId
 from briskmcp.protocol.jsonrpc import id_of
 from briskmcp.protocol.methods import LISTEN
+from briskmcp.runtime.background import Background
 from briskmcp.store import StoreError
 from briskmcp.store.mail import MOST_WITHOUT_PARCELS, SMALL, Mail
-from briskmcp.transport.asgi import HEADERS, Receive, Scope, Send, refuse, route_path
-from briskmcp.transport.asgi_call import HttpCall, OpenCalls
+from briskmcp.transport.asgi.call import HttpCall, OpenCalls
+from briskmcp.transport.asgi.messages import HEADERS, Receive, Scope, Send, refuse, route_path
 
 _LEASE_SECONDS = 60
 _COLLECTION_SECONDS = 30

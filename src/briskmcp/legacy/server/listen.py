@@ -11,9 +11,9 @@ from briskmcp.legacy.server.pages import Page
 from briskmcp.legacy.server.refusals import refused_among
 from briskmcp.legacy.server.session import Service, Session
 from briskmcp.protocol import methods
-from briskmcp.protocol.background import Background
 from briskmcp.protocol.errors import METHOD_NOT_FOUND, MCPError, is_passing
 from briskmcp.protocol.handler import JSON, Exchange
+from briskmcp.runtime.background import Background
 
 _BACKOFF_SECONDS = (0.05, 5)
 # A replaced listen ends after this time, or once so many later ones have been acknowledged along the same way.

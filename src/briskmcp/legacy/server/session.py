@@ -23,7 +23,7 @@ QUESTION_FEATURES = {"elicitation": ("form", "url"), "sampling": ("tools", "cont
 
 
 class Service(Protocol):
-    """What this package needs of `briskmcp.server.service.Service`."""
+    """What this package needs of `briskmcp.service.service.Service`."""
 
     name: str
     limits: Limits

@@ -23,11 +23,11 @@ from briskmcp.legacy.server import session_id
 from briskmcp.legacy.server.record import kib_of
 from briskmcp.legacy.server.session import Greeting, Service, Settings
 from briskmcp.legacy.server.shared_session import SharedSession
-from briskmcp.protocol.background import Background
 from briskmcp.protocol.budget import Budget, Claim
 from briskmcp.protocol.codec import decode, encode
 from briskmcp.protocol.errors import MCPError, unavailable
 from briskmcp.protocol.handler import Exchange
+from briskmcp.runtime.background import Background
 from briskmcp.store import StoreError
 from briskmcp.store.mail import Mail
 from briskmcp.store.quota import Quota

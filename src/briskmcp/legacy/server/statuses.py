@@ -8,7 +8,7 @@ from briskmcp.protocol.errors import MCPError
 from briskmcp.protocol.handler import RequestId
 from briskmcp.protocol.jsonrpc import guess_id
 from briskmcp.protocol.limits import Limits
-from briskmcp.transport.asgi import Receive
+from briskmcp.transport.asgi.messages import Receive
 
 _END = 256
 # In multiples of Limits.max_message_size: how much of a refused body is read to find its id.

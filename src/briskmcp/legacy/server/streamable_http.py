@@ -23,8 +23,8 @@ from briskmcp.protocol.errors import HEADER_MISMATCH, INVALID_REQUEST, MCPError,
 from briskmcp.protocol.handler import Exchange, Request
 from briskmcp.protocol.jsonrpc import encode_error, id_of, read_request
 from briskmcp.protocol.methods import LISTEN
-from briskmcp.transport.asgi import Receive, Scope, Send
-from briskmcp.transport.asgi_call import HttpCall, OpenCalls
+from briskmcp.transport.asgi.call import HttpCall, OpenCalls
+from briskmcp.transport.asgi.messages import Receive, Scope, Send
 
 _STREAMS_PER_SESSION = 4
 _KNOWN_VERSIONS = frozenset([None, "", meta.PROTOCOL_VERSION, *REVISIONS])

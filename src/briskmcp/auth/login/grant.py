@@ -1,0 +1,96 @@
+"""What every way of getting a token shares: its options, discovery, and keeping the login."""
+
+import secrets
+from dataclasses import dataclass, field
+
+from briskmcp.auth.addresses import secure_setting
+from briskmcp.auth.challenges import Challenge, Scopes, checked_scopes, scope_list
+from briskmcp.auth.discovery import discover
+from briskmcp.auth.errors import AuthorizationError
+from briskmcp.auth.login.authorized_http import AuthorizedHttp
+from briskmcp.auth.login.credentials import Credentials
+from briskmcp.auth.login.logins import Login, Logins, Owner
+from briskmcp.transport.http.client import HttpClient, shown
+
+# A login keeps the scopes of the one before, and a server can ask for new ones for ever.
+_MAX_SCOPES_LENGTH = 16_384
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class Grant:
+    # The only authorization server that these credentials may go to.
+    issuer: str | None = None
+    # Asked for at first, in place of what the server suggests.
+    scope: Scopes = None
+    # For issuers that take `audience`, or refuse `resource`.
+    audience: str | None = None
+    send_resource: bool = True
+    # None binds tokens to a key where the server demands it.
+    dpop: bool | None = None
+    logins: Logins = field(default_factory=Logins, init=False)
+
+    def __post_init__(self) -> None:
+        if self.issuer is not None:
+            self.issuer = secure_setting(self.issuer, "issuer")
+        self.scope = checked_scopes(self.scope, "scope")
+
+    def wrap(self, http: HttpClient, url: str) -> HttpClient:
+        return AuthorizedHttp(http, url, self)
+
+    def accepts(self, login: Login) -> bool:
+        is_bound_enough = not self.dpop or login.token_type == "DPoP"
+        return not login.is_ended and self.issuer in (None, login.issuer.issuer) and is_bound_enough
+
+    async def saved(self, url: str) -> Login | None:
+        _, logins = await self.logins_at(url)
+        return next(filter(self.accepts, logins), None)
+
+    async def logins_at(self, url: str) -> tuple[Owner | None, list[Login]]:
+        """Whose a new login to this server will be, and the logins that may be used there, the best first."""
+        return None, await self.logins.for_server(url)
+
+    async def issuer_changed(self, http: HttpClient, url: str, challenge: Challenge, login: Login) -> bool:
+        resource, issuer = await discover(http, url, challenge.resource_metadata, self.issuer, login.issuer.issuer)
+        return (issuer.issuer, resource.resource) != (login.issuer.issuer, login.resource)
+
+    async def authorize(self, http: HttpClient, url: str, challenge: Challenge, known: Login | None) -> Login:
+        """A new login that answers the challenge, with the scopes of the `known` one as well."""
+        preferred = known.issuer.issuer if known else None
+        resource, issuer = await discover(http, url, challenge.resource_metadata, self.issuer, preferred)
+        previous = known if preferred == issuer.issuer else None
+        suggested = challenge.scopes or resource.scopes_supported
+        first = (self.scope, challenge.scopes) if challenge.wants_scopes else (self.scope or suggested,)
+        owner, _ = await self.logins_at(url)
+        draft = Login(
+            id=secrets.token_hex(8),
+            owner=owner,
+            server=shown(url),
+            resource=resource.resource,
+            issuer=issuer,
+            client=Credentials(""),
+            target=self._target(resource.resource, previous),
+            scopes=scope_list(previous.scopes if previous else None, *first),
+        )
+        if len(" ".join(draft.scopes)) > _MAX_SCOPES_LENGTH:
+            raise AuthorizationError(f"it asks for more than {_MAX_SCOPES_LENGTH} bytes of scopes", address=shown(url))
+        demanded = resource.dpop_bound_access_tokens_required or challenge.only_dpop
+        if self.dpop or (self.dpop is None and (demanded or (previous and previous.dpop_key))):
+            from briskmcp.auth.dpop import new_key
+
+            draft.dpop_key = new_key()
+        login = await self.obtain(http, draft, known)
+        if self.dpop and login.token_type != "DPoP":
+            raise AuthorizationError("it did not bind the token to the DPoP key", address=issuer.issuer)
+        async with self.logins.locked(login):
+            await self.logins.add(login)
+        return login
+
+    def _target(self, resource: str, previous: Login | None) -> dict[str, str]:
+        if previous and previous.resource == resource and self.send_resource and not self.audience:
+            return previous.target
+        target = {"resource": resource if self.send_resource else None, "audience": self.audience}
+        return {name: value for name, value in target.items() if value}
+
+    async def obtain(self, http: HttpClient, draft: Login, known: Login | None) -> Login:
+        """`draft`, with a client and its tokens."""
+        raise NotImplementedError

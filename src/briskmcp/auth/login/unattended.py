@@ -1,0 +1,164 @@
+"""Getting a token with nobody there: client credentials, workload identity and Enterprise-Managed Authorization."""
+
+import asyncio
+import copy
+import inspect
+import os
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from briskmcp.auth.addresses import check_referral, secure_setting
+from briskmcp.auth.challenges import Challenge
+from briskmcp.auth.discovery import IssuerMetadata, issuer_metadata
+from briskmcp.auth.errors import AuthorizationError
+from briskmcp.auth.login.credentials import Credentials, KeyCredentials
+from briskmcp.auth.login.grant import Grant
+from briskmcp.auth.login.logins import Login, Logins
+from briskmcp.auth.login.tokens import TokenReply, request_token
+from briskmcp.transport.http.client import HttpClient
+
+_JWT_BEARER = "urn:ietf:params:oauth:grant-type:jwt-bearer"
+_TOKEN_TYPE = "urn:ietf:params:oauth:token-type:"
+
+# A token itself, the Path of a file that holds it, or a function that gives it. It is read anew for each use.
+Assertion = str | os.PathLike[str] | Callable[[], str | Awaitable[str]]
+
+
+async def _read(source: Assertion) -> str:
+    if isinstance(source, os.PathLike):
+        try:
+            return (await asyncio.to_thread(Path(source).read_text, "utf-8-sig")).strip()
+        except (OSError, UnicodeError) as error:
+            raise AuthorizationError(f"the token in {source} cannot be read: {error}") from None
+    value = source if isinstance(source, str) else await asyncio.to_thread(source)
+    return (await value if inspect.isawaitable(value) else value).strip()
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class _Unattended(Grant):
+    # Required: with nobody watching, a server could otherwise name an issuer of its own, and collect the credentials.
+    issuer: str = field()
+    client_id: str
+    client_secret: str | None = None
+    # PEM text, to sign an assertion in place of sending a secret.
+    private_key: str | bytes | None = None
+    key_id: str | None = None
+    algorithm: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.issuer or not self.client_id:
+            raise ValueError(f"{type(self).__name__} needs issuer= and client_id=")
+        if self.client_secret and self.private_key:
+            raise ValueError("Give client_secret= or private_key=, not both")
+        self._client = Credentials(self.client_id, self.client_secret)
+        if self.private_key:
+            from briskmcp.auth.signatures import MALFORMED, private_key, sign
+
+            header = {name: value for name, value in (("alg", self.algorithm), ("kid", self.key_id)) if value}
+            self._client = KeyCredentials(self.client_id, key=(key := private_key(self.private_key)), header=header)
+            try:
+                sign(header, {}, key)
+            except MALFORMED:
+                raise ValueError(f"private_key cannot sign with the algorithm {self.algorithm!r}") from None
+
+    def wrap(self, http: HttpClient, url: str) -> HttpClient:
+        grant = self
+        if self._may_change_user:
+            grant = copy.copy(self)
+            grant.logins = Logins()
+        return Grant.wrap(grant, http, url)
+
+    @property
+    def _may_change_user(self) -> bool:
+        """A function may give each client another user's token, so those clients must not share a login."""
+        return False
+
+    async def authorize(self, http: HttpClient, url: str, challenge: Challenge, known: Login | None) -> Login:
+        login = await super().authorize(http, url, challenge, known)
+        # With no person to ask, a server that spells its resource anew each time could pile up logins.
+        if known is not None and known.server == login.server and known.name != login.name:
+            await self.logins.forget(known)
+        return login
+
+    async def obtain(self, http: HttpClient, draft: Login, known: Login | None) -> Login:
+        draft.client = self._client
+        scope = {"scope": " ".join(draft.scopes)} if draft.scopes else {}
+        return await request_token(http, draft, await self._grant(http, draft, scope))
+
+    async def _grant(self, http: HttpClient, draft: Login, scope: dict[str, str]) -> dict[str, str]:
+        raise NotImplementedError
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class ClientCredentials(_Unattended):
+    """A program that acts for itself, with a `client_secret` or a `private_key`."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.client_secret and not self.private_key:
+            raise ValueError("ClientCredentials needs client_secret= or private_key=")
+
+    async def _grant(self, http: HttpClient, draft: Login, scope: dict[str, str]) -> dict[str, str]:
+        return {"grant_type": "client_credentials", **scope}
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class WorkloadIdentity(_Unattended):
+    """A program whose platform gives it a JWT, which the issuer takes as a grant (RFC 7523)."""
+
+    assertion: Assertion
+
+    @property
+    def _may_change_user(self) -> bool:
+        return callable(self.assertion)
+
+    async def _grant(self, http: HttpClient, draft: Login, scope: dict[str, str]) -> dict[str, str]:
+        return {"grant_type": _JWT_BEARER, "assertion": await _read(self.assertion), **scope}
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class EnterpriseLogin(_Unattended):
+    """One user who is signed in at the company's identity provider, which vouches for them to the server's issuer."""
+
+    id_token: Assertion
+    idp_issuer: str
+    idp_client_id: str
+    idp_client_secret: str | None = None
+    idp_token_endpoint: str | None = None  # None: discovered
+    # After a SAML sign-on, `id_token` gives the provider's refresh token, and this is "refresh_token".
+    subject_token_type: str = "id_token"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.idp_issuer = secure_setting(self.idp_issuer, "idp_issuer")
+        if self.idp_token_endpoint is not None:
+            self.idp_token_endpoint = secure_setting(self.idp_token_endpoint, "idp_token_endpoint")
+
+    @property
+    def _may_change_user(self) -> bool:
+        return callable(self.id_token)
+
+    async def _grant(self, http: HttpClient, draft: Login, scope: dict[str, str]) -> dict[str, str]:
+        if self.idp_token_endpoint:
+            provider = IssuerMetadata(self.idp_issuer, token_endpoint=self.idp_token_endpoint)
+        else:
+            provider = await issuer_metadata(http, self.idp_issuer)
+            await check_referral(provider.token_endpoint, self.idp_issuer)
+        form = {
+            "grant_type": "urn:ietf:params:oauth:grant-type:token-exchange",
+            "requested_token_type": _TOKEN_TYPE + "id-jag",
+            "audience": draft.issuer.issuer,
+            **({"resource": draft.resource} if self.send_resource else {}),
+            **scope,
+            "subject_token": await _read(self.id_token),
+            "subject_token_type": _TOKEN_TYPE + self.subject_token_type,
+        }
+        client = Credentials(self.idp_client_id, self.idp_client_secret)
+        reply = await client.post(http, provider, provider.token_endpoint, form)
+        assertion = reply.read(TokenReply, "the token exchange").access_token
+        # Any other kind of token would be the provider's own, and is not for the server's issuer to see.
+        if (reply.document or {}).get("issued_token_type") != form["requested_token_type"]:
+            raise AuthorizationError("the token exchange gave no identity assertion grant", address=self.idp_issuer)
+        return {"grant_type": _JWT_BEARER, "assertion": assertion}

@@ -1,0 +1,77 @@
+"""Access tokens that only their issuer can read (RFC 7662)."""
+
+import asyncio
+import ssl
+import time
+from collections.abc import Sequence
+from contextlib import aclosing
+
+from briskmcp.auth.addresses import check_referral, secure_setting
+from briskmcp.auth.discovery import IssuerMetadata, issuer_metadata
+from briskmcp.auth.errors import AuthorizationError, Refused
+from briskmcp.auth.login.credentials import Credentials
+from briskmcp.auth.verify.claims import ClaimsVerifier
+from briskmcp.protocol.handler import JSON
+from briskmcp.runtime.background import Background
+
+MAX_OPEN_QUESTIONS = 256
+
+
+class IntrospectionVerifier(ClaimsVerifier):
+    """Asks the issuer, as the client `client_id`. A revoked token works for up to `cache_seconds` more."""
+
+    def __init__(
+        self,
+        *,
+        issuer: str,
+        audience: str | Sequence[str],
+        client_id: str,
+        client_secret: str,
+        introspection_url: str | None = None,
+        scope_claims: Sequence[str] = ("scope", "scp"),
+        cache_seconds: float = 30,
+        verify: ssl.SSLContext | bool = True,
+    ) -> None:
+        super().__init__(issuer, audience, scope_claims)
+        self._credentials = Credentials(client_id, client_secret)
+        self._metadata: IssuerMetadata | None = None
+        if introspection_url is not None:
+            url = secure_setting(introspection_url, "introspection_url")
+            self._metadata = IssuerMetadata(self.issuer, introspection_endpoint=url)
+        self._cache_seconds = cache_seconds
+        self._verify = verify
+        self._background = Background()
+        self._questions: dict[str, asyncio.Task[JSON]] = {}
+
+    def would_ask(self, token: str) -> bool:
+        """Whether checking this token now takes a new question to the issuer."""
+        known = self._verified.get(token)
+        return (known is None or time.time() >= known.until) and token not in self._questions
+
+    async def claims_of(self, token: str) -> tuple[JSON, float]:
+        if token not in self._questions:
+            if len(self._questions) >= MAX_OPEN_QUESTIONS:
+                raise AuthorizationError(f"{MAX_OPEN_QUESTIONS} tokens already wait for it", address=self.issuer)
+            self._questions[token] = self._background.spawn(self._ask(token))
+            self._questions[token].add_done_callback(lambda _: self._questions.pop(token))
+        claims = await asyncio.shield(self._questions[token])
+        if claims.get("active") is not True:
+            raise Refused("the issuer says that it is not active")
+        # Issuers answer for their other tokens too.
+        if str(claims.get("token_type", "bearer")).lower() not in ("bearer", "dpop", "access_token"):
+            raise Refused("it is not an access token")
+        return {"iss": self.issuer, **claims}, time.time() + self._cache_seconds
+
+    async def _ask(self, token: str) -> JSON:
+        from briskmcp.transport.http.on_aiohttp import AiohttpClient
+
+        async with aclosing(AiohttpClient(self._verify)) as http:
+            if self._metadata is None:
+                found = await issuer_metadata(http, self.issuer)
+                if not found.introspection_endpoint:
+                    raise AuthorizationError("it names no introspection_endpoint: pass introspection_url=")
+                await check_referral(found.introspection_endpoint, self.issuer)
+                self._metadata = found
+            form = {"token": token, "token_type_hint": "access_token"}
+            reply = await self._credentials.post(http, self._metadata, self._metadata.introspection_endpoint, form)
+        return reply.read(JSON, "introspection")

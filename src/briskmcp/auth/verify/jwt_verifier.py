@@ -1,0 +1,112 @@
+"""Access tokens that are JWTs, checked against their issuer's published keys."""
+
+import asyncio
+import ssl
+import time
+from collections.abc import Sequence
+from contextlib import aclosing, suppress
+
+import msgspec
+from joserfc import jwk
+
+from briskmcp.auth.addresses import check_referral, secure_setting
+from briskmcp.auth.discovery import issuer_metadata
+from briskmcp.auth.documents import request_json
+from briskmcp.auth.errors import Refused
+from briskmcp.auth.signatures import ALGORITHMS, MALFORMED, header_of, verified_claims
+from briskmcp.auth.verify.claims import ClaimsVerifier, audiences_of
+from briskmcp.protocol.errors import clip
+from briskmcp.protocol.handler import JSON
+from briskmcp.runtime.background import Background
+
+# Anybody can send a token with an unknown key, and the issuer must not pay for each.
+_SECONDS_BETWEEN_FETCHES = 1
+# Scopes, and the client as RFC 9068, Okta and Entra name it in access tokens only.
+_ACCESS_CLAIMS = {"scope", "scp", "client_id", "cid", "appid", "azpacr"}
+
+
+class _KeySet(msgspec.Struct):
+    keys: list[JSON]
+
+
+class JWTVerifier(ClaimsVerifier):
+    """`jwks_url=None` is discovered. Keys are fetched again after `cache_seconds`, and when a token names a new one."""
+
+    def __init__(
+        self,
+        *,
+        issuer: str,
+        audience: str | Sequence[str],
+        jwks_url: str | None = None,
+        algorithms: Sequence[str] = ALGORITHMS,
+        scope_claims: Sequence[str] = ("scope", "scp"),
+        allow_unmarked: bool = False,
+        cache_seconds: float = 300,
+        verify: ssl.SSLContext | bool = True,
+    ) -> None:
+        super().__init__(issuer, audience, scope_claims)
+        if not algorithms or not set(algorithms) <= set(ALGORITHMS):
+            raise ValueError(f"algorithms must be a list from {', '.join(ALGORITHMS)}")
+        self._algorithms = frozenset(algorithms)
+        self._jwks_url = None if jwks_url is None else secure_setting(jwks_url, "jwks_url")
+        self._allow_unmarked = allow_unmarked
+        self._cache_seconds = cache_seconds
+        self._verify = verify
+        self._keys: list[jwk.Key] = []
+        self._fresh_until = self._next_fetch = 0.0
+        self._background = Background()
+        self._fetch: asyncio.Task[None] | None = None
+
+    async def claims_of(self, token: str) -> tuple[JSON, float]:
+        header = header_of(token, self._algorithms)
+        kind = str(header.get("typ")).lower()
+        if kind.endswith("+jwt") and not kind.endswith("at+jwt"):
+            raise Refused(f"its type is {clip(kind, 40)}, which is not an access token's")
+        if time.time() < self._fresh_until:
+            try:
+                return self._check(token, header)
+            except Refused:
+                if any(key.kid == header.get("kid", ...) for key in self._keys):
+                    raise
+        if self._fetch is None or self._fetch.done():
+            self._fetch = self._background.spawn(self._fetch_keys())
+        await asyncio.shield(self._fetch)
+        return self._check(token, header)
+
+    def _check(self, token: str, header: JSON) -> tuple[JSON, float]:
+        keys = [key for key in self._keys if header.get("kid") in (None, key.kid)]
+        claims = verified_claims(token, header["alg"], keys)
+        if "exp" not in claims:
+            raise Refused("it has no expiry")
+        if not (self._allow_unmarked or _is_marked(header, claims)):
+            raise Refused("it is not an access token, by its claims; if your issuer's are so bare, see allow_unmarked=")
+        return claims, self._fresh_until
+
+    async def _fetch_keys(self) -> None:
+        from briskmcp.transport.http.on_aiohttp import AiohttpClient
+
+        await asyncio.sleep(self._next_fetch - time.monotonic())
+        self._next_fetch = time.monotonic() + _SECONDS_BETWEEN_FETCHES
+        async with aclosing(AiohttpClient(self._verify)) as http:
+            url = self._jwks_url
+            if url is None:
+                url = (await issuer_metadata(http, self.issuer)).jwks_uri
+                await check_referral(url, self.issuer)
+            published = (await request_json(http, url)).read(_KeySet, "fetching the issuer's keys").keys
+        keys = []
+        for entry in published:
+            # One key of an unknown kind must not lock out the users of the others.
+            with suppress(*MALFORMED):
+                keys.append(jwk.import_key(entry))
+        if any(key not in keys for key in self._keys):
+            self._forget_all()
+        self._keys, self._fresh_until = keys, time.time() + self._cache_seconds
+
+
+def _is_marked(header: JSON, claims: JSON) -> bool:
+    """Whether it has something that an ID token lacks. Many an ID token has nothing of its own to be known by."""
+    # The types of RFC 9068 and of Keycloak.
+    if str(header.get("typ")).lower().endswith("at+jwt") or claims.get("typ") in ("Bearer", "DPoP"):
+        return True
+    # An ID token's client is always among its audiences.
+    return bool(claims.keys() & _ACCESS_CLAIMS) or ("azp" in claims and claims["azp"] not in audiences_of(claims))

@@ -1,0 +1,179 @@
+"""ASGI middleware that lets only verified callers reach the endpoint."""
+
+import time
+import traceback
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from briskmcp.auth.addresses import covers, origin_text
+from briskmcp.auth.challenges import parse_challenges, scope_list
+from briskmcp.auth.errors import Refused
+from briskmcp.auth.verify.claims import ClaimsVerifier
+from briskmcp.auth.verify.introspection import MAX_OPEN_QUESTIONS, IntrospectionVerifier
+from briskmcp.auth.verify.resource_metadata import ResourceDescription
+from briskmcp.auth.verify.settings import AuthSettings
+from briskmcp.auth.verify.verifiers import TokenVerifier
+from briskmcp.protocol.budget import Budget
+from briskmcp.protocol.errors import FORBIDDEN, UNAUTHORIZED, MCPError, TransportError, logger, unavailable
+from briskmcp.protocol.handler import AccessToken, account_of
+from briskmcp.transport.asgi.messages import DIRECT, HEADERS, PRINCIPAL, App, Message, Receive, Scope, Send, refuse
+
+if TYPE_CHECKING:
+    from briskmcp.auth.dpop import ProofChecker
+    from briskmcp.store import Store
+
+_MAX_TOKEN_LENGTH = 32_768
+
+
+class _Denied(Exception):
+    def __init__(self, message: str, error: str | None = "invalid_token", nonce: str | None = None) -> None:
+        self.message, self.error, self.nonce = message, error, nonce
+
+
+class _Crowded(Exception):
+    def __init__(self, refusal: MCPError) -> None:
+        self.refusal = refusal
+
+
+class ResourceServer:
+    def __init__(
+        self,
+        app: App,
+        path: str,
+        verifier: TokenVerifier | None,
+        settings: AuthSettings | None,
+        store: Callable[[], "Store"],
+    ) -> None:
+        if verifier is None:
+            raise ValueError("auth= needs a token_verifier= to check tokens, such as JWTVerifier(issuer=, audience=)")
+        if not hasattr(verifier, "verify_token") or not isinstance(settings, AuthSettings | None):
+            raise TypeError(
+                "token_verifier= needs `async def verify_token(token)`, and auth= is a briskmcp.AuthSettings"
+            )
+        self._app = app
+        self._verifier = verifier
+        self._settings = settings = settings or AuthSettings()
+        self._required = frozenset(settings.required_scopes or ())
+        # Our own verifiers check their audience, which need not be the server's address.
+        by_default = settings.validate_token_resource is None and not isinstance(verifier, ClaimsVerifier)
+        self._checks_resource = by_default and bool(settings.resource_server_url)
+        self._introspection = verifier if isinstance(verifier, IntrospectionVerifier) else None
+        self._questions = Budget(MAX_OPEN_QUESTIONS, "tokens that wait for their issuer", "IntrospectionVerifier")
+        self._store = store
+        self._proofs: ProofChecker | None = None
+        self.description = ResourceDescription(settings, path)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        scheme, _, token = scope[HEADERS].get("authorization", "").partition(" ")
+        scheme, token = scheme.lower(), token.strip()
+        try:
+            scope[PRINCIPAL] = await self._authenticate(scope, scheme, token)
+        except _Denied as denied:
+            await refuse(send, self._refusal(scope, scheme, denied))
+            return
+        except _Crowded as crowded:
+            await refuse(send, crowded.refusal)
+            return
+        except Exception as error:
+            cause = str(error) if isinstance(error, TransportError) else "".join(traceback.format_exception(error))
+            logger.error("A token could not be checked: %s", cause.replace(token, "[token]"))
+            await refuse(send, unavailable("The access token could not be checked; the server's log has the cause"))
+            return
+
+        def send_completed(message: Message) -> Awaitable[None]:
+            return send(self._completed(scope, scheme, message) if message.get("status") == 403 else message)
+
+        if (at_once := scope.get(DIRECT)) is not None:
+            scope[DIRECT] = lambda _, body: at_once(send, body)  # a 200 needs no completing
+        await self._app(scope, receive, send_completed)
+
+    async def _authenticate(self, scope: Scope, scheme: str, token: str) -> AccessToken:
+        if not token or scheme not in ("bearer", "dpop"):
+            raise _Denied("This server needs an access token in the Authorization header", None)
+        if " " in token:  # a repeated header was joined with one
+            raise _Denied("Send one Authorization header, with one token", "invalid_request")
+        if len(token) > _MAX_TOKEN_LENGTH or not token.isascii():
+            caller = None
+        elif self._introspection is not None and self._introspection.would_ask(token):
+            caller = await self._ask_issuer(scope, token)
+        else:
+            caller = await self._verifier.verify_token(token)
+        if not caller or (caller.expires_at is not None and caller.expires_at <= time.time()):
+            raise _Denied("The access token is not valid for this server, or has expired")
+        settings = self._settings
+        must_match = settings.validate_token_resource or (self._checks_resource and caller.resource)
+        if must_match and not covers(str(caller.resource), str(settings.resource_server_url)):
+            raise _Denied("The access token was issued for another server")
+        if scheme == "dpop" or settings.require_dpop or (caller.claims and "cnf" in caller.claims):
+            await self._check_possession(scope, scheme, token, caller)
+        if caller.subject is None and caller.claims and caller.claims.get("sub") is not None:
+            # A verifier that only hands on the claims must not make one principal of all a client's users.
+            caller = msgspec.structs.replace(caller, subject=str(caller.claims["sub"]))
+        if settings.implied_scopes:
+            caller = self._with_implied_scopes(caller)
+        if self._required and not self._required.issubset(caller.scopes):
+            raise _Denied(f"This server needs the scopes: {' '.join(sorted(self._required))}", "insufficient_scope")
+        return caller
+
+    async def _ask_issuer(self, scope: Scope, token: str) -> AccessToken | None:
+        """Anybody can make tokens up, so no network may have all of the questions that can be open at once."""
+        account = account_of(None, client[0] if (client := scope.get("client")) else "")
+        try:
+            self._questions.take(account)
+        except MCPError as refusal:
+            raise _Crowded(refusal) from None
+        try:
+            return await self._verifier.verify_token(token)
+        finally:
+            self._questions.give_back(account)
+
+    def _with_implied_scopes(self, caller: AccessToken) -> AccessToken:
+        scopes = list(caller.scopes)
+        for scope in scopes:  # it grows, so implications chain
+            scopes += [other for other in self._settings.implied_scopes.get(scope, ()) if other not in scopes]
+        return msgspec.structs.replace(caller, scopes=scopes)
+
+    async def _check_possession(self, scope: Scope, scheme: str, token: str, caller: AccessToken) -> None:
+        from briskmcp.auth.dpop import ProofChecker
+
+        binding = (caller.claims or {}).get("cnf")
+        if not isinstance(binding, dict) or "jkt" not in binding:
+            raise _Denied("The access token is not bound to a DPoP key")
+        if scheme != "dpop":
+            raise _Denied("The access token is bound to a key: send it with the DPoP scheme and a proof")
+        self._proofs = self._proofs or ProofChecker(self._store)
+        headers, resource = scope[HEADERS], self._settings.resource_server_url
+        origin = origin_text(resource) if resource else f"{scope['scheme']}://{headers.get('host')}"
+        urls = [origin + scope["path"], resource or ""]
+        try:
+            nonce = await self._proofs.check(headers.get("dpop", ""), token, binding["jkt"], scope["method"], urls)
+        except Refused as reason:
+            raise _Denied(f"The DPoP proof is not valid: {reason}", "invalid_dpop_proof") from None
+        if nonce is not None:
+            raise _Denied("Send the request again, with the DPoP-Nonce in its proof", "use_dpop_nonce", nonce)
+
+    def _challenge(self, scope: Scope, scheme: str, error: str | None, scopes: list[str]) -> str:
+        name = "DPoP" if scheme == "dpop" or self._settings.require_dpop else "Bearer"
+        return self.description.challenge(scope, name, error, scopes)
+
+    def _refusal(self, scope: Scope, scheme: str, denied: _Denied) -> MCPError:
+        headers = {"www-authenticate": self._challenge(scope, scheme, denied.error, self.description.first_scopes)}
+        if denied.nonce:
+            headers["dpop-nonce"] = denied.nonce
+        code = FORBIDDEN if denied.error == "insufficient_scope" else UNAUTHORIZED
+        status = 400 if denied.error == "invalid_request" else None
+        return MCPError(code, denied.message, http_status=status, http_headers=headers)
+
+    def _completed(self, scope: Scope, scheme: str, message: Message) -> Message:
+        """An item's challenge knows only its own scopes; a client needs all of them, and where to ask."""
+        headers = []
+        for name, value in message["headers"]:
+            if name == b"www-authenticate":
+                own = parse_challenges(value.decode("latin-1")).get("bearer", {})
+                if own.get("error") == "insufficient_scope":
+                    scopes = scope_list(self._settings.required_scopes, own.get("scope"))
+                    value = self._challenge(scope, scheme, own["error"], scopes).encode("latin-1")
+            headers.append((name, value))
+        return {**message, "headers": headers}

@@ -1,0 +1,1 @@
+"""Showing and asking in a terminal."""

@@ -1,0 +1,1 @@
+"""Other hosts' config files: reading them, and adding a server to one."""

@@ -1,0 +1,169 @@
+"""One server's entry, in any host's spelling, as a client's target and options."""
+
+import io
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Iterable
+from urllib.parse import urlsplit
+
+from briskmcp.host.config.fields import Fields, fold
+from briskmcp.host.config.login import LoginSettings, Place
+from briskmcp.host.config.syntax import ConfigError, read_text
+from briskmcp.host.config.tool_filter import ToolFilter
+from briskmcp.protocol.errors import clip
+from briskmcp.protocol.handler import JSON
+from briskmcp.transport.stdio.child import StdioServerParameters
+
+_URLS = ("httpUrl", "url", "serverUrl")
+_INCLUDES = ("includeTools", "enabled_tools", "allowedTools", "tools")
+_EXCLUDES = ("excludeTools", "disabled_tools")
+# To go on without one of these would run the server with less protection, or as somebody else.
+_REFUSED = {
+    "sandboxEnabled": "briskmcp has no sandbox; remove the field to run the server without one",
+    "headersHelper": "briskmcp runs no command for headers; write them under headers, with ${VARIABLE}",
+}
+_FIELDS = (
+    *("type", "transport", "disabled", "enabled", "command", "args", "cwd", "env", "envFile", "env_vars", "headers"),
+    *("http_headers", "env_http_headers", "bearer_token", "bearer_token_env_var", "timeout", "tool_timeout_sec"),
+    *("startup_timeout_sec", "startup_timeout_ms", "oauth", "auth", "shared", *_URLS, *_INCLUDES, *_EXCLUDES),
+    *_REFUSED,
+)
+_LOCAL_TYPES = ("stdio", "local")
+_REMOTE_TYPES = ("http", "streamablehttp", "sse", "remote")
+
+
+def is_disabled(entry: Fields) -> bool:
+    return entry.flag("disabled") is True or entry.flag("enabled") is False
+
+
+def resolve(
+    entry: Fields, place: Place, excluded: Iterable[str], use_logins: bool
+) -> tuple[StdioServerParameters | str, JSON]:
+    entry.check_spelling(_FIELDS)
+    for field, why in _REFUSED.items():
+        if entry.get(field):
+            raise entry.fault(field, why)
+    url = next((field for field in _URLS if entry.get(field)), None)
+    if bool(url) == bool(entry.get("command")):
+        raise ConfigError("command, url: give one of the two" + (", not both" if url else ""))
+    for field in ("type", "transport"):
+        kind = entry.text(field)
+        if kind and fold(kind) not in (_REMOTE_TYPES if url else _LOCAL_TYPES):
+            fitting = "a url takes http or sse" if url else "a command takes stdio"
+            raise entry.fault(field, f"{fitting}, not {clip(kind)}")
+    options: JSON = {"middleware": _filter(entry, excluded), "read_timeout_seconds": _timeout(entry)}
+    if url:
+        options["headers"] = headers = _headers(entry)
+        options["auth"] = None if "authorization" in map(str.lower, headers) else _login(entry, place, use_logins)
+    return _url(entry, url) if url else _process(entry), {key: value for key, value in options.items() if value}
+
+
+def _process(entry: Fields) -> StdioServerParameters:
+    env = _environment(entry)
+    command = entry.text("command").strip()
+    args = [entry.as_text("args", item, own=env) for item in entry.items("args")]
+    cwd = entry.path("cwd") or entry.variables.workspace
+    if not os.path.isdir(cwd):
+        raise entry.fault("cwd", f"{cwd} is not a folder")
+    if not args and " " in command and not os.path.exists(cwd / os.path.expanduser(command)):
+        first, *rest = _command_line(entry)  # Cursor takes one
+        program = os.path.expanduser(first)
+        if shutil.which(program, path=env.get("PATH")) or os.path.isfile(cwd / program):
+            command, args = first, rest
+    return StdioServerParameters(command=command, args=args, env=env, cwd=cwd)
+
+
+def _command_line(entry: Fields) -> list[str]:
+    """Split before the variables are filled in, so that a space or a quote in a value stays in its argument."""
+    line = entry.get("command")
+    try:
+        words = shlex.split(line.replace("\\", "\\\\") if os.name == "nt" else line)
+    except ValueError as error:
+        raise entry.fault("command", f"{error}; put its arguments under args") from None
+    return [entry.as_text("command", word) for word in words]
+
+
+def _environment(entry: Fields) -> dict[str, str]:
+    names = [item.get("name") if isinstance(item, dict) else item for item in entry.items("env_vars")]
+    env = {name: os.environ[name] for item in names if (name := entry.as_text("env_vars", item)) in os.environ}
+    if path := entry.path("envFile"):
+        from dotenv import dotenv_values
+
+        try:
+            lines = io.StringIO(read_text(path).removeprefix("\ufeff"))
+        except ConfigError as error:
+            raise entry.fault("envFile", str(error)) from None
+        env |= {k: v for k, v in dotenv_values(stream=lines, interpolate=False).items() if v is not None}
+    env |= entry.table("env")
+    for name, value in env.items():
+        if not name or "=" in name or "\0" in name + value:
+            raise entry.fault("env", f"{clip(name.partition('=')[0])} cannot be put in an environment")
+    return env
+
+
+def _url(entry: Fields, field: str) -> str:
+    url = entry.text(field).strip()
+    try:
+        parts = urlsplit(url)
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            return url
+    except ValueError:
+        pass
+    raise entry.fault(field, "it must be an address that begins with http:// or https://")
+
+
+def _headers(entry: Fields) -> dict[str, str]:
+    headers = entry.table("http_headers") | entry.table("headers")
+    headers |= {name: os.environ[key] for name, key in entry.table("env_http_headers").items() if key in os.environ}
+    token = entry.text("bearer_token")
+    if (name := entry.text("bearer_token_env_var")) and not (token := os.environ.get(name, "")):
+        # People paste the token itself here, so it is shown only when it looks like a variable's name.
+        shown = name if re.fullmatch(r"[A-Z][A-Z0-9]*(_[A-Z0-9]+)*", name) else "that it names"
+        raise entry.fault("bearer_token_env_var", f"the variable {shown} is not set")
+    if token:
+        headers = {key: value for key, value in headers.items() if key.lower() != "authorization"}
+        headers["Authorization"] = f"Bearer {token.strip()}"
+    for name, value in headers.items():
+        if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII) or not value.strip().isprintable():
+            raise entry.fault("headers", f"{clip(name.partition(':')[0])} needs a plain name and a one-line value")
+    return {name: value.strip() for name, value in headers.items()}
+
+
+def _login(entry: Fields, place: Place, by_default: bool) -> LoginSettings | None:
+    field = "auth" if isinstance(entry.get("auth"), dict) and entry.get("oauth") is None else "oauth"
+    given = entry.get(field)
+    if not isinstance(given, dict):
+        wanted = entry.flag(field)
+        return LoginSettings(place) if wanted or (wanted is None and by_default) else None
+    try:
+        members = {fold(key): value for key, value in entry.variables.expand(given).items()}
+        return None if members.get("enabled") is False else LoginSettings.read(place, members)
+    except ValueError as error:
+        raise entry.fault(field, str(error)) from None
+
+
+def _filter(entry: Fields, excluded: Iterable[str]) -> list[ToolFilter]:
+    def names(field: str) -> frozenset[str]:
+        return frozenset(entry.as_text(field, item).strip() for item in entry.items(field))
+
+    fields = [field for field in _INCLUDES if entry.get(field) is not None]
+    # To Codex, `tools` is a table of settings for each tool.
+    if isinstance(each := entry.get("tools"), dict) and all(isinstance(tool, dict) for tool in each.values()):
+        fields.remove("tools")
+        excluded = [*excluded, *(name for name, tool in each.items() if tool.get("enabled") is False)]
+    lists = [names(field) for field in fields if "*" not in names(field)]
+    for field in _EXCLUDES:
+        if any("*" in name for name in names(field)):
+            raise entry.fault(field, "write each tool's whole name; * is no pattern here")
+    hidden = frozenset(excluded).union(*map(names, _EXCLUDES))
+    return [ToolFilter(frozenset.intersection(*lists) if lists else None, hidden)] if lists or hidden else []
+
+
+def _timeout(entry: Fields) -> float | None:
+    # `timeout` is milliseconds to Gemini CLI and Claude Code; hosts that mean seconds have small numbers there.
+    timeout = entry.number("timeout")
+    call = entry.number("tool_timeout_sec") or (timeout / 1000 if timeout >= 1000 else timeout)
+    start = entry.number("startup_timeout_sec") or entry.number("startup_timeout_ms") / 1000
+    return max(call or 60, start) if call or start else None

@@ -1,0 +1,74 @@
+"""A config entry's `oauth` settings, and the place that its login belongs to."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from briskmcp.protocol.handler import JSON
+from briskmcp.transport.http.client import Auth
+
+# By folded name, as Claude Code, Cursor, VS Code, Codex and Gemini CLI spell them.
+_SETTINGS = {
+    "account": "account",
+    "clientid": "client_id",
+    "clientsecret": "client_secret",
+    "scope": "scope",
+    "scopes": "scope",
+    "redirecturi": "redirect_uri",
+    "callbackurl": "redirect_uri",
+    "issuer": "issuer",
+    "audience": "audience",
+}
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where an entry stands. `names` are those of all the file's entries."""
+
+    file: str
+    name: str
+    project: str
+    names: frozenset[str] = field(compare=False, repr=False)  # a reload must not restart a server for its neighbours
+
+
+@dataclass(frozen=True)
+class LoginSettings:
+    """Plain values, so that two readings of a file compare equal."""
+
+    place: Place
+    settings: JSON = field(default_factory=dict, repr=False)
+    unattended: bool = False
+
+    @classmethod
+    def read(cls, place: Place, members: dict[str, Any]) -> "LoginSettings":
+        """Raises ValueError. `members` has folded names."""
+        settings = {_SETTINGS[name]: value for name, value in members.items() if name in _SETTINGS and value}
+        if port := members.get("callbackport"):
+            settings.setdefault("redirect_uri", f"http://localhost:{port}/callback")
+        for name, value in settings.items():
+            parts = value if name == "scope" and isinstance(value, list) else [value]
+            if not all(isinstance(part, str) for part in parts):
+                raise ValueError(f"{name} must be text, in quotes")
+        grant = members.get("granttype", "authorization_code")
+        if grant not in ("authorization_code", "client_credentials"):
+            raise ValueError("grantType is authorization_code or client_credentials")
+        login = cls(place, settings, unattended=grant == "client_credentials")
+        if login.unattended and ("redirect_uri" in settings or not {"issuer", "client_id"} <= settings.keys()):
+            raise ValueError("client_credentials takes an issuer, a clientId and a clientSecret, and no redirect")
+        if login.unattended and "account" in settings:
+            raise ValueError("account names a person's login, and client_credentials has none")
+        login.auth()
+        return login
+
+    def auth(self) -> Auth:
+        if self.unattended:
+            from briskmcp.auth.login.unattended import ClientCredentials
+
+            return ClientCredentials(**self.settings)
+        from briskmcp.auth.login.entry import Entry
+        from briskmcp.auth.login.logins import Owner
+        from briskmcp.auth.login.oauth import OAuth
+
+        place = self.place
+        entry = Entry(Owner(place.name, place.file, place.project), place.names)
+        # A host starts its servers in the background, where no browser may open.
+        return OAuth(interactive=False, entry=entry, **self.settings)

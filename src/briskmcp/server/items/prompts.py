@@ -1,0 +1,61 @@
+"""A function as a prompt."""
+
+from typing import Any
+
+from briskmcp import types
+from briskmcp.protocol.errors import ResourceError, ToolError, invalid_params
+from briskmcp.protocol.handler import JSON, Request, Result
+from briskmcp.server.context import Context
+from briskmcp.server.items.catalog import Item
+from briskmcp.server.items.messages import Message
+from briskmcp.server.signature.arguments import Arguments, InvalidArgumentsError
+from briskmcp.server.signature.faults import InvalidOutputError, invalid_result
+from briskmcp.server.signature.function import Function
+from briskmcp.server.values.content import block_of, wire_form
+
+
+class Prompt(Item):
+    def __init__(self, function: Function, definition: JSON, replay: bool, **access: Any) -> None:
+        super().__init__(definition["name"], definition, **access)
+        self.function = function
+        self.takes_context = function.takes_context
+        self.replay = replay
+        self._arguments = Arguments(function)
+
+    def describe(self) -> JSON:
+        schema = self._arguments.schema
+        arguments = [
+            {"name": name, "required": name in schema.get("required", ())}
+            | {member: field[member] for member in ("title", "description") if member in field}
+            for name, field in schema["properties"].items()
+        ]
+        return {**self.definition, "arguments": arguments}
+
+    async def run(self, request: Request, context: Context[Any] | None) -> Result:
+        arguments = request.params.get("arguments") or {}
+        if type(arguments) is not dict:
+            raise invalid_params("`arguments` must be an object")
+        try:
+            return self._result(await self.function(self._arguments.validate(arguments), context))
+        except InvalidArgumentsError as error:
+            raise invalid_params(f"Invalid arguments for prompt {self.key}: {error}") from None
+        except (ToolError, ResourceError) as error:
+            raise invalid_params(str(error)) from None
+        except InvalidOutputError as error:
+            raise invalid_result(f"Prompt {self.key}", error) from None
+
+    def _result(self, value: Any) -> Result:
+        if isinstance(value, types.GetPromptResult | types.InputRequiredResult):
+            return wire_form(value)
+        messages = [_message(item) for item in (value if isinstance(value, list | tuple) else [value])]
+        description = self.definition.get("description")
+        return {"description": description, "messages": messages} if description else {"messages": messages}
+
+
+def _message(value: Any) -> JSON:
+    if isinstance(value, dict) and "role" in value and "content" in value:
+        is_block = isinstance(value["content"], dict)
+        value = types.PromptMessage.model_validate(value) if is_block else Message(**value)
+    if isinstance(value, Message | types.PromptMessage):
+        return {"role": value.role, "content": block_of(value.content)}
+    return {"role": "user", "content": block_of(value)}

@@ -1,0 +1,136 @@
+"""A function as a resource or a resource template, and finding the one that a URI names."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from briskmcp import types
+from briskmcp.protocol.codec import base64_text
+from briskmcp.protocol.errors import (
+    INTERNAL_ERROR,
+    MCPError,
+    ResourceError,
+    ResourceNotFoundError,
+    ToolError,
+    clip,
+    invalid_params,
+)
+from briskmcp.protocol.handler import JSON, Request, Result
+from briskmcp.protocol.uri_template import UriTemplate
+from briskmcp.runtime.rounds import is_retry
+from briskmcp.server.context import Context
+from briskmcp.server.items.catalog import CacheHint, Item
+from briskmcp.server.items.paths import ResourceSecurity
+from briskmcp.server.signature.faults import InvalidOutputError, invalid_result
+from briskmcp.server.signature.function import Function
+from briskmcp.server.values.content import Audio, Image, json_text, wire_form
+
+
+def not_found(uri: str, why: str = "") -> MCPError:
+    return invalid_params(why or f"Resource not found: {clip(uri)}", {"uri": uri[:8192]})
+
+
+class Resource(Item):
+    """A fixed URI is a template with no variables."""
+
+    def __init__(
+        self,
+        function: Function,
+        template: UriTemplate,
+        definition: JSON,
+        *,
+        hint: CacheHint,
+        security: ResourceSecurity,
+        replay: bool,
+        **access: Any,
+    ) -> None:
+        from briskmcp.server.signature.arguments import Arguments
+
+        address = {"uriTemplate" if template.variables else "uri": template.text}
+        super().__init__(template.text, {**address, **definition}, **access)
+        _check_signature(function, template)
+        self.function = function
+        self.template = template
+        self.takes_context = function.takes_context
+        self.replay = replay
+        self._hint = hint
+        self._security = security
+        self._arguments = Arguments(function) if function.parameters or function.takes_extra else None
+
+    def _values(self, uri: str) -> dict[str, Any]:
+        if self._arguments is None:
+            return {}
+        values = self.template.match(uri) or {}
+        if refused := self._security.validate(values):
+            raise not_found(uri, f"Resource not found: {refused} may not be an absolute path or hold '..' or NUL")
+        try:
+            return self._arguments.validate(values)
+        except ValueError as error:
+            raise not_found(uri, f"Resource not found: {clip(uri)} does not fit {self.key}: {error}") from None
+
+    async def run(self, request: Request, context: Context[Any] | None) -> Result:
+        uri = request.params["uri"]
+        try:
+            return self._result(uri, await self.function(self._values(uri), context), context)
+        except ResourceNotFoundError as error:
+            raise not_found(uri, str(error)) from None
+        except FileNotFoundError:
+            raise not_found(uri) from None
+        except (ResourceError, ToolError) as error:
+            raise MCPError(INTERNAL_ERROR, str(error), {"uri": uri}) from None
+        except InvalidOutputError as error:
+            raise invalid_result(f"Resource {self.key}", error) from None
+
+    def _result(self, uri: str, value: Any, context: Context[Any] | None) -> Result:
+        if isinstance(value, types.InputRequiredResult):
+            return wire_form(value)
+        # What depends on a user's answers is for that user, once.
+        asked = context is not None and is_retry(context._run.request.params)
+        members = (CacheHint() if asked else self._hint).members(varies=bool(self.scopes))
+        if not isinstance(value, types.ReadResourceResult):
+            return {"contents": self._contents(uri, value), **members}
+        return {**wire_form(value), **members} if asked or self.scopes else {**members, **wire_form(value)}
+
+    def _contents(self, uri: str, value: Any) -> list[JSON]:
+        items = value if isinstance(value, list) and value else [value]
+        if all(isinstance(item, types.ResourceContents) for item in items):
+            return [wire_form(item) for item in items]
+        if isinstance(value, Image | Audio):
+            kind, body = value.mime_type, {"blob": base64_text(value.data)}
+        elif isinstance(value, bytes | bytearray):
+            kind, body = "application/octet-stream", {"blob": base64_text(value)}
+        elif isinstance(value, str):
+            kind, body = "text/plain", {"text": value}
+        else:
+            kind, body = "application/json", {"text": json_text(value)}
+        meta = {"_meta": self.definition["_meta"]} if "_meta" in self.definition else {}
+        return [{"uri": uri, "mimeType": self.definition.get("mimeType", kind), **body, **meta}]
+
+
+def _check_signature(function: Function, template: UriTemplate) -> None:
+    variables = {variable.name: variable for variable in template.variables}
+    names = {parameter.name for parameter in function.parameters}
+    if not function.takes_extra and (unknown := variables.keys() - names):
+        raise ValueError(f"{template.text} has {sorted(unknown)}, which {function.name} does not take")
+    for parameter in function.parameters:
+        variable = variables.get(parameter.name)
+        if parameter.default is parameter.empty and (variable is None or variable.in_query):
+            raise ValueError(
+                f"A URI of {template.text} may lack {parameter.name}: give it a default in {function.name}"
+            )
+
+
+class TemplateIndex:
+    """Templates by their fixed beginning, so that a read tries few of them. The longest beginning wins."""
+
+    def __init__(self, templates: Iterable[Resource]) -> None:
+        self._by_prefix: dict[str, list[Resource]] = {}
+        for resource in templates:
+            self._by_prefix.setdefault(resource.template.prefix, []).append(resource)
+        self._lengths = sorted({len(prefix) for prefix in self._by_prefix}, reverse=True)
+
+    def find(self, uri: str) -> Resource | None:
+        for length in self._lengths:
+            for resource in self._by_prefix.get(uri[:length], ()):
+                if resource.template.match(uri) is not None:
+                    return resource
+        return None

@@ -1,0 +1,114 @@
+"""A function as a tool."""
+
+import asyncio
+from functools import cached_property
+from typing import Any
+
+from briskmcp.protocol.errors import MCPError, ResourceError, ToolError, conceal, invalid_params
+from briskmcp.protocol.handler import JSON, Request, Result
+from briskmcp.protocol.headers import ANNOTATION, HeaderParameter, header_parameters
+from briskmcp.runtime.json_schema import compile_schema
+from briskmcp.server.context import Context
+from briskmcp.server.items.catalog import Item
+from briskmcp.server.signature.arguments import Arguments, InvalidArgumentsError
+from briskmcp.server.signature.faults import InvalidOutputError, invalid_result
+from briskmcp.server.signature.function import Function
+from briskmcp.server.values.output import Output
+
+
+class _SchemaArguments:
+    """Arguments under a hand-written schema: checked against it, and passed on as they came."""
+
+    def __init__(self, name: str, schema: JSON) -> None:
+        self.schema = schema
+        try:
+            if schema.get("type") != "object":
+                raise ValueError('its root must have "type": "object"')
+            self._check = compile_schema(schema)
+            header_parameters(schema)
+        except ValueError as error:
+            raise ValueError(f"The input_schema of {name} cannot be used: {error}") from None
+
+    def validate(self, arguments: JSON) -> dict[str, Any]:
+        if fault := self._check(arguments):
+            raise InvalidArgumentsError(fault)
+        return dict(arguments)
+
+
+class Tool(Item):
+    def __init__(
+        self,
+        function: Function,
+        definition: JSON,
+        *,
+        structured_output: bool | None,
+        timeout: float | None,
+        replay: bool | None,
+        scopes: list[str] | None,
+        hidden: bool,
+    ) -> None:
+        super().__init__(definition["name"], definition, scopes, hidden)
+        if self.key == "<lambda>":
+            raise ValueError("A lambda needs a name= to be a tool")
+        if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
+            raise ValueError(f"The timeout of {self.key} must be a number of seconds above 0, not {timeout!r}")
+        self.function = function
+        self.takes_context = function.takes_context
+        self.replay = bool(self.definition.get("annotations", {}).get("readOnlyHint")) if replay is None else replay
+        self.timeout = timeout
+        written = self.definition.get("inputSchema")
+        self._arguments = Arguments(function) if written is None else _SchemaArguments(self.key, written)
+        if any(ANNOTATION in repr(parameter) for parameter in function.parameters):
+            _ = self.header_parameters  # refuse an invalid one now: clients would drop the tool
+        self._output = Output(function, structured_output, self.definition.get("outputSchema"))
+
+    def describe(self) -> JSON:
+        output = {} if self._output.schema is None else {"outputSchema": self._output.schema}
+        return {**self.definition, "inputSchema": self._arguments.schema, **output}
+
+    @cached_property
+    def header_parameters(self) -> tuple[HeaderParameter, ...]:
+        try:
+            return header_parameters(self._arguments.schema)
+        except Exception as error:
+            raise TypeError(f"The input schema of tool {self.key} cannot be used: {error}") from error
+
+    def accepts(self, arguments: Any) -> bool:
+        """Whether the function would be called with them."""
+        try:
+            self._arguments.validate({} if arguments is None else {**arguments})
+        except Exception:  # run() says why not
+            return False
+        return True
+
+    async def run(self, request: Request, context: Context[Any] | None) -> Result:
+        arguments = request.params.get("arguments")
+        if type(arguments) is not dict and arguments is not None:
+            raise invalid_params("`arguments` must be an object")
+        try:
+            values = self._arguments.validate(arguments or {})
+            if self.timeout is None:
+                return self._output.result(await self.function(values, context))
+            return self._output.result(await self._call_in_time(values, context, self.timeout))
+        except MCPError:
+            raise
+        except InvalidArgumentsError as error:
+            text = f"Invalid arguments for tool {self.key}: {error}"
+        except (ToolError, ResourceError) as error:
+            text = str(error)
+        except InvalidOutputError as error:
+            text = invalid_result(f"Tool {self.key}", error).message
+        except Exception as error:
+            text = conceal(error, f"Tool {self.key}")
+        return {"content": [{"type": "text", "text": text}], "isError": True}
+
+    async def _call_in_time(self, values: dict[str, Any], context: Context[Any] | None, seconds: float) -> Any:
+        try:
+            async with asyncio.timeout(seconds) as deadline:
+                if context is not None:
+                    context._deadline = deadline
+                return await self.function(values, context)
+        except TimeoutError:
+            if not deadline.expired():
+                raise
+            raise ToolError(f"Tool {self.key} did not finish within its timeout of {seconds} s") from None

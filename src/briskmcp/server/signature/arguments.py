@@ -1,0 +1,150 @@
+"""A call's arguments, checked against the function's signature.
+
+They are validated as sent. Only a value that fails is decoded from its string, since hosts often send `"7"` for 7.
+"""
+
+import inspect
+from collections.abc import Callable
+from functools import cached_property
+from typing import Annotated, Any
+
+import msgspec
+from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError
+from pydantic.fields import FieldInfo
+from pydantic_core import ErrorDetails
+
+from briskmcp.protocol.codec import decode, encode
+from briskmcp.protocol.handler import JSON, current_caller
+from briskmcp.server.signature.decimals import rounded_place, takes_decimals
+from briskmcp.server.signature.faults import describe, place_of
+from briskmcp.server.signature.function import Function
+from briskmcp.server.signature.schemas import generate, input_schema, property_names
+from briskmcp.server.signature.type_adapter import is_plain, portable, typed_dict
+
+# Faults that a string has when it holds the JSON of the value that is wanted.
+_MAY_BE_ENCODED = frozenset(
+    "bool_type int_type float_type list_type tuple_type set_type frozen_set_type dict_type mapping_type model_type "
+    "model_attributes_type dataclass_type none_required enum literal_error union_tag_not_found".split()
+)
+_NUMBER_FAULTS = ("int_type", "float_type")
+_UNKNOWN_FIELD = ("extra_forbidden", "unexpected_keyword_argument")
+_MAX_DECODING_PASSES = 4
+
+
+class InvalidArgumentsError(ValueError):
+    """Its text is written for the caller."""
+
+
+class Arguments:
+    def __init__(self, function: Function) -> None:
+        self._function = function
+        self._all_plain = not function.takes_extra and all(is_plain(p.annotation) for p in function.parameters)
+        # What can fail should fail now, and not the whole listing later. The rest waits, so that start-up is quick.
+        if not self._all_plain or any(_has_field(parameter) for parameter in function.parameters):
+            try:
+                _ = self._generated
+            except PydanticUserError as error:
+                reason = error.message.partition(". ")[0]
+                raise TypeError(f"A parameter of {function.name} has a type that JSON cannot carry: {reason}") from None
+
+    @cached_property
+    def _adapter(self) -> TypeAdapter[dict[str, Any]]:
+        fields = {}
+        for parameter in self._function.parameters:
+            hint, default = portable(parameter.annotation), parameter.default
+            if default is not parameter.empty:
+                hint = Annotated[hint, default if isinstance(default, FieldInfo) else Field(default=default)]
+            fields[parameter.name] = hint
+        shape = typed_dict("Arguments", fields)
+        extra: Any = "allow" if self._function.takes_extra else "forbid"
+        shape.__pydantic_config__ = ConfigDict(extra=extra, allow_inf_nan=False)
+        return TypeAdapter(shape)
+
+    @cached_property
+    def _generated(self) -> JSON:
+        return generate(self._adapter)
+
+    @cached_property
+    def schema(self) -> JSON:
+        return input_schema(self._generated, self._function.doc)
+
+    def validate(self, arguments: JSON) -> dict[str, Any]:
+        """The function's keyword arguments. Raises InvalidArgumentsError."""
+        values, data = self._validate(arguments)
+        if not self._all_plain and self._takes_decimals:
+            caller = current_caller.get()
+            if place := rounded_place(values, [data, caller.claim.message if caller else b""]):
+                raise InvalidArgumentsError(f"{place}: A JSON number keeps only 15 digits, so send it as a string")
+        return values
+
+    @cached_property
+    def _takes_decimals(self) -> bool:
+        return takes_decimals(self._adapter)
+
+    def _validate(self, arguments: JSON) -> tuple[dict[str, Any], Any]:
+        """The keyword arguments, and what they were made from."""
+        validator: Any = self._adapter.validator
+        # As JSON, a string may stand for a date and an object for a dataclass. Plain types need no such detour.
+        validate: Callable[..., dict[str, Any]] = (
+            validator.validate_python if self._all_plain else validator.validate_json
+        )
+        tried, mistaken = [], False
+        for _ in range(_MAX_DECODING_PASSES):
+            data = arguments if self._all_plain else encode(arguments)
+            try:
+                return validate(data, strict=True), data
+            except ValidationError as error:
+                faults = error.errors(include_url=False, include_context=False)
+            tried.append(data)
+            mistaken = any(map(_mistakes_its_kind, faults))
+            arguments = decode(encode(arguments))  # a copy that may be changed
+            if not _decode_strings(faults, arguments):
+                break
+        # Lax mode takes 1.0 for an int, and what a model's own validators turned into Python objects. The arguments
+        # as sent come first: a string that one member of a union had decoded may be right for another.
+        for data in () if mistaken else tried:
+            try:
+                return validate(data), data
+            except ValidationError as error:
+                faults = error.errors(include_url=False, include_context=False)
+        raise InvalidArgumentsError(self._explain(faults, arguments))
+
+    def _explain(self, faults: list[ErrorDetails], arguments: JSON) -> str:
+        import difflib
+
+        for fault in faults[:10]:
+            if fault["type"] in _UNKNOWN_FIELD:
+                *parents, name = place_of(fault, arguments) or [""]
+                known = property_names(self.schema, parents)
+                near = difflib.get_close_matches(str(name)[:100], known, n=1)
+                hint = f"did you mean {near[0]!r}?" if near else f"the fields are: {', '.join(known) or 'none'}"
+                fault["msg"] = f"Unknown field, {hint}"
+        return describe(faults, arguments)
+
+
+def _has_field(parameter: inspect.Parameter) -> bool:
+    return isinstance(parameter.default, FieldInfo) or "FieldInfo" in repr(parameter.annotation)
+
+
+def _mistakes_its_kind(fault: ErrorDetails) -> bool:
+    """What lax mode would let through: a bool for a number, and a number for a bool or a date."""
+    if type(fault["input"]) is bool:
+        return fault["type"] in (*_NUMBER_FAULTS, "enum", "literal_error")
+    return type(fault["input"]) in (int, float) and fault["type"] in ("bool_type", "date_type", "time_type")
+
+
+def _decode_strings(faults: list[ErrorDetails], arguments: JSON) -> bool:
+    changed = False
+    for fault in faults:
+        if type(fault["input"]) is not str or fault["type"] not in _MAY_BE_ENCODED:
+            continue
+        parent: Any = arguments
+        *parents, key = place_of(fault, arguments) or [""]
+        for step in parents:
+            parent = parent[step]
+        try:
+            if parent[key] == fault["input"]:
+                parent[key], changed = decode(fault["input"]), True
+        except (msgspec.DecodeError, RecursionError, LookupError):
+            continue
+    return changed

@@ -1,0 +1,127 @@
+"""A user's function: what its signature says, and calling it so that nothing it does can hurt another call."""
+
+import asyncio
+import functools
+import inspect
+import sys
+import types
+import typing
+from collections.abc import Callable
+from typing import Any
+
+from briskmcp.protocol.errors import RemoteError, TransportError
+from briskmcp.runtime.threads import ThreadPool
+from briskmcp.server.context import Context
+from briskmcp.server.signature.markers import meaning_of, parts_of, refuse_markers, resolver_in
+from briskmcp.server.signature.resolve import Resolution, wants_outcome
+
+
+class CrashError(Exception):
+    """Stands in for what must not leave a function as it is; `__cause__` holds that."""
+
+
+class Function:
+    def __init__(self, function: Callable[..., Any], threads: ThreadPool) -> None:
+        if not callable(function):
+            raise TypeError(f"{function!r} is not a function")
+        self.function = function
+        self._threads = threads
+        source = function
+        while isinstance(source, functools.partial):
+            source = source.func
+        self.name: str = getattr(source, "__name__", type(source).__name__)
+        self.doc = inspect.getdoc(source) or ""
+        declared = inspect.unwrap(source)
+        source, declared = (
+            s if inspect.isroutine(s) or inspect.isclass(s) else type(s).__call__ for s in (source, declared)
+        )
+        if inspect.isgeneratorfunction(source) or inspect.isasyncgenfunction(source):
+            raise TypeError(f"{self.name} is a generator: return one result, and use ctx.report_progress on the way")
+        self.is_async = inspect.iscoroutinefunction(source)
+        try:
+            signature = inspect.signature(function)
+            written = {name: p.annotation for name, p in signature.parameters.items() if p.annotation is not p.empty}
+            if signature.return_annotation is not signature.empty and not inspect.isclass(declared):
+                written["return"] = signature.return_annotation
+            namespace = getattr(declared, "__globals__", None) or vars(sys.modules[declared.__module__ or "builtins"])
+            generics = {found.__name__: found for found in getattr(declared, "__type_params__", ())}
+            hints = typing.get_type_hints(
+                types.SimpleNamespace(__annotations__=written), namespace, generics, include_extras=True
+            )
+        except NameError as error:
+            raise TypeError(f"The type hints of {self.name} cannot be resolved: {error}") from None
+        self.returns: Any = hints.get("return", Any)
+        self.takes_extra = False
+        self._context_names: list[str] = []
+        # By parameter: its resolver, and whether it takes the whole outcome.
+        self.resolved: dict[str, tuple[Function, bool]] = {}
+        self.parameters: list[inspect.Parameter] = []
+        bound = function.keywords if isinstance(function, functools.partial) else {}
+        for name, parameter in signature.parameters.items():
+            self._add(parameter.replace(annotation=hints.get(name, Any)), is_bound=name in bound)
+        self._reserved = [*bound, *self._context_names, *self.resolved]
+        self.takes_context = bool(self._context_names or self.resolved)
+
+    def _add(self, parameter: inspect.Parameter, is_bound: bool) -> None:
+        name, hint, default = parameter.name, parameter.annotation, parameter.default
+        if parameter.kind in (parameter.POSITIONAL_ONLY, parameter.VAR_POSITIONAL):
+            raise TypeError(f"{self.name} cannot take {name} by position only: MCP arguments have names")
+        if parameter.kind is parameter.VAR_KEYWORD:
+            refuse_markers(f"The parameter **{name} of {self.name}", hint, None)
+            self.takes_extra = True
+        elif _is_context(hint):
+            self._context_names.append(name)
+        elif is_bound:
+            return
+        elif (marker := resolver_in(hint, default)) is not None:
+            self.resolved[name] = Function(marker.fn, self._threads), wants_outcome(parts_of(hint))
+        else:
+            refuse_markers(f"The parameter {name} of {self.name}", hint, default)
+            self.parameters.append(parameter)
+
+    async def __call__(self, arguments: dict[str, Any], context: "Context[Any] | None", resolve: bool = True) -> Any:
+        if resolve:
+            # `**kwargs` and a hand-written schema let any name through. Not even a resolver may see these.
+            for name in self._reserved:
+                arguments.pop(name, None)
+            if self.resolved:
+                assert context is not None
+                arguments |= await Resolution(arguments, context).values_for(self)
+        for name in self._context_names:
+            arguments[name] = context
+        try:
+            if self.is_async:
+                return await self.function(**arguments)
+            value = await self._threads.run(self.function, arguments)
+            # A plain wrapper around an async function returns its coroutine.
+            return await value if isinstance(value, types.CoroutineType) else value
+        except asyncio.CancelledError as error:
+            task = asyncio.current_task()
+            if task is not None and task.cancelling():
+                raise
+            raise CrashError("it awaited something that was cancelled") from error
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            if not isinstance(_lone(error), Exception) or isinstance(_lone(error), RemoteError | TransportError):
+                raise CrashError(f"it raised {type(error).__name__}") from error
+            if _lone(error) is error:
+                raise
+            raise _lone(error) from None
+
+
+def _lone(error: BaseException) -> BaseException:
+    """A task group wraps even a single exception, such as a ToolError."""
+    while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
+        error = error.exceptions[0]
+    return error
+
+
+def _is_context(hint: Any) -> bool:
+    origin = typing.get_origin(hint)
+    if origin in (typing.Union, types.UnionType, typing.Annotated):
+        return any(map(_is_context, typing.get_args(hint)))
+    if (meaning := meaning_of(hint)) is not None:
+        return _is_context(meaning)
+    kind = origin or hint
+    return isinstance(kind, type) and issubclass(kind, Context)

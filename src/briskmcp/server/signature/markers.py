@@ -1,0 +1,111 @@
+"""Marks that say of a parameter that the caller does not give it. One that went unseen would make it an argument."""
+
+import dataclasses
+import typing
+from collections.abc import Iterator
+from typing import Any
+
+import typing_extensions
+
+from briskmcp.server.signature.lineage import lineage
+from briskmcp.server.signature.resolve import Resolve
+
+_USE_RESOLVE = "use `Annotated[T, briskmcp.Resolve(function)]`"
+_USE_HEADERS = "read `ctx.headers`, from a `briskmcp.Context`"
+_USE_CONTEXT = "annotate it with `briskmcp.Context`"
+# FastAPI's Query, Path, Body and Form are not here: they describe what a caller does give.
+_ADVICE = {
+    "dependency_injector._Marker": _USE_RESOLVE,
+    "dishka._FromComponent": _USE_RESOLVE,
+    "docket.Dependency": _USE_RESOLVE,
+    "fast_depends.CustomField": _USE_RESOLVE,
+    "fast_depends.Dependant": _USE_RESOLVE,
+    "fastapi.Cookie": _USE_HEADERS,
+    "fastapi.Header": _USE_HEADERS,
+    "fastmcp.Context": _USE_CONTEXT,
+    "fastmcp.Dependency": _USE_RESOLVE,
+    "langchain_core.InjectedToolArg": _USE_RESOLVE,
+    "litestar.CookieParameter": _USE_HEADERS,
+    "litestar.Dependency": _USE_RESOLVE,
+    "litestar.DependencyKwarg": _USE_RESOLVE,
+    "litestar.HeaderParameter": _USE_HEADERS,
+    "mcp.Context": _USE_CONTEXT,
+    "mcp.Resolve": _USE_RESOLVE,
+    "starlette.HTTPConnection": _USE_HEADERS,
+    "taskiq_dependencies.Dependency": _USE_RESOLVE,
+    "uncalled_for.Dependency": _USE_RESOLVE,
+    "wireup.InjectableType": _USE_RESOLVE,
+}
+# In whatever package: nobody calls a class of data by a verb.
+_VERBS = frozenset(["Depends", "Inject", "Provide"])
+_ALIASES = frozenset(["typing.TypeAliasType", "typing_extensions.TypeAliasType"])
+
+
+def meaning_of(hint: Any) -> Any:
+    """What a `type` statement's alias or a NewType stands for; None for any other hint."""
+    named = typing.get_origin(hint) or hint
+    if lineage(type(named)) & _ALIASES:
+        try:
+            return named.__value__
+        except NameError as error:  # what cannot be looked into may hold a marker
+            raise TypeError(f"The type alias {named.__name__} cannot be resolved: {error}") from None
+    return named.__supertype__ if isinstance(named, typing.NewType) else None
+
+
+def parts_of(*hints: Any) -> Iterator[Any]:
+    """Hints and defaults, with every member, note and alias in them."""
+    waiting = list(hints)
+    seen: dict[int, Any] = {}
+    while waiting:
+        part = waiting.pop()
+        if part is None or id(part) in seen:  # an alias may be recursive
+            continue
+        seen[id(part)] = part
+        yield part
+        waiting += [*typing.get_args(part), typing.get_origin(part), meaning_of(part)]
+        if "pydantic.FieldInfo" in lineage(type(part)):
+            waiting += [part.default, part.annotation, *part.metadata]
+
+
+def resolver_in(hint: Any, default: Any) -> Resolve | None:
+    """Of several, the default or else the outermost."""
+    return next((part for part in parts_of(hint, default) if isinstance(part, Resolve)), None)
+
+
+def refuse_markers(parameter: str, hint: Any, default: Any) -> None:
+    """Raise TypeError if an argument, or a field within it, is marked as something that the server fills in."""
+    waiting, seen = [(parameter, hint, default)], set()
+    while waiting:
+        place, *written = waiting.pop()
+        for part in parts_of(*written):
+            kind = part if isinstance(part, type) else type(part)
+            if advice := _advice(part, kind):
+                marker = f"{kind.__module__.partition('.')[0]}'s {kind.__name__.lstrip('_')}"
+                raise TypeError(f"{place} has {marker}, which is not filled in, so a caller could set it: {advice}")
+            if part is kind and kind not in seen:
+                seen.add(kind)
+                waiting += [(f"The field {kind.__name__}.{name}", h, d) for name, h, d in _fields_of(kind)]
+
+
+def _advice(part: Any, kind: type) -> str | None:
+    if issubclass(kind, Resolve):
+        return "write `Resolve(function)`, on a named parameter of the function itself"
+    names = lineage(kind)
+    if "litestar.ParameterKwarg" in names and any(getattr(part, source, None) for source in ("header", "cookie")):
+        return _USE_HEADERS
+    if known := names & _ADVICE.keys():
+        return _ADVICE[min(known)]
+    return _USE_RESOLVE if any(name.partition(".")[2].lstrip("_") in _VERBS for name in names) else None
+
+
+def _fields_of(kind: Any) -> list[tuple[str, Any, Any]]:
+    if "pydantic.BaseModel" in lineage(kind):
+        return [(name, None, field) for name, field in kind.model_fields.items()]
+    if not (dataclasses.is_dataclass(kind) or typing_extensions.is_typeddict(kind) or issubclass(kind, tuple)):
+        return []
+    try:
+        hints = typing.get_type_hints(kind, include_extras=True)
+    except (NameError, TypeError):  # the class is refused later, unless pydantic can find more
+        hints = getattr(kind, "__annotations__", {})
+    defaults = getattr(kind, "_field_defaults", {})
+    return [(name, hint, defaults.get(name, getattr(kind, name, None))) for name, hint in hints.items()]

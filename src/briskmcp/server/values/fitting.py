@@ -1,0 +1,240 @@
+"""A returned value, fitted to its declared type. A dict may stand for a model, but none of its keys may get lost."""
+
+import dataclasses
+import functools
+import numbers
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from decimal import Decimal
+from typing import Any
+
+from pydantic import AliasChoices, AliasPath, BaseModel, TypeAdapter, ValidationError
+from pydantic_core import ErrorDetails, PydanticCustomError, SchemaValidator, core_schema
+
+from briskmcp.server.signature.core_schemas import Node, has_text_keys, nodes_in, with_children
+from briskmcp.server.signature.faults import InvalidOutputError, UnwritableError, describe, place_of
+from briskmcp.server.signature.lineage import per_class
+from briskmcp.server.values.arrays import converter_for, native, native_dict, native_list
+
+_SCALAR_FAULTS = ("int_type", "float_type", "bool_type")
+_LIST_FAULTS = ("list_type", "tuple_type", "set_type", "frozen_set_type")
+_UNKNOWN_FIELD = ("extra_forbidden", "unexpected_keyword_argument")
+_NOT_DECLARED = "is not a field of the declared type, and would be lost: declare it or leave it out"
+_MAX_PASSES = 8
+
+
+class Fitter:
+    def __init__(self, adapter: TypeAdapter[Any]) -> None:
+        schema: Any = adapter.core_schema
+        stricter = _stricter(schema)
+        validator: Any = adapter.validator if stricter == schema else SchemaValidator(stricter)
+        self._validate = validator.validate_python
+        # pydantic can be told to refuse unknown keys, but only in all classes at once.
+        self._some_take_extra = any(map(_takes_extra, nodes_in(schema)))
+
+    def fit(self, value: Any, passes_left: int = _MAX_PASSES) -> Any:
+        """Raises InvalidOutputError."""
+        try:
+            return self._validated(value, True)
+        except ValidationError as error:
+            faults = error.errors(include_url=False)
+        stand_ins = _stand_ins(faults, value) if passes_left else {}
+        if stand_ins and (changed := _replaced(value, stand_ins)) is not value:
+            return self.fit(changed, passes_left - 1)
+        faults = [fault for fault in faults if _mistakes_its_kind(fault)]
+        try:
+            if not faults:
+                return self._validated(value := without_arrays(value), None)
+        except ValidationError as error:
+            faults = error.errors(include_url=False)
+        for fault in faults:
+            if fault["type"] in _UNKNOWN_FIELD:
+                fault["msg"] = f"This {_NOT_DECLARED}"
+        raise InvalidOutputError(describe(faults, value, "result", show_input=False))
+
+    def _validated(self, value: Any, strict: bool | None) -> Any:
+        if not self._some_take_extra:
+            return self._validate(value, strict=strict, by_name=True, extra="forbid")
+        return whole(functools.partial(self._validate, value, strict=strict, by_name=True), value, "result")
+
+
+def whole(validate: Callable[..., Any], value: Any, name: str) -> Any:
+    """What `validate` makes of `value`. Raises UnwritableError if a key is dropped by a class that is not set to."""
+    valid = validate()
+    if (place := _dropped(value, valid)) is None:
+        return valid
+    try:
+        valid = validate(extra="forbid")  # another member of a union may take it all
+        place = _dropped(value, valid)
+    except ValidationError:
+        pass
+    if place is not None:
+        raise UnwritableError(_NOT_DECLARED, name, *place)
+    return valid
+
+
+def without_arrays(value: Any, convert: Callable[[Any], Any] = native) -> Any:
+    """A copy with their data in the place of arrays and frames. Lax mode takes a frame for its columns' names."""
+    if type(value) is dict:
+        return {key: without_arrays(item, convert) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(without_arrays(item, convert) for item in value)
+    return convert(value)
+
+
+def _stricter(node: Node) -> Node:
+    kind = node.get("type")
+    if kind == "model":  # it has a validator of its own
+        return node
+    if kind == "float":  # pydantic takes all that has __float__, such as numpy's booleans and complex numbers
+        return _only(node, (float, int, Decimal, numbers.Real))
+    if kind == "union":
+        return _ordered(node)
+    node = with_children(node, _stricter)
+    if kind == "generator":  # or its items would be checked only while they are written
+        return {**node, "type": "list"}
+    untouched_keys = has_text_keys(node) or node.get("keys_schema", {"type": "any"})["type"] == "any"
+    if kind in ("set", "frozenset") or (kind == "dict" and not untouched_keys):
+        inner: Any = {key: member for key, member in node.items() if key != "ref"}
+        return dict(core_schema.no_info_wrap_validator_function(_every_member, inner, ref=node.get("ref")))
+    return node
+
+
+def _ordered(union: Node) -> Node:
+    """A dict stays a dict where a union allows one, and a numpy integer does not pass for a float."""
+    choices = [choice[0] if isinstance(choice, tuple) else choice for choice in union["choices"]]
+    has_integers = any(choice["type"] == "int" for choice in choices)
+    choices = [
+        _only(choice, (float, int, Decimal)) if has_integers and choice["type"] == "float" else _stricter(choice)
+        for choice in choices
+    ]
+    union = {**union, "choices": choices}
+    dicts = [choice for choice in choices if _is_dict(choice)]
+    others = [choice for choice in choices if not _is_dict(choice)]
+    if not dicts or not others:
+        return union
+    groups = [core_schema.union_schema(dicts), core_schema.union_schema(others)]
+    return {**union, "choices": groups, "mode": "left_to_right"}
+
+
+def _is_dict(node: Node) -> bool:
+    """Behind validators too, as a Mapping's schema may be."""
+    while node["type"].startswith("function-") and "schema" in node:
+        node = node["schema"]
+    return bool(node["type"] == "dict")
+
+
+def _only(node: Node, classes: tuple[type, ...]) -> Node:
+    inner: Any = {key: member for key, member in node.items() if key != "ref"}
+    guard = core_schema.is_instance_schema(classes, cls_repr=node["type"])
+    return dict(core_schema.chain_schema([guard, inner], ref=node.get("ref")))
+
+
+def _every_member(value: Any, handler: Callable[[Any], Any]) -> Any:
+    valid = handler(value)
+    if isinstance(value, Sized) and len(valid) < len(value):
+        raise PydanticCustomError(
+            "merged", "Two members or keys are the same as the declared type, so one would be lost"
+        )
+    return valid
+
+
+def _takes_extra(node: Node) -> bool:
+    if node.get("type") == "typed-dict":
+        return "allow" in (node.get("extra_behavior"), node.get("config", {}).get("extra_fields_behavior"))
+    # What a model's own __init__ validates is beyond the reach of `extra=`.
+    return bool(node.get("custom_init") or node.get("computed_fields")) or (
+        "cls" in node and _is_set_to_take_extra(node["cls"])
+    )
+
+
+def _is_set_to_take_extra(kind: Any) -> bool:
+    config = getattr(kind, "model_config", None) or getattr(kind, "__pydantic_config__", {})
+    return config.get("extra") in ("allow", "ignore")
+
+
+def _mistakes_its_kind(fault: ErrorDetails) -> bool:
+    """What lax mode would let through: text for a number, a bool for a count, and a model for a list of pairs."""
+    if fault["type"] in _LIST_FAULTS:
+        return isinstance(fault["input"], BaseModel)
+    return fault["type"] in _SCALAR_FAULTS and type(fault["input"]) in (str, bool)
+
+
+def _stand_ins(faults: list[ErrorDetails], value: Any) -> dict[int, Any]:
+    """By id, the plain form of each refused value that has one."""
+    stand_ins: dict[int, Any] = {}
+    for fault in faults:
+        given, wants_list = fault["input"], fault["type"] == "list_type"
+        if id(given) in stand_ins or fault["type"] in _UNKNOWN_FIELD:
+            continue
+        if converter_for(type(given)) is not None:
+            convert = native_list if wants_list else native_dict if fault["type"] == "dict_type" else native
+            try:
+                stand_ins[id(given)] = convert(given)
+            except UnwritableError as error:
+                error.place[:0] = ["result", *place_of(fault, value)]
+                raise
+        elif fault["type"] in _LIST_FAULTS and (isinstance(given, Iterator) or (wants_list and type(given) is tuple)):
+            stand_ins[id(given)] = list(given)
+    return stand_ins
+
+
+def _replaced(value: Any, stand_ins: dict[int, Any]) -> Any:
+    """A copy with the stand-ins, or `value` itself if it holds none of them."""
+    if id(value) in stand_ins:
+        return stand_ins[id(value)]
+    if type(value) in (list, tuple):
+        items = [_replaced(item, stand_ins) for item in value]
+        return value if _same(items, value) else type(value)(items)
+    if isinstance(value, dict):
+        keys = [stand_ins.get(id(key), key) if type(key) is not tuple else key for key in value]
+        items = [_replaced(item, stand_ins) for item in value.values()]
+        if not (_same(keys, value) and _same(items, value.values())) and len(set(keys)) == len(keys):
+            return dict(zip(keys, items, strict=True))
+    return value
+
+
+def _same(new: Iterable[Any], old: Iterable[Any]) -> bool:
+    return all(one is other for one, other in zip(new, old, strict=True))
+
+
+def _dropped(value: Any, valid: Any) -> list[Any] | None:
+    """The place of a key that `value` has and `valid`, which was made of it, has not."""
+    if value is valid:
+        return None
+    members: Iterable[tuple[Any, Any, Any]] = ()
+    if isinstance(value, list | tuple) and isinstance(valid, list | tuple) and len(value) == len(valid):
+        members = zip(range(len(value)), value, valid, strict=True)
+    elif isinstance(valid, BaseModel) and valid.__pydantic_root_model__:
+        return _dropped(value, vars(valid)["root"])
+    elif isinstance(value, Mapping) and isinstance(valid, Mapping):
+        if len(valid) < len(value):
+            return [next(key for key in value if key not in valid)]
+        members = ((key, item, valid[key]) for key, item in value.items() if key in valid)
+    elif isinstance(value, Mapping) and (fields := _fields_by_key(type(valid))) is not None:
+        if not _is_set_to_take_extra(type(valid)) and (unknown := [key for key in value if key not in fields]):
+            return unknown[:1]
+        members = ((key, item, getattr(valid, fields[key], item)) for key, item in value.items() if fields.get(key))
+    for key, item, made in members:
+        if (place := _dropped(item, made)) is not None:
+            return [key, *place]
+    return None
+
+
+@per_class
+def _fields_by_key(kind: Any) -> dict[str, str] | None:
+    """The field that each key fills, or "" if a path goes on from it. None if a validator may use any key."""
+    if not issubclass(kind, BaseModel) and not dataclasses.is_dataclass(kind):
+        return None
+    if not hasattr(kind, "__pydantic_fields__"):
+        return {name: name for name in kind.__dataclass_fields__}
+    if any(found.info.mode != "after" for found in kind.__pydantic_decorators__.model_validators.values()):
+        return None
+    # What model_dump() gives has the computed fields too. They are computed again.
+    computed = kind.__pydantic_decorators__.computed_fields
+    fields = {key: "" for name, found in computed.items() for key in (name, found.info.alias or name)}
+    for name, field in kind.__pydantic_fields__.items():
+        alias = field.validation_alias
+        for choice in alias.choices if isinstance(alias, AliasChoices) else [alias or name]:
+            fields |= {str(choice.path[0]): ""} if isinstance(choice, AliasPath) else {choice: name}
+        fields[name] = name
+    return fields

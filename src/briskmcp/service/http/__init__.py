@@ -1,0 +1,1 @@
+"""A Service as an ASGI app."""

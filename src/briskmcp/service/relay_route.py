@@ -1,0 +1,86 @@
+"""The way to another worker, for the messages of one relayed retry. `relay.py` has their meaning."""
+
+import asyncio
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from briskmcp.protocol.codec import encode
+from briskmcp.protocol.errors import interrupted
+from briskmcp.protocol.handler import JSON
+from briskmcp.service.service import Service
+from briskmcp.store import StoreError
+from briskmcp.store.mail import MOST_WITHOUT_PARCELS, SMALL, Mail
+
+# How long a holder tries to be heard, besides the time that the caller may take to read.
+_PATIENCE_SECONDS = 60
+_RETRY_SECONDS = 1
+# The bytes of notifications after which a holder waits for the caller to have read them.
+_UNREAD = 8 * 1024
+
+
+class Route:
+    """`account` is the caller's, against which the other worker counts a parcel."""
+
+    def __init__(self, service: Service, mail: Mail, worker: str, number: int, account: str) -> None:
+        self.takes_parcels = True
+        self._service = service
+        self._mail = mail
+        self._worker = worker
+        self._number = number
+        self._account = account
+        self._patience = _PATIENCE_SECONDS + service.limits.write_timeout
+        self._unread = 0
+        self._in_order = asyncio.Lock()
+
+    async def signal(self, kind: str) -> None:
+        """A message with no body, which may be lost."""
+        with suppress(StoreError):
+            await self._publish(kind, None)
+
+    async def send_retry(self, data: bytes, seconds: float) -> None:
+        """Raises StoreError only if the holder will never get it."""
+        try:
+            await self._send("retry", data, seconds)
+        except StoreError as error:
+            if not error.may_have_written:
+                raise
+
+    async def notify(self, method: str, params: JSON) -> bool:
+        """False if the caller no longer reads."""
+        data = encode([method, params])
+        with suppress(StoreError):
+            if self.takes_parcels or len(data) <= MOST_WITHOUT_PARCELS:
+                return await self._send("notify", data, self._patience)
+        return True
+
+    async def reply(self, kind: str, data: bytes) -> None:
+        """Through a short outage of the store too. The forwarder takes the first that arrives."""
+        if not self.takes_parcels and len(data) > MOST_WITHOUT_PARCELS:
+            raise interrupted("its result is too large for the replica of an earlier release that took the retry")
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self._patience):
+                while True:
+                    with suppress(StoreError):
+                        await self._send(kind, data, self._patience)
+                        return
+                    await asyncio.sleep(_RETRY_SECONDS)
+
+    async def _send(self, kind: str, data: bytes, seconds: float) -> bool:
+        """False if the other worker had to be waited for, and did not take it within `seconds`."""
+        async with self._in_order:
+            self._unread += len(data) if kind == "notify" else 0
+            if self.takes_parcels and (len(data) > SMALL or self._unread > _UNREAD):
+                self._unread = 0
+                return await self._mail.send(data, partial(self._announce, kind), seconds)
+            await self._publish(kind, msgspec.Raw(data))
+            return True
+
+    async def _announce(self, kind: str, parcel: object) -> None:
+        await self._publish("parcel", [kind, parcel, self._account])
+
+    async def _publish(self, kind: str, body: Any) -> None:
+        message = encode([kind, self._service.worker_id, self._number, body])
+        await self._service.store.publish(f"relay:{self._worker}", message)

@@ -1,0 +1,158 @@
+"""`run()`: the event loop around a transport, in a process that is there to serve."""
+
+import asyncio
+import copy
+import logging
+import sys
+from collections.abc import Coroutine
+from contextlib import ExitStack, suppress
+from typing import TYPE_CHECKING, Any
+
+from briskmcp.protocol.errors import logger
+from briskmcp.protocol.limits import DEFAULT_LIMITS
+from briskmcp.service import process
+from briskmcp.service.executor import DaemonExecutor
+from briskmcp.service.service import Service
+from briskmcp.transport.stdio.stderr import STDERR
+
+if TYPE_CHECKING:
+    import uvicorn
+
+_EXIT_SECONDS = 2
+
+
+def run(service: Service, transport: str, options: dict[str, Any]) -> None:
+    if transport not in ("stdio", "streamable-http", "sse"):
+        raise ValueError(f"The transport must be 'stdio', 'streamable-http' or 'sse', not {transport!r}")
+    if transport == "stdio" and options:
+        raise TypeError(f"The stdio transport takes no {', '.join(options)}: add transport='streamable-http'")
+    log_to_stderr(service.log_level)
+    main, signals = _over_stdio(service) if transport == "stdio" else _over_http(service, transport, options)
+    programs_threads, loop, executor = process.holding_up_exit(), _new_loop(), DaemonExecutor()
+    loop.set_default_executor(executor)
+    with ExitStack() as afterwards, suppress(KeyboardInterrupt):
+        afterwards.callback(process.collect_less_often())
+        afterwards.callback(process.FreedMemory(loop).stop_keeping)
+        afterwards.callback(executor.shutdown)
+        _run_to_end(loop, main)
+    # A signal asks the whole process to end. A host that has gone is a reason only for what the server started.
+    process.exit_in_spite_of(process.holding_up_exit() - (set() if signals.heard else programs_threads))
+    if executor.unfinished or service.memory.used:  # a plain function that is stuck still holds its request
+        process.close_files_at_exit()
+    signals.tell_program()
+
+
+def _over_stdio(service: Service) -> tuple[Coroutine[Any, Any, None], process.ExitSignals]:
+    from briskmcp.service.stdio import serve_stdio
+
+    def on_signal() -> None:
+        if service.lifespan.starting:
+            signals.pass_on()  # there is nothing to end in good order yet, and a start may hang
+        stop.set()
+
+    async def serve() -> None:
+        with signals:
+            await serve_stdio(service, stop)
+
+    stop, signals = asyncio.Event(), process.ExitSignals(on_signal)
+    return serve(), signals
+
+
+def _over_http(
+    service: Service, transport: str, options: dict[str, Any]
+) -> tuple[Coroutine[Any, Any, None], process.ExitSignals]:
+    def on_signal() -> None:
+        server.should_exit = True
+
+    async def serve() -> None:
+        # uvicorn handles signals while it serves, and then raises them again, which would end the program there.
+        with signals:
+            await server.serve()
+
+    server, signals = _http_server(service, transport, **options), process.ExitSignals(on_signal)
+    return serve(), signals
+
+
+def log_to_stderr(level: str | None) -> None:
+    """Unless the program has set up logging itself."""
+    if level is not None:
+        logging.basicConfig(level=level.upper(), format="%(levelname)s %(name)s: %(message)s", stream=STDERR)
+
+
+def _new_loop() -> asyncio.AbstractEventLoop:
+    if sys.platform == "win32":
+        return asyncio.new_event_loop()
+    import uvloop
+
+    return uvloop.new_event_loop()
+
+
+def worker_loop() -> asyncio.AbstractEventLoop:
+    """For uvicorn to call in each worker process of `briskmcp run`, which serves until it ends."""
+    # On Windows, uvicorn's own choice for a socket that workers share.
+    loop = asyncio.SelectorEventLoop() if sys.platform == "win32" else _new_loop()
+    loop.set_default_executor(DaemonExecutor())
+    process.collect_less_often()
+    process.FreedMemory(loop)
+    process.give_children_default_signals()
+    return loop
+
+
+def _run_to_end(loop: asyncio.AbstractEventLoop, main: Coroutine[Any, Any, None]) -> None:
+    """Like `asyncio.run`, but a task that calls `sys.exit()` ends only itself."""
+    task = loop.create_task(main)
+    task.add_done_callback(lambda _: loop.stop())
+    try:
+        while not task.done():
+            try:
+                loop.run_forever()
+            except SystemExit:
+                if not task.done():
+                    logger.error("A task called sys.exit(); the server goes on")
+        task.result()
+    finally:
+        if leftover := asyncio.all_tasks(loop):
+            for other in leftover:
+                other.cancel()
+            with suppress(RuntimeError):
+                loop.run_until_complete(asyncio.wait(leftover, timeout=_EXIT_SECONDS))
+        loop.close()
+
+
+def uvicorn_options(service: Service | None) -> dict[str, Any]:
+    from uvicorn.config import LOGGING_CONFIG
+
+    level, limits = ("info", DEFAULT_LIMITS) if service is None else (service.log_level or "warning", service.limits)
+    log_config = copy.deepcopy(LOGGING_CONFIG)
+    log_config["handlers"]["default"]["stream"] = "ext://briskmcp.transport.stdio.stderr.STDERR"
+    return {
+        "log_config": log_config,
+        "log_level": level.lower(),
+        "access_log": False,
+        "server_header": False,
+        "lifespan": "on",
+        "ws": "none",
+        "http": "briskmcp.transport.http_protocol:HttpProtocol",
+        # Longer than a proxy keeps an idle connection, so that it never sends into one that we are closing.
+        "timeout_keep_alive": 75,
+        "timeout_graceful_shutdown": int(limits.shutdown_grace) + _EXIT_SECONDS,
+    }
+
+
+def app_for(service: Service, transport: str, **options: Any) -> Any:
+    return service.sse_app(**options) if transport == "sse" else service.streamable_http_app(**options)
+
+
+def _http_server(
+    service: Service, transport: str, host: str = "127.0.0.1", port: int = 8000, **options: Any
+) -> "uvicorn.Server":
+    import uvicorn
+
+    app = app_for(service, transport, host=host, **options)
+    return uvicorn.Server(uvicorn.Config(app, host=host, port=port, **uvicorn_options(service)))
+
+
+async def serve_http(service: Service, transport: str, **options: Any) -> None:
+    """On the program's own event loop. The signals are uvicorn's."""
+    with process.uvicorns_signals_stay_here():
+        await _http_server(service, transport, **options).serve()

@@ -1,0 +1,70 @@
+"""Showing what crosses the wire, for `--trace` and the inspector."""
+
+import itertools
+from collections.abc import Callable, Mapping
+from typing import Literal, NamedTuple
+
+from briskmcp.transport.http.client import HttpClient, HttpResponse, shown
+
+
+class WireEvent(NamedTuple):
+    """A line on stdio; on HTTP a request, the head of its response, or a part of that response's body."""
+
+    direction: Literal["sent", "received"]
+    data: bytes = b""
+    head: str = ""  # such as "POST http://127.0.0.1/mcp" or "200"
+    headers: Mapping[str, str] = {}
+    number: int = 0  # shared by the events of one HTTP request
+    ended: bool = False  # the last event of an HTTP request, which holds nothing else
+
+
+Trace = Callable[[WireEvent], None]
+
+
+class TappedHttp:
+    """It stands outside whatever adds credentials, so it never sees them."""
+
+    def __init__(self, http: HttpClient, trace: Trace) -> None:
+        self._http = http
+        self._trace = trace
+        self._numbers = itertools.count(1)
+
+    @property
+    def identity(self) -> str | None:
+        return self._http.identity
+
+    async def send(self, method: str, url: str, headers: Mapping[str, str], body: bytes | None = None) -> HttpResponse:
+        number = next(self._numbers)
+        self._trace(WireEvent("sent", body or b"", f"{method} {shown(url)}", headers, number))
+        try:
+            response = await self._http.send(method, url, headers, body)
+        except BaseException:
+            self._trace(WireEvent("received", number=number, ended=True))
+            raise
+        visible = {name: value for name, value in response.headers.items() if name.lower() != "set-cookie"}
+        self._trace(WireEvent("received", b"", str(response.status), visible, number))
+        return _TappedResponse(response, self._trace, number)
+
+    async def close(self) -> None:
+        await self._http.close()
+
+
+class _TappedResponse:
+    def __init__(self, response: HttpResponse, trace: Trace, number: int) -> None:
+        self._response = response
+        self._trace = trace
+        self._number = number
+        self._closed = False
+        self.status = response.status
+        self.headers = response.headers
+
+    async def read_chunk(self) -> bytes:
+        if chunk := await self._response.read_chunk():
+            self._trace(WireEvent("received", chunk, number=self._number))
+        return chunk
+
+    async def close(self) -> None:
+        if not self._closed:
+            self._closed = True
+            self._trace(WireEvent("received", number=self._number, ended=True))
+        await self._response.close()

@@ -1,0 +1,1 @@
+"""Lines on pipes: this process's standard streams, and child processes."""
