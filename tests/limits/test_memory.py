@@ -17,7 +17,7 @@ from tests.limits.rig import HUNGRY, LARGE, answer_to, hungry, refusal, watching
 from tests.support.memory import stays_below
 from tests.support.processes import Process, eventually
 from tests.support.programs import BRISKMCP, ROOT
-from tests.support.wire import message, tool_call
+from tests.support.wire import http_head, message, tool_call
 
 FULL = -31503, "max_buffered_bytes"
 ENDLESS = [sys.executable, str(ROOT / "tests/servers/endless.py")]
@@ -46,8 +46,11 @@ async def test_a_message_of_many_small_arrays_is_refused_before_it_is_decoded():
         lambda: list(range(LARGE // 9)),
         lambda: [{"id": n, "name": f"customer {n}", "city": "Amsterdam", "total": n / 4} for n in range(LARGE // 80)],
         lambda: [{"id": n, "name": f"customer {n}", "city": "Zürich", "total": n / 4} for n in range(LARGE // 90)],
+        lambda: [{"id": n, "name": "bob", "ok": True} for n in range(LARGE // 43)],
+        lambda: [n % 10 for n in range(LARGE // 3)],
+        lambda: [[n % 1000 + 0.5, n % 7700 + 0.25] for n in range(LARGE // 18)],
     ],
-    ids=["text", "prose", "csv", "numbers", "records", "records beyond ASCII"],
+    ids=["text", "prose", "csv", "numbers", "records", "records beyond ASCII", "small records", "digits", "points"],
 )
 async def test_30_megabytes_as_users_send_them_are_served(make):
     value = make()
@@ -59,7 +62,7 @@ async def test_30_megabytes_as_users_send_them_are_served(make):
 
 async def test_a_message_that_could_never_fit_is_not_invited_again():
     with hungry(max_buffered_bytes=8_000_000) as rig:
-        assert refusal(await rig.call("ann", "length", {"value": "x" * 3_500_000})) == (-31413, FULL[1])
+        assert refusal(await rig.call("ann", "length", {"value": "x" * 3_000_000 + "😀"})) == (-31413, FULL[1])
 
 
 async def test_a_caller_whose_share_has_shrunk_can_still_cancel_its_tasks():
@@ -165,6 +168,22 @@ async def test_uploads_to_a_slow_tool_refuse_their_caller_alone(tool):
             await eventually(lambda: rig.serves_a_large_message("ann"))
         else:  # a thread cannot be stopped, so it still has its arguments
             assert refusal(await (await rig.send("ann", body, data)).reply()) == FULL
+
+
+async def test_uploads_that_arrive_together_are_refused_before_they_are_read():
+    body = tool_call("wait", {"padding": "x" * LARGE})
+    data = json.dumps(body).encode()
+
+    async def upload():
+        post = await rig.connect()
+        post.writer.write(http_head(body, len(data), [("Authorization", "Bearer ann-token")]))
+        for start in range(0, len(data), 2**18):
+            post.writer.write(data[start : start + 2**18])
+            await post.writer.drain()
+
+    with hungry() as rig:
+        await asyncio.gather(*(upload() for _ in range(69)))
+        assert 0 < await rig.count("wait") < 13 and await rig.serves_a_large_message("bob")
 
 
 async def test_a_stdio_host_that_does_not_read_is_refused_and_gets_every_reply():

@@ -106,6 +106,11 @@ class Claim:
         if (self._budget.used + amount) * 2 > self._budget.limit:
             self._budget.require(self._account, amount)
 
+    def require_as_much_again(self) -> None:
+        """For a new call, whose arguments are copied, and come again with a retry. A huge one must be alone."""
+        if (self._budget.used + self.size) * 2 > self._budget.limit:
+            self.require(max(0, min(self.size, self.most * 7 // 8 - self.size)))
+
     def another(self) -> "Claim":
         """An empty claim of the same caller, with a life of its own."""
         return Claim(self._budget, self._account)

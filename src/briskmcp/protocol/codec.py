@@ -74,8 +74,7 @@ def parse(data: bytes, limits: Limits, claim: Claim = UNCOUNTED) -> Any:
     weight, structure = weigh(data, limits.max_depth)
     kept = data if claim is not UNCOUNTED and len(data) <= _KEPT_MESSAGE else b""
     weight += len(kept)
-    # Half, since a function's arguments are a second copy.
-    if weight > SMALL and weight > (most := min(limits.memory, claim.most) // 2):
+    if weight > SMALL and weight > (most := min(limits.memory * 3 // 4, claim.most)):
         message = f"Decoded, the message would take {weight} bytes, and one may take {most} (Limits.max_buffered_bytes)"
         raise MCPError(TOO_LARGE, message)
     if claim is not UNCOUNTED:

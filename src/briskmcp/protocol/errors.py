@@ -211,6 +211,13 @@ def conceal(error: BaseException, what: str) -> str:
     return f"{what} failed unexpectedly. The server's log has the cause, under reference {reference}."
 
 
+def forget_frames(error: BaseException | None) -> None:
+    """For an error that has been dealt with: its frames hold a request, often in a cycle that outlives the claim."""
+    while error is not None and error.__traceback__ is not None:
+        error.__traceback__ = None
+        error = error.__cause__ or error.__context__
+
+
 def as_mcp_error(error: BaseException, method: str) -> MCPError:
     """What the caller of `method` may be told about `error`."""
     if isinstance(error, MCPError):

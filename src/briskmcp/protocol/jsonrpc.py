@@ -16,6 +16,7 @@ from briskmcp.protocol.errors import (
     RemoteError,
     clip,
     conceal,
+    forget_frames,
 )
 from briskmcp.protocol.handler import JSON, Request, RequestId, Result
 
@@ -118,6 +119,8 @@ def encode_result(request_id: RequestId, result: Result, max_size: int, claim: C
 
 
 def encode_error(request_id: RequestId | None, error: MCPError) -> bytes:
+    """The end of `error`, which keeps no traceback."""
+    forget_frames(error)
     head = {"jsonrpc": "2.0"} if request_id is None else {"jsonrpc": "2.0", "id": request_id}
     try:
         return encode({**head, "error": error.to_json()})

@@ -6,7 +6,8 @@ Only bytes methods are used: walking a decoded value in Python would cost severa
 from itertools import accumulate, filterfalse
 
 # Bytes that CPython takes, besides the text itself.
-_ARRAY, _OBJECT, _MEMBER, _STRING = 88, 184, 40, 24
+_ARRAY, _OBJECT, _SLOT, _NUMBER, _STRING, _KEY = 80, 184, 8, 32, 56, 48
+_KEYS_THAT_FIT = 5  # in the smallest object
 # The most that a guess, which takes marks inside strings for structure, may add to a short message's weight.
 _SMALL_GUESS = 8192
 _SHORT = 1024
@@ -14,6 +15,7 @@ _FEW = 64
 _SLICE = 2**20
 
 _NOT_STRUCTURE = bytes(byte for byte in range(256) if byte not in b'[]{},:"')
+_NUMBER_SHAPES = bytes.maketrans(b"123456789.eE+]} \t\r\n", b"0000000000000,,,,,,")
 # Opening brackets become +1 and closing ones -1, as signed bytes.
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 
@@ -28,7 +30,7 @@ def weigh(data: bytes, max_depth: int = 128) -> tuple[int, bytes]:
     brackets = _count(data, b"{", max_depth) + _count(data, b"[", max_depth)
     if brackets <= max_depth:
         commas = _count(data, b",", _FEW)
-        guess = brackets * _OBJECT + (commas if commas <= _FEW else data.count(b",")) * (_MEMBER + _STRING)
+        guess = brackets * _OBJECT + (commas if commas <= _FEW else data.count(b",")) * (_SLOT + _STRING)
         if guess <= max(_SMALL_GUESS, 2 * len(data)):
             return text + guess, b""
     unescaped = data.replace(b"\\\\", b"..").replace(b'\\"', b"..") if escaped else data
@@ -36,9 +38,15 @@ def weigh(data: bytes, max_depth: int = 128) -> tuple[int, bytes]:
         text = len(data) + 3 * _in_wide_strings(unescaped)
     marks = unescaped.translate(None, _NOT_STRUCTURE)
     structure = _outside_strings(marks)
-    containers = structure.count(b"[") * _ARRAY + structure.count(b"{") * _OBJECT
-    strings = max(0, marks.count(b'"') // 2 - structure.count(b":"))  # keys repeat, and the decoder shares them
-    return text + containers + structure.count(b",") * _MEMBER + strings * _STRING, structure
+    arrays, objects, members, keys = (structure.count(mark) for mark in (b"[", b"{", b",", b":"))
+    strings = max(0, marks.count(b'"') // 2 - keys)  # keys repeat, and the decoder shares them
+    numbers = max(0, members - strings)
+    if len(data) > 4 * _SLICE:  # Python shares small integers too
+        shape = data.translate(_NUMBER_SHAPES)
+        numbers = min(numbers, shape.count(b"000,") + shape.count(b"-"))
+    containers = arrays * _ARRAY + objects * _OBJECT + max(0, keys - _KEYS_THAT_FIT * objects) * _KEY
+    values = max(0, members - keys + objects) * _SLOT + numbers * _NUMBER + strings * _STRING
+    return text + containers + values, structure
 
 
 def depth_of(structure: bytes) -> int:

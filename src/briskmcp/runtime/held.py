@@ -37,7 +37,7 @@ class Question(NamedTuple):
 class AskingCall:
     """Work in a task of its own, so that it can outlive a round. `request` and `exchange` are the current round's."""
 
-    task: asyncio.Task[Result]
+    task: asyncio.Future[Result]
 
     def __init__(self, request: Request, exchange: Exchange) -> None:
         self.request = request
@@ -93,7 +93,7 @@ class AskingCall:
         for question in self.pending.values():
             question.answer.cancel()
 
-    def _on_done(self, task: asyncio.Task[Result]) -> None:
+    def _on_done(self, task: asyncio.Future[Result]) -> None:
         if self.cancelled:
             # Nobody will ask for it, and a cancellation that is never fetched keeps the work's frames alive.
             with suppress(asyncio.CancelledError):
@@ -138,7 +138,13 @@ class AskingCall:
             raise self._failure
         if self.task.cancelled():
             raise interrupted("it was cancelled")
-        return self.task.result()
+        try:
+            return self.task.result()
+        except BaseException:
+            # The task keeps the error's frames, which lead back to here: a cycle that would hold the arguments.
+            self.task = self.task.get_loop().create_future()
+            self.task.cancel()
+            raise
 
 
 def parse_answer(parse: Callable[[JSON], Any], answer: JSON) -> Any:
@@ -253,13 +259,17 @@ class HeldCalls:
             raise
         finally:
             held.waiters -= 1
-        outcome = retry.result()
+        try:
+            outcome = retry.result()
+        finally:
+            del retry  # or its error would hold it, through this frame
         return outcome if isinstance(outcome, Paused) else dict(outcome)
 
     async def _continue(self, call_id: str, held: _Held) -> Result | Paused:
         try:
             result = await held.call.outcome()
         except BaseException as error:
+            held.retry = None  # it keeps this frame, with its error
             self._finish(call_id, held, copy.copy(error) if isinstance(error, MCPError) else None)
             raise
         if result is None:

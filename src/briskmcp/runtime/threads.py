@@ -69,9 +69,12 @@ class ThreadPool:
                 self._stop_waiting(job)
                 job.claim.release()
             raise
-        if error is not None:
+        if error is None:
+            return value
+        try:
             raise error
-        return value
+        finally:
+            del error, job  # or the error's traceback would hold the error, and with it the arguments
 
     def _stop_waiting(self, job: _Job) -> None:
         # Its account goes to the back, so that accounts take turns.
@@ -126,6 +129,7 @@ class ThreadPool:
             job.outcome.get_loop().call_soon_threadsafe(self._done, job, value, error)
         except RuntimeError:  # the loop has closed
             self._forget(job)
+        del error, job  # as in `run`
 
     def _forget(self, job: _Job) -> None:
         self._running.discard(job)

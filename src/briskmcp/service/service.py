@@ -101,7 +101,7 @@ class Service:
         if self.draining:
             raise unavailable("The server is shutting down; send the request again")
         try:
-            exchange.claim.require(exchange.claim.size)  # for its arguments' copy, and for a retry that brings them
+            exchange.claim.require_as_much_again()
         except MCPError:
             if not is_retry(request.params) and not request.method.startswith("tasks/"):  # those end work
                 raise

@@ -27,6 +27,11 @@ class _Rounds(AskingCall):
     shown: frozenset[str] = frozenset()  # the questions that the caller was last given
     is_paused = False
 
+    async def notify(self, method: str, params: JSON) -> None:
+        # The server has one log level for the whole session.
+        if method != methods.LOG_MESSAGE or wants_log(self.request.meta, params):
+            await self.exchange.notify(method, params)
+
     def questions(self) -> JSON:
         self.shown, self.is_paused = frozenset(self.pending), True
         return super().questions()
@@ -49,17 +54,12 @@ class Call:
     __slots__ = ("_context", "_logs", "exchange", "hold", "logging", "rounds")
 
     def __init__(self, request: Request, exchange: Exchange) -> None:
-        self.exchange = exchange.redirect(self.notify)
         self.rounds = _Rounds(request, exchange)
+        self.exchange = exchange.redirect(self.rounds.notify)
         self.hold = user_is_busy()
         self._context = contextvars.copy_context()
         self.logging: asyncio.Task[None] | None = None
         self._logs = Unsent(exchange.claim)
-
-    async def notify(self, method: str, params: JSON) -> None:
-        # The server has one log level for the whole session.
-        if method != methods.LOG_MESSAGE or wants_log(self.rounds.request.meta, params):
-            await self.rounds.exchange.notify(method, params)
 
     def log_soon(self, params: JSON) -> None:
         """For a reader that serves other calls too, and so cannot wait for this caller."""
@@ -70,7 +70,7 @@ class Call:
 
     async def _pass_logs(self) -> None:
         while self._logs:
-            await self._logs.send(self.notify)
+            await self._logs.send(self.rounds.notify)
 
     def _drop_logs(self, passing: asyncio.Task[None]) -> None:
         if passing is self.logging:

@@ -6,13 +6,23 @@ for a disconnect, a stalled peer, or the time for a keep-alive.
 
 import asyncio
 import contextvars
+import io
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Mapping
 
 from briskmcp.protocol import sse
-from briskmcp.protocol.budget import UNCOUNTED, Budget, Claim
-from briskmcp.protocol.errors import READ_TIMEOUT, UNAUTHORIZED, MCPError, as_mcp_error, too_large, unavailable
+from briskmcp.protocol.budget import Budget, Claim
+from briskmcp.protocol.errors import (
+    READ_TIMEOUT,
+    TOO_LARGE,
+    UNAUTHORIZED,
+    MCPError,
+    as_mcp_error,
+    forget_frames,
+    too_large,
+    unavailable,
+)
 from briskmcp.protocol.handler import JSON, AccessToken, Exchange, RequestId, account_of
 from briskmcp.protocol.jsonrpc import encode_error, encode_notification
 from briskmcp.protocol.limits import Limits
@@ -84,7 +94,7 @@ class HttpCall:
     __slots__ = (
         *("_aborted", "_calls", "_gone", "_reading", "_receive", "_scope", "_send", "_task", "_timer", "_watcher"),
         *("_writing_since", "linger", "may_stream", "method", "reply_headers", "request_id", "streaming"),
-        *("address", "claim", "headers", "principal", "_replying", "_unsent"),
+        *("address", "claim", "headers", "principal", "_more_body", "_replying", "_unsent"),
     )
 
     def __init__(self, calls: OpenCalls, scope: Scope, receive: Receive, send: Send) -> None:
@@ -134,7 +144,7 @@ class HttpCall:
                 error = self._error_for(cause, task)
                 body, status = encode_error(self.request_id, error), error.http_status
                 self.reply_headers += raw_headers(error.http_headers)
-                del error  # its traceback holds this frame, and with it the request, until a full collection
+                forget_frames(cause)
             if self._gone:
                 return
             self._gone = self._replying = True
@@ -188,30 +198,42 @@ class HttpCall:
         declared = self.headers.get("content-length", "")
         if len(declared) > 2 and declared.isdecimal() and int(declared[:20]) > limits.max_message_size:
             raise too_large(limits.max_message_size)
-        chunks: list[bytes] = []
-        size, arriving = 0, UNCOUNTED
-        try:
-            while True:
-                message = await self._receive()
-                if message["type"] != "http.request":
-                    self._gone = True
-                    raise unavailable("The client is gone")
-                chunks.append(message.get("body", b""))
-                size += len(chunks[-1])
-                if size > limits.max_message_size:
-                    raise too_large(limits.max_message_size)
-                if not message.get("more_body"):
-                    break
-                arriving = self.claim.another() if arriving is UNCOUNTED else arriving
-                arriving.add(len(chunks[-1]))
-        finally:
-            if arriving is not UNCOUNTED:
-                arriving.release()
+        body = await self._next_part()
+        if self._more_body:
+            body = await self._read_rest(body, int(declared[:20]) if declared.isdecimal() else 0)
+        if len(body) > limits.max_message_size:
+            raise too_large(limits.max_message_size)
         self._reading = False
         if self._timer is not None:
             self._timer.cancel()
             self.watch()
-        return b"".join(chunks)
+        return body
+
+    async def _next_part(self) -> bytes:
+        message = await self._receive()
+        if message["type"] != "http.request":
+            self._gone = True
+            raise unavailable("The client is gone")
+        self._more_body = bool(message.get("more_body"))
+        part: bytes = message.get("body", b"")
+        return part
+
+    async def _read_rest(self, first: bytes, declared: int) -> bytes:
+        """Room is taken at once, or many uploads would each get halfway. One block leaves no holes in the heap."""
+        if declared > self.claim.most:
+            raise MCPError(TOO_LARGE, f"A message may take {self.claim.most} bytes (Limits.max_buffered_bytes)")
+        with self.claim.another() as arriving, io.BytesIO() as body:
+            arriving.add_message(declared)
+            body.seek(max(0, declared - 1))
+            body.write(b"\0")
+            body.seek(0)
+            body.write(first)
+            while self._more_body and body.tell() <= self._calls.limits.max_message_size:
+                body.write(await self._next_part())
+                if body.tell() > arriving.size:
+                    arriving.add(body.tell() - arriving.size)
+            body.truncate()
+            return body.getvalue()
 
     def takes_events(self) -> bool:
         accept = self.headers.get("accept", "*/*")
