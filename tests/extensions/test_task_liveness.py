@@ -11,9 +11,9 @@ from datetime import datetime
 
 import pytest
 
-from briskmcp import Client
+from briskmcp import Client, MCPError
 from tests.extensions.test_task_recovery import begin, site  # noqa: F401
-from tests.support.processes import eventually, redis_server, served
+from tests.support.processes import eventually, free_port, redis_server, served
 from tests.support.programs import ROOT
 from tests.support.wire import text_of
 
@@ -118,6 +118,50 @@ async def test_the_workers_of_one_server_keep_their_tasks_under_polls_on_new_con
     await asyncio.sleep(0.5)
     worker.site.open_gate()
     assert await polls == ["completed"] * 20
+
+
+class Proxy:
+    """A TCP proxy before Redis, which can be restarted."""
+
+    def __init__(self, redis_port):
+        self.port, self._redis_port, self._writers = free_port(), redis_port, []
+
+    async def __aenter__(self):
+        self._server = await asyncio.start_server(self._serve, "127.0.0.1", self.port)
+
+    async def __aexit__(self, *_):
+        self._server.close()
+        while self._writers:
+            self._writers.pop().transport.abort()
+
+    async def _serve(self, reader, writer):
+        self._writers.append(writer)
+        from_redis, to_redis = await asyncio.open_connection("127.0.0.1", self._redis_port)
+        await asyncio.gather(self._copy(reader, to_redis), self._copy(from_redis, writer))
+
+    async def _copy(self, reader, writer):
+        with contextlib.closing(writer), contextlib.suppress(ConnectionError):
+            while data := await reader.read(65536):
+                writer.write(data)
+
+
+async def test_a_worker_that_alone_is_cut_off_from_redis_keeps_its_task_and_a_killed_one_does_not(worker):
+    lease = 5
+    with redis_server() as redis:
+        proxy = Proxy(redis.port)
+        cut_off = worker(f"redis://127.0.0.1:{proxy.port}", lease=lease)
+        doomed, other = worker(redis.url, lease=lease), worker(redis.url, lease=lease)
+        async with Client(cut_off.url) as first, Client(doomed.url) as second, Client(other.url) as third:
+            async with proxy:
+                kept, lost = await begin(first, "once", "kept"), await begin(second, "once", "lost")
+            doomed.kill()
+            verdict = asyncio.create_task(asyncio.wait_for(third.wait_task(lost), 2.25 * lease))
+            await asyncio.sleep(1.35 * lease)  # short of 1.5, to leave a busy machine some time
+            async with proxy:
+                with pytest.raises(MCPError, match="its worker died"):
+                    await verdict
+                worker.site.open_gate()
+                assert text_of(await third.wait_task(kept)) == str(cut_off.popen.pid)
 
 
 async def test_a_killed_workers_task_is_taken_over_though_a_child_that_it_forked_lives_on(worker, shared_store):

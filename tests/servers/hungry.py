@@ -14,7 +14,7 @@ mcp = MCPServer(
     "hungry",
     limits=Limits(**json.loads(os.environ.get("LIMITS", "{}"))),
     token_verifier=StaticTokenVerifier({f"{name}-token": {"client_id": name} for name in ("ann", "bob")}),
-    store="memory://",
+    store=os.environ.get("STORE", "memory://"),
     log_level="WARNING",
 )
 began = Counter()
@@ -60,6 +60,27 @@ async def wait(padding: str = "") -> None:
     await asyncio.sleep(120)
 
 
+@mcp.tool
+async def keep(size: int, ctx: Context) -> str:
+    return await ctx.create_handle("x" * size)
+
+
+@mcp.tool
+async def read_kept(handle: str, ctx: Context, times: int = 1, seconds: float = 0) -> int:
+    try:
+        for _ in range(times):
+            value = await ctx.read_handle(handle, str)
+    finally:
+        began["read_kept"] += 1
+    await asyncio.sleep(seconds)
+    return len(value)
+
+
+@mcp.tool(task=True)
+async def ask_at_length(size: int, ctx: Context) -> str:
+    return (await ctx.elicit("x" * size, Confirm)).action
+
+
 def block(padding: str = "", seconds: float = 120) -> str:
     began["block"] += 1
     time.sleep(seconds)
@@ -67,5 +88,6 @@ def block(padding: str = "", seconds: float = 120) -> str:
 
 
 mcp.add_tool(wait, "wait_as_task", task=True)
+mcp.add_tool(produce, "produce_as_task", task=True, structured_output=False)
 mcp.add_tool(block)
 mcp.add_tool(block, "block_as_task", task=True)

@@ -26,6 +26,14 @@ async def test_a_task_is_read_by_every_worker_of_its_server_and_no_other(tables)
     assert not await stranger.write("t", "a", b"theirs", {}, 1)
 
 
+async def test_what_is_too_large_is_measured_and_not_read(stores, tables):  # noqa: F811
+    await tables[0].create("t", "a", b"123", {"step:é": b""}, 1, LONG)
+    await stores[0].set("t", b"123", LONG)
+    for read in (tables[1].read_within, stores[1].get_within):
+        assert [await read("t", 3), await read("t", 2), await read("absent", 3)] == [b"123", 3, None]
+    assert await tables[1].noted("t", ["step:é", "absent"]) == {"step:é"}
+
+
 async def test_only_the_holder_writes_and_finishing_is_final(tables):
     first, second, _ = tables
     await first.create("t", "a", b"new", {}, 1, LONG)

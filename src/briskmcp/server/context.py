@@ -311,7 +311,7 @@ class Context(Generic[LifespanT, _RequestT]):
     def _handles(self) -> "Handles":
         from briskmcp.server.handles import Handles
 
-        return Handles(self.mcp_server.store, self._run.exchange.owner)
+        return Handles(self.mcp_server.store, self._run.exchange)
 
     @from_any_thread
     async def create_handle(self, value: Any, *, ttl: float = 3600, prefix: str = "h") -> str:

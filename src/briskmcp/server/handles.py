@@ -5,12 +5,16 @@ import hashlib
 import random
 import secrets
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from briskmcp.protocol.codec import encode
-from briskmcp.protocol.errors import ToolError, clip
+from briskmcp.protocol.errors import MCPError, ToolError, clip, interrupted
+from briskmcp.protocol.handler import Exchange
 from briskmcp.server.signature.faults import UnwritableError
 from briskmcp.server.values.kept_values import dump_value, load_value
+from briskmcp.store.base import StoreError
+from briskmcp.store.counted import read_counted
 
 if TYPE_CHECKING:
     from briskmcp.store import Store
@@ -19,16 +23,22 @@ _UPDATE_ATTEMPTS = 200
 
 
 class Handles:
-    def __init__(self, store: "Store", owner: str) -> None:
+    def __init__(self, store: "Store", caller: Exchange) -> None:
         self._store = store
-        self._owner = owner
+        self._caller = caller
 
     def _key(self, handle: str) -> str:
         # Another caller computes another key, and reading the store reveals no handle.
-        return "handle:" + hashlib.sha256(encode([self._owner, handle])).hexdigest()
+        return "handle:" + hashlib.sha256(encode([self._caller.owner, handle])).hexdigest()
 
     async def _stored(self, handle: str) -> bytes:
-        data = await self._store.get(self._key(handle))
+        try:
+            data = await read_counted(partial(self._store.get_within, self._key(handle)), self._caller.claim)
+        except StoreError:
+            raise
+        except MCPError as error:
+            # Not a 503, which invites sending the request again: the function has run up to here.
+            raise interrupted(f"there is no room for the value of a handle. {error.message}") from None
         if data is None:
             raise ToolError(f"The handle {clip(handle)} is unknown or has expired: create a new one")
         return data

@@ -42,6 +42,10 @@ class Store(ABC):
     async def get(self, key: str) -> bytes | None: ...
 
     @abstractmethod
+    async def get_within(self, key: str, most: int) -> bytes | int | None:
+        """The value, or only its size if that is more than `most` bytes."""
+
+    @abstractmethod
     async def set(self, key: str, value: bytes, ttl: float) -> None: ...
 
     @abstractmethod

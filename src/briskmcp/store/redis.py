@@ -33,6 +33,10 @@ elseif ARGV[5] == '0' then redis.call('SET', KEYS[1], ARGV[4], 'KEEPTTL')
 else redis.call('SET', KEYS[1], ARGV[4], 'PX', ARGV[5]) end
 return 1
 """
+_GET_WITHIN = """
+local size = redis.call('STRLEN', KEYS[1])
+return size > tonumber(ARGV[1]) and size or redis.call('GET', KEYS[1])
+"""
 _INCREMENT = """
 local count = redis.call('INCRBY', KEYS[1], ARGV[2])
 if count == tonumber(ARGV[2]) then redis.call('PEXPIRE', KEYS[1], ARGV[1]) end
@@ -139,6 +143,10 @@ class RedisStore(Store):
     async def get(self, key: str) -> bytes | None:
         value: bytes | None = await self.command("GET", self.prefix + key)
         return value
+
+    async def get_within(self, key: str, most: int) -> bytes | int | None:
+        found: bytes | int | None = await self.command("EVAL", _GET_WITHIN, 1, self.prefix + key, most)
+        return found
 
     async def set(self, key: str, value: bytes, ttl: float) -> None:
         await self.command("SET", self.prefix + key, value, "PX", milliseconds(ttl))

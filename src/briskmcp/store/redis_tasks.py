@@ -68,6 +68,14 @@ function operations.write(id, holder, state, attempts, after)
   return 1
 end
 
+function operations.noted(id)
+  local noted = {{}}
+  for i = 5, #ARGV do
+    if call('HEXISTS', prefix .. id, '{_NOTE}' .. ARGV[i]) == 1 then table.insert(noted, ARGV[i]) end
+  end
+  return noted
+end
+
 function operations.answer(id)
   if not entry_of(id) then return end
   add_notes(id, 5)
@@ -125,6 +133,11 @@ end
 
 return operations[ARGV[1]](ARGV[4], ARGV[5], ARGV[6], ARGV[7], ARGV[8])
 """
+# Apart from the others, since every poll runs it.
+_READ_WITHIN = """
+local size = redis.call('HSTRLEN', KEYS[1], 'state')
+return size > tonumber(ARGV[1]) and size or redis.call('HGET', KEYS[1], 'state')
+"""
 
 
 def _flat(pairs: Mapping[str, Any]) -> list[Any]:
@@ -154,6 +167,13 @@ class RedisTasks(TaskTable):
     async def read(self, task_id: str) -> bytes | None:
         state: bytes | None = await self._store.command("HGET", self._prefix + task_id, "state")
         return state
+
+    async def read_within(self, task_id: str, most: int) -> bytes | int | None:
+        found: bytes | int | None = await self._store.command("EVAL", _READ_WITHIN, 1, self._prefix + task_id, most)
+        return found
+
+    async def noted(self, task_id: str, keys: Sequence[str]) -> set[str]:
+        return {key.decode() for key in await self._operate("noted", task_id, *keys)}
 
     async def notes(self, task_id: str, keys: Sequence[str] | None = None) -> dict[str, bytes]:
         if keys is None:

@@ -173,6 +173,12 @@ class SqliteStore(Store):
     async def get(self, key: str) -> bytes | None:
         return await self.run(lambda db: self._get(db, key), write=False)
 
+    async def get_within(self, key: str, most: int) -> bytes | int | None:
+        query = f"SELECT {within('value')} FROM entries WHERE namespace = ? AND key = ? AND expires > ?"
+        values = most, self.namespace, key
+        row = await self.run(lambda db: db.execute(query, (*values, time.time())).fetchone(), write=False)
+        return None if row is None else row[0]
+
     async def set(self, key: str, value: bytes, ttl: float) -> None:
         await self.run(lambda db: self._put(db, key, value, ttl))
 
@@ -226,6 +232,11 @@ class SqliteStore(Store):
             await asyncio.to_thread(thread.join, _LOCKED_SECONDS)
         self._channels.clear()
         self._subscribers.clear()
+
+
+def within(column: str) -> str:
+    """SQL for a blob, or for its size if that is more than the parameter. SQLite knows the size without reading it."""
+    return f"CASE WHEN length({column}) > ? THEN length({column}) ELSE {column} END"
 
 
 def _last_message(db: sqlite3.Connection) -> int:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Collection, Mapping, Sequence
 from sqlite3 import Connection
 
-from briskmcp.store.sqlite import SqliteStore
+from briskmcp.store.sqlite import SqliteStore, within
 from briskmcp.store.sqlite_presence import locks
 from briskmcp.store.tasks import BY_CLIENT, BY_HOLDER, CHANNEL, Late, Notes, TaskTable, Then, worker_of
 
@@ -55,6 +55,16 @@ class SqliteTasks(TaskTable):
         query = f"SELECT state FROM tasks WHERE {_LIVE}"
         row = await self._store.run(lambda db: db.execute(query, self._live(task_id)).fetchone(), write=False)
         return None if row is None else bytes(row[0])
+
+    async def read_within(self, task_id: str, most: int) -> bytes | int | None:
+        query = f"SELECT {within('state')} FROM tasks WHERE {_LIVE}"
+        row = await self._store.run(lambda db: db.execute(query, (most, *self._live(task_id))).fetchone(), write=False)
+        return None if row is None else row[0]
+
+    async def noted(self, task_id: str, keys: Sequence[str]) -> set[str]:
+        query = f"SELECT key FROM task_notes WHERE {_LIVE} AND key IN (SELECT value FROM json_each(?))"
+        values = *self._live(task_id), json.dumps(keys)
+        return await self._store.run(lambda db: {key for (key,) in db.execute(query, values)}, write=False)
 
     async def notes(self, task_id: str, keys: Sequence[str] | None = None) -> dict[str, bytes]:
         query = f"SELECT key, note FROM task_notes WHERE {_LIVE}"

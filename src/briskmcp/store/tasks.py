@@ -30,6 +30,10 @@ HOLDER_MARK = "attends-1:"
 _HOLDER = re.compile(HOLDER_MARK + r"([0-9a-f]{16})\.")
 # After so many leases, even a worker that attends has stopped for good, or its machine has vanished.
 _FROZEN_LEASES = 15
+# A worker with no sign of life may be dead or only cut off. By default this is 13.6 s, which outlasts an outage of 12 s
+# with the pauses between renewals around it, and still has a dead worker's tasks taken over within 15 s.
+_SILENT_LEASES = 1.7
+_CLAIMS_PER_LEASE = 4
 
 
 class Late(NamedTuple):
@@ -76,6 +80,14 @@ class TaskTable(ABC):
         """The state."""
 
     @abstractmethod
+    async def read_within(self, task_id: str, most: int) -> bytes | int | None:
+        """The state, or only its size if that is more than `most` bytes."""
+
+    @abstractmethod
+    async def noted(self, task_id: str, keys: Sequence[str]) -> set[str]:
+        """Those of `keys` that have a note."""
+
+    @abstractmethod
     async def notes(self, task_id: str, keys: Sequence[str] | None = None) -> dict[str, bytes]:
         """Those of `keys` that exist, or all."""
 
@@ -119,6 +131,14 @@ class TaskTable(ABC):
             self._watched.clear()  # the holders could not renew either
             raise
 
+    def next_claim_in(self) -> float:
+        """The seconds until `claim` should be called again: sooner when a silent worker's time is nearly up."""
+        now, silence = time.monotonic(), _SILENT_LEASES * self.lease
+        left = (silence - late.age - (now - then) for late, then, _ in self._watched.values() if late.is_alive is None)
+        soonest = min((seconds for seconds in left if seconds > 0), default=self.lease)
+        # Leases that run out one after another are taken together.
+        return min(max(soonest, self.lease / 32), self.lease / _CLAIMS_PER_LEASE)
+
     def _orphans(self, leases: Sequence[Late], among: Collection[str] | None) -> list[Late]:
         now = time.monotonic()
         watched = {late.task_id: (late, now, self._seen_for(late, now)) for late in leases}
@@ -149,4 +169,5 @@ class TaskTable(ABC):
         # This worker's own is one that it was given without hearing of it.
         if late.is_alive and worker_of(late.holder) != self.worker:
             return seen_for >= self._longest
-        return late.age >= self.lease and seen_for >= self.lease / 2
+        leases = 1 if late.is_alive else _SILENT_LEASES
+        return late.age >= leases * self.lease and seen_for >= self.lease / 2

@@ -142,7 +142,8 @@ class TasksClient(Extension):
             try:
                 return await self._client.request(method, params)
             except MCPError as error:
-                if not self._open or isinstance(error, InvalidResultError) or not is_passing(error):
+                may_pass = is_passing(error) or error.code == INTERRUPTED  # such as a reply that found no room
+                if not self._open or isinstance(error, InvalidResultError) or not may_pass:
                     raise
                 if clock() >= deadline:
                     raise _StillRunningError(params["taskId"], f"its server stays out of reach ({error})") from error

@@ -14,7 +14,10 @@ from briskmcp.protocol.errors import logger
 from briskmcp.store.base import StoreError
 from briskmcp.store.tasks import TaskTable
 
-RENEWALS_PER_LEASE = 4
+# Both pauses come off the outage that a worker's tasks outlast.
+_RENEWALS_PER_LEASE = 8
+_RETRIES_PER_LEASE = 32
+_ATTENDANCES_PER_LEASE = 4
 _LEAVING_SECONDS = 2
 
 
@@ -70,17 +73,19 @@ class Keeper:
             finally:
                 if not self._tried.done():
                     self._tried.set_result(None)
-            await asyncio.sleep(self._table.lease / RENEWALS_PER_LEASE)
+            await asyncio.sleep(self._table.lease / _ATTENDANCES_PER_LEASE)
 
     async def _renew_for_ever(self) -> None:
+        has_failed = False
         while True:
-            await asyncio.sleep(self._table.lease / RENEWALS_PER_LEASE)
+            await asyncio.sleep(self._table.lease / (_RETRIES_PER_LEASE if has_failed else _RENEWALS_PER_LEASE))
+            has_failed = False
             try:
                 if held := self._held():
                     for task_id in await self._table.renew(held):
                         self._worker_loop.call_soon_threadsafe(self._on_lost, task_id, held[task_id])
             except StoreError:
-                pass  # it has logged the cause
+                has_failed = True  # it has logged the cause
             except Exception:
                 logger.exception("The leases of tasks could not be renewed")
 

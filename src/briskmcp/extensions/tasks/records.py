@@ -24,8 +24,8 @@ class Call(msgspec.Struct):
     address: str = ""  # of an anonymous caller, whom limits know by nothing else
 
 
-class State(msgspec.Struct, omit_defaults=True):
-    """Its times, and every `now`, are by the store's clock."""
+class _Outline(msgspec.Struct, omit_defaults=True):
+    """The part of a state that is always small."""
 
     owner: str
     tool: str
@@ -35,6 +35,11 @@ class State(msgspec.Struct, omit_defaults=True):
     status: str = "working"
     message: str | None = None
     progress: JSON | None = None
+
+
+class State(_Outline):
+    """Its times, and every `now`, are by the store's clock."""
+
     questions: JSON | None = None
     result: JSON | None = None
     error: JSON | None = None
@@ -71,6 +76,11 @@ class State(msgspec.Struct, omit_defaults=True):
 
 read_state = msgspec.json.Decoder(State).decode
 read_call = msgspec.json.Decoder(Call).decode
+
+
+def read_outline(data: bytes) -> State:
+    """Its questions, result and error are skipped, and take no memory."""
+    return State(*msgspec.structs.astuple(msgspec.json.decode(data, type=_Outline)))
 
 
 def _timestamp(seconds: float) -> str:

@@ -138,7 +138,9 @@ class Tasks(Extension):
         task_id = request.params.get("taskId")
         if type(task_id) is not str:
             raise invalid_params(f"{request.method} needs a `taskId` string")
-        state = await self._find(task_id, exchange)
+        state = await self._find(task_id, exchange, whole=request.method == GET)
+        if request.method == UPDATE and state and state.status == INPUT_REQUIRED and not state.questions:
+            state = await self._find(task_id, exchange, whole=True)  # its questions are large
         if state is None:
             raise invalid_params(f"Unknown task {clip(task_id)}: it never existed, has expired, or is somebody else's")
         return await self._methods[request.method](task_id, state, request)
@@ -192,8 +194,9 @@ class Tasks(Extension):
 
     # Asking about them
 
-    async def _find(self, task_id: str, exchange: Exchange) -> State | None:
-        state = await self._worker.read(task_id) if _ID.fullmatch(task_id) else None
+    async def _find(self, task_id: str, exchange: Exchange, *, whole: bool = False) -> State | None:
+        read = self._worker.reader.whole if whole else self._worker.reader.outline
+        state = await read(task_id, exchange) if _ID.fullmatch(task_id) else None
         if state is None or state.owner != exchange.owner:
             return None
         # Its owner may have come back with a weaker token.

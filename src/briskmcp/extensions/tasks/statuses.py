@@ -28,17 +28,20 @@ def with_polled_statuses(service: Service, listen: Request, listener: Exchange) 
 async def _tell(service: Service, listen: Request, listener: Exchange, method: str, params: JSON) -> None:
     if method != STATUS:
         await listener.notify(method, params)
-    elif task := await _poll(service, listen.replace(method=GET, params={"taskId": params["taskId"]}), listener):
-        fields = {name: value for name, value in task.get("_meta", {}).items() if name != meta.SERVER_INFO}
-        members = {name: value for name, value in task.items() if name != "resultType"}
-        await listener.notify(method, {**members, "_meta": fields | {meta.SUBSCRIPTION_ID: listen.id}})
+        return
+    poller = listener.redirect(None)
+    with listener.claim.another() as poller.claim:  # the stream outlasts the status
+        if task := await _poll(service, listen.replace(method=GET, params={"taskId": params["taskId"]}), poller):
+            fields = {name: value for name, value in task.get("_meta", {}).items() if name != meta.SERVER_INFO}
+            members = {name: value for name, value in task.items() if name != "resultType"}
+            await listener.notify(method, {**members, "_meta": fields | {meta.SUBSCRIPTION_ID: listen.id}})
 
 
-async def _poll(service: Service, request: Request, listener: Exchange) -> Result | None:
+async def _poll(service: Service, request: Request, poller: Exchange) -> Result | None:
     """None if it is refused for good."""
     while not service.draining:
         try:
-            return await service(request, listener.redirect(None))
+            return await service(request, poller)
         except MCPError as error:
             if not is_passing(error):
                 break

@@ -8,9 +8,10 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from briskmcp.extensions.tasks.job import Job
-from briskmcp.extensions.tasks.keeper import RENEWALS_PER_LEASE, Keeper
+from briskmcp.extensions.tasks.keeper import Keeper
 from briskmcp.extensions.tasks.names import STATUS
-from briskmcp.extensions.tasks.records import ANSWER, CALL, Call, State, read_state
+from briskmcp.extensions.tasks.reader import Reader
+from briskmcp.extensions.tasks.records import CALL, Call, State
 from briskmcp.extensions.tasks.slots import Slots
 from briskmcp.protocol.budget import Budget
 from briskmcp.protocol.codec import encode
@@ -18,7 +19,6 @@ from briskmcp.protocol.errors import unavailable
 from briskmcp.protocol.handler import JSON, Exchange, Handler
 from briskmcp.protocol.weight import weigh
 from briskmcp.runtime.background import Background
-from briskmcp.runtime.rounds import INPUT_REQUIRED
 from briskmcp.store.base import StoreError
 from briskmcp.store.quota import Quota
 from briskmcp.store.tasks import BY_CLIENT, CHANNEL
@@ -36,6 +36,7 @@ class Worker:
         self.settings = settings
         self.handler = handler
         self.table = server.store.tasks(settings.lease)
+        self.reader = Reader(self.table)
         self.places = Budget(settings.max_running + settings.max_queued, "tasks running or waiting", "Tasks.max_queued")
         self.slots = Slots(settings.max_running)
         self.loading = asyncio.Lock()
@@ -125,7 +126,7 @@ class Worker:
                 elif among := asked.union(self.server.subscriptions.watched(STATUS)).difference(self._jobs):
                     await self._adopt(among)
             with suppress(TimeoutError):
-                async with asyncio.timeout(self.settings.lease / RENEWALS_PER_LEASE):
+                async with asyncio.timeout(self.table.next_claim_in()):
                     await self._was_asked.wait()
 
     async def _adopt(self, among: Collection[str] | None) -> None:
@@ -143,18 +144,6 @@ class Worker:
                 return
 
     # Any worker's tasks
-
-    async def read(self, task_id: str) -> State | None:
-        """As the client should see it: without the questions that it has answered."""
-        data = await self.table.read(task_id)
-        if data is None:
-            return None
-        state = read_state(data)
-        if state.questions:
-            answered = await self.table.notes(task_id, [ANSWER + key for key in state.questions])
-            state.questions = {key: value for key, value in state.questions.items() if ANSWER + key not in answered}
-            state.status = INPUT_REQUIRED if state.questions else "working"
-        return state
 
     async def listen(self) -> None:
         if not self._listening:
