@@ -288,3 +288,27 @@ def generator():
 def test_a_function_that_cannot_be_a_tool_is_refused_when_added(function, message):
     with pytest.raises(TypeError, match=message):
         server_with(function)
+
+
+@pytest.mark.parametrize("count", [100, 20_000])
+@pytest.mark.parametrize(
+    ("hint", "sent", "received"),
+    [
+        (int, "7", 7),
+        (int, 7.0, 7),
+        (int | str, "7", "7"),
+        (Colour, "red", Colour.RED),
+        (Point, {"x": "1"}, {"x": 1}),
+        (Span, {"begins": "2027-01-02"}, Span(datetime.date(2027, 1, 2))),
+        (Span, {"begins": "2027-01-02", "days": "2"}, Span(datetime.date(2027, 1, 2), 2)),
+        (Positive | ByZip, {"n": "a", "radius": 5}, ByZip(n="a", radius=5)),
+        (Order, {"colour": "red", "at": "2027-01-02T03:00:00"}, Order(colour="red", at="2027-01-02T03:00:00")),
+    ],
+)
+async def test_a_long_list_takes_what_a_short_one_does(hint, sent, received, count):
+    assert text_of(await call(taking(list[hint]), {"value": [sent] * count})) == repr([received] * count)
+
+
+async def test_a_bool_is_no_number_at_the_end_of_a_long_list_either():
+    result = await call(taking(list[int]), {"value": [7.0] * 20_000 + [True]})
+    assert result.is_error and "value.20000: Input should be a valid int" in text_of(result)

@@ -52,3 +52,11 @@ async def test_a_float_is_exact_or_refused(number):
     result = await mcp.call_tool("pay", {"amount": number})
     text = result.content[0].text
     assert "send it as a string" in text if result.is_error else Decimal(text) == Decimal(repr(number))
+
+
+async def test_a_number_inside_a_decoded_string_is_refused_too(http):
+    assert "lines.0.price: " in await paid(http, '{"lines": "[{\\"price\\": 1.000000000000000001}]"}')
+
+
+async def test_decoding_a_string_does_not_hide_the_digits_of_another_argument(http):
+    assert "amount: " in await paid(http, '{"lines": "[]", "amount": 1.000000000000000001}')

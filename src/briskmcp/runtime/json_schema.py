@@ -7,13 +7,14 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
-from briskmcp.protocol.codec import encode
+from briskmcp.protocol.codec import encode, weight_of
 from briskmcp.protocol.errors import clip
 from briskmcp.protocol.handler import JSON
 
 MAX_SCHEMA_SIZE = 1024 * 1024
 _INLINE_SECONDS = 0.02
 _NAME_BACKTRACKS = 1000
+_EXPLAINED_WEIGHT = 512 * 1024
 Check = Callable[[Any], str | None]
 
 
@@ -26,6 +27,8 @@ def compile_schema(schema: JSON, *, hide_values: bool = False, trusted: bool = T
         raise ValueError(f"the schema is larger than {MAX_SCHEMA_SIZE} bytes")
     # The verdict is quick, but finding the fault walks every path through the references, of which there may be 2**n.
     explains = trusted or not any(word in text for word in (b'"$ref"', b'"$dynamicRef"', b'"$recursiveRef"'))
+    # A fault of these holds every fault of every alternative, at some kilobytes each.
+    gathers = b'"anyOf"' in text or b'"oneOf"' in text
     options = {} if trusted or b'"pattern' not in text else _bounded_patterns()
     mask = "the value" if hide_values else None
     try:
@@ -36,12 +39,14 @@ def compile_schema(schema: JSON, *, hide_values: bool = False, trusted: bool = T
     def check(value: Any) -> str | None:
         if validator.is_valid(value):
             return None
-        if not explains:
-            return "the value is not valid"
-        fault = next(iter(validator.iter_errors(value)))
-        place = ".".join(map(str, fault.instance_path))
-        message = fault.message if len(fault.message) <= 300 else f"{fault.message[:150]} ... {fault.message[-150:]}"
-        return f"{place}: {message}" if place else message
+        try:
+            if explains and not (gathers and weight_of(value) > _EXPLAINED_WEIGHT):
+                validator.validate(value)  # unlike iter_errors, it stops at the first
+        except jsonschema_rs.ValidationError as fault:
+            place = ".".join(str(key)[:80] for key in fault.instance_path)
+            said = fault.message if len(fault.message) <= 300 else f"{fault.message[:150]} ... {fault.message[-150:]}"
+            return f"{place}: {said}" if place else said
+        return "the value is not valid"
 
     return check
 

@@ -69,6 +69,7 @@ def _typed_form(model: Any) -> tuple[JSON, Callable[[JSON], Any]]:
     from pydantic import ValidationError
 
     from briskmcp.server.signature.faults import describe
+    from briskmcp.server.signature.frugal import Frugal
     from briskmcp.server.signature.schemas import generate, simplify
     from briskmcp.server.signature.type_adapter import adapter_for
 
@@ -78,11 +79,14 @@ def _typed_form(model: Any) -> tuple[JSON, Callable[[JSON], Any]]:
         raise TypeError(f"A form is a model, a dataclass or a TypedDict, not {model!r}")
     form = {"type": "object", "properties": {name: _field(name, f) for name, f in schema["properties"].items()}}
 
+    frugal = Frugal(adapter)
+
     def read(content: JSON) -> Any:
+        data = encode(content)
         try:
-            return adapter.validate_json(encode(content))
+            return frugal.for_json(data, content).validate_json(data)
         except ValidationError as error:
-            raise ValueError(describe(error.errors(), content)) from None
+            raise ValueError(describe(frugal.unfit(error, data, None).faults, content)) from None
 
     return ({**form, "required": schema["required"]} if "required" in schema else form), read
 

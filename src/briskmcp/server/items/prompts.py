@@ -8,8 +8,8 @@ from briskmcp.protocol.handler import JSON, Request, Result
 from briskmcp.server.context import Context
 from briskmcp.server.items.catalog import Item
 from briskmcp.server.items.messages import Message
-from briskmcp.server.signature.arguments import Arguments, InvalidArgumentsError
-from briskmcp.server.signature.faults import InvalidOutputError, invalid_result
+from briskmcp.server.signature.arguments import Arguments
+from briskmcp.server.signature.faults import InvalidArgumentsError, InvalidOutputError, invalid_result
 from briskmcp.server.signature.function import Function
 from briskmcp.server.values.content import block_of, wire_form
 

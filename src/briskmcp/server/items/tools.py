@@ -10,8 +10,8 @@ from briskmcp.protocol.headers import ANNOTATION, HeaderParameter, header_parame
 from briskmcp.runtime.json_schema import compile_schema
 from briskmcp.server.context import Context
 from briskmcp.server.items.catalog import Item
-from briskmcp.server.signature.arguments import Arguments, InvalidArgumentsError
-from briskmcp.server.signature.faults import InvalidOutputError, invalid_result
+from briskmcp.server.signature.arguments import Arguments
+from briskmcp.server.signature.faults import InvalidArgumentsError, InvalidOutputError, invalid_result
 from briskmcp.server.signature.function import Function
 from briskmcp.server.values.output import Output
 

@@ -4,35 +4,27 @@ They are validated as sent. Only a value that fails is decoded from its string, 
 """
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Annotated, Any
 
-import msgspec
 from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
-from briskmcp.protocol.codec import decode, encode
+from briskmcp.protocol.codec import encode
 from briskmcp.protocol.handler import JSON, current_caller
 from briskmcp.server.signature.decimals import rounded_place, takes_decimals
-from briskmcp.server.signature.faults import describe, place_of
+from briskmcp.server.signature.encoded import decode_strings
+from briskmcp.server.signature.faults import InvalidArgumentsError, describe, place_of
+from briskmcp.server.signature.frugal import WIDE, Frugal, Unfit
 from briskmcp.server.signature.function import Function
 from briskmcp.server.signature.schemas import generate, input_schema, property_names
 from briskmcp.server.signature.type_adapter import is_plain, portable, typed_dict
 
-# Faults that a string has when it holds the JSON of the value that is wanted.
-_MAY_BE_ENCODED = frozenset(
-    "bool_type int_type float_type list_type tuple_type set_type frozen_set_type dict_type mapping_type model_type "
-    "model_attributes_type dataclass_type none_required enum literal_error union_tag_not_found".split()
-)
 _NUMBER_FAULTS = ("int_type", "float_type")
 _UNKNOWN_FIELD = ("extra_forbidden", "unexpected_keyword_argument")
-_MAX_DECODING_PASSES = 4
-
-
-class InvalidArgumentsError(ValueError):
-    """Its text is written for the caller."""
+_MAX_DECODING_PASSES = 3
 
 
 class Arguments:
@@ -70,10 +62,19 @@ class Arguments:
 
     def validate(self, arguments: JSON) -> dict[str, Any]:
         """The function's keyword arguments. Raises InvalidArgumentsError."""
-        values, data = self._validate(arguments)
+        # As JSON, a string may stand for a date and an object for a dataclass. Plain types need no such detour.
+        data: Any = arguments if self._all_plain else encode(arguments)
+        try:
+            values: dict[str, Any] | None = self._strictly(data, arguments)
+            decoded: Sequence[bytes] = ()
+        except ValidationError as error:
+            unfit = self._frugal.unfit(error, data, True)
+            values = None
+        if values is None:
+            values, data, decoded = self._leniently(data, arguments, unfit)
         if not self._all_plain and self._takes_decimals:
             caller = current_caller.get()
-            if place := rounded_place(values, [data, caller.claim.message if caller else b""]):
+            if place := rounded_place(values, [data, *decoded, caller.claim.message if caller else b""]):
                 raise InvalidArgumentsError(f"{place}: A JSON number keeps only 15 digits, so send it as a string")
         return values
 
@@ -81,33 +82,41 @@ class Arguments:
     def _takes_decimals(self) -> bool:
         return takes_decimals(self._adapter)
 
-    def _validate(self, arguments: JSON) -> tuple[dict[str, Any], Any]:
-        """The keyword arguments, and what they were made from."""
-        validator: Any = self._adapter.validator
-        # As JSON, a string may stand for a date and an object for a dataclass. Plain types need no such detour.
-        validate: Callable[..., dict[str, Any]] = (
-            validator.validate_python if self._all_plain else validator.validate_json
-        )
-        tried, mistaken = [], False
+    @cached_property
+    def _frugal(self) -> Frugal:
+        return Frugal(self._adapter)
+
+    def _strictly(self, data: Any, arguments: JSON) -> Any:
+        frugal = self._frugal
+        if self._all_plain:
+            return (frugal.careful if len(data) > WIDE else frugal.quick).validate_python(data, strict=True)
+        return frugal.for_json(data, arguments).validate_json(data, strict=True)
+
+    def _leniently(self, data: Any, arguments: JSON, unfit: Unfit) -> tuple[dict[str, Any], Any, list[bytes]]:
+        """The keyword arguments, what they were made from, and the strings that were decoded for that."""
+        decoded: list[bytes] = []
+        tried = [(data, unfit.complete, decoded)]
         for _ in range(_MAX_DECODING_PASSES):
-            data = arguments if self._all_plain else encode(arguments)
-            try:
-                return validate(data, strict=True), data
-            except ValidationError as error:
-                faults = error.errors(include_url=False, include_context=False)
-            tried.append(data)
-            mistaken = any(map(_mistakes_its_kind, faults))
-            arguments = decode(encode(arguments))  # a copy that may be changed
-            if not _decode_strings(faults, arguments):
+            arguments, texts = decode_strings(unfit.faults, arguments, self._function.limits)
+            if not texts:
                 break
+            data, decoded = arguments if self._all_plain else encode(arguments), decoded + texts
+            try:
+                return self._strictly(data, arguments), data, decoded
+            except ValidationError as error:
+                unfit = self._frugal.unfit(error, data, True)
+            tried.append((data, unfit.complete, decoded))
         # Lax mode takes 1.0 for an int, and what a model's own validators turned into Python objects. The arguments
         # as sent come first: a string that one member of a union had decoded may be right for another.
-        for data in () if mistaken else tried:
+        mistaken = any(map(_mistakes_its_kind, unfit.faults))
+        all_seen = all(complete for _, complete, _ in tried)
+        for data, _, decoded in () if mistaken else tried:
+            lax: Any = self._adapter.validator if all_seen else self._frugal.careful
             try:
-                return validate(data), data
+                return (lax.validate_python if self._all_plain else lax.validate_json)(data), data, decoded
             except ValidationError as error:
-                faults = error.errors(include_url=False, include_context=False)
-        raise InvalidArgumentsError(self._explain(faults, arguments))
+                unfit = self._frugal.unfit(error, data, None)
+        raise InvalidArgumentsError(self._explain(unfit.faults, arguments))
 
     def _explain(self, faults: list[ErrorDetails], arguments: JSON) -> str:
         import difflib
@@ -131,20 +140,3 @@ def _mistakes_its_kind(fault: ErrorDetails) -> bool:
     if type(fault["input"]) is bool:
         return fault["type"] in (*_NUMBER_FAULTS, "enum", "literal_error")
     return type(fault["input"]) in (int, float) and fault["type"] in ("bool_type", "date_type", "time_type")
-
-
-def _decode_strings(faults: list[ErrorDetails], arguments: JSON) -> bool:
-    changed = False
-    for fault in faults:
-        if type(fault["input"]) is not str or fault["type"] not in _MAY_BE_ENCODED:
-            continue
-        parent: Any = arguments
-        *parents, key = place_of(fault, arguments) or [""]
-        for step in parents:
-            parent = parent[step]
-        try:
-            if parent[key] == fault["input"]:
-                parent[key], changed = decode(fault["input"]), True
-        except (msgspec.DecodeError, RecursionError, LookupError):
-            continue
-    return changed

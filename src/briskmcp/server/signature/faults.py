@@ -1,6 +1,7 @@
 """Faults in a value, in words that name their place in it."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,10 @@ if TYPE_CHECKING:
     from pydantic_core import ErrorDetails
 
 _MAX_FAULTS = 10
+
+
+class InvalidArgumentsError(ValueError):
+    """Its text is written for the caller."""
 
 
 class InvalidOutputError(ValueError):
@@ -74,12 +79,24 @@ def place_within(whole: Any, part: Any, seen: set[int] | None = None) -> list[An
     return None
 
 
+def start_of(value: Any, depth: int = 3) -> Any:
+    """The part of a large value that is worth showing."""
+    if type(value) not in (list, dict):
+        return value[:61] if type(value) is str else value
+    if not depth:
+        return ...
+    if type(value) is list:
+        return [start_of(item, depth - 1) for item in value[:21]]
+    return {key: start_of(item, depth - 1) for key, item in itertools.islice(value.items(), 21)}
+
+
 def describe(faults: list["ErrorDetails"], value: Any, root: str = "", *, show_input: bool = True) -> str:
     lines = []
     for fault in faults[:_MAX_FAULTS]:
         place = ".".join(str(key)[:80] for key in ([root] if root else []) + place_of(fault, value))
         got = clip(fault["input"], 60) if show_input else type(fault["input"]).__name__
         plain = fault["type"] in ("missing", "extra_forbidden", "unexpected_keyword_argument")
-        lines.append(f"{place}: {fault['msg']}" if plain else f"{place}: {fault['msg']} (got {got})")
+        said = fault["msg"] if plain else f"{fault['msg']} (got {got})"
+        lines.append(f"{place}: {said}" if place else said)
     more = [f"and {len(faults) - _MAX_FAULTS} more"] if len(faults) > _MAX_FAULTS else []
     return "; ".join(lines + more)

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from briskmcp.protocol.errors import RemoteError, TransportError
+from briskmcp.protocol.limits import DEFAULT_LIMITS, Limits
 from briskmcp.runtime.threads import ThreadPool
 from briskmcp.server.context import Context
 from briskmcp.server.signature.markers import meaning_of, parts_of, refuse_markers, resolver_in
@@ -21,10 +22,11 @@ class CrashError(Exception):
 
 
 class Function:
-    def __init__(self, function: Callable[..., Any], threads: ThreadPool) -> None:
+    def __init__(self, function: Callable[..., Any], threads: ThreadPool, limits: Limits = DEFAULT_LIMITS) -> None:
         if not callable(function):
             raise TypeError(f"{function!r} is not a function")
         self.function = function
+        self.limits = limits
         self._threads = threads
         source = function
         while isinstance(source, functools.partial):

@@ -32,10 +32,8 @@ def is_frame(kind: type) -> bool:
 
 
 def native_list(value: Any) -> Any:
-    """As `native`, where a list is declared: the row numbers that filtering or sorting left in a series are no data."""
-    if converter_for(type(value)) is _pandas_series and value.index.names == [None] and value.index.dtype.kind in "iu":
-        return _pandas_cells(value)
-    return native(value)
+    """As `native`, where a list is declared: of a series, that asks for the values alone."""
+    return _pandas_cells(value) if converter_for(type(value)) is _pandas_series else native(value)
 
 
 def native_dict(value: Any) -> Any:
@@ -144,9 +142,8 @@ def _pandas_cells(column: Any) -> list[Any]:
 
 
 def _only_counts_rows(index: Any) -> bool:
-    if index.names != [None]:
-        return False
-    return len(index) == 0 or (index.dtype.kind in "iu" and _pandas_cells(index) == list(range(len(index))))
+    """Whether it is the default index. Labels that happen to be 0, 1, 2 are still labels."""
+    return "pandas.RangeIndex" in lineage(type(index)) and (index.name, index.start, index.step) == (None, 0, 1)
 
 
 def _pandas_frame(frame: Any) -> list[dict[str, Any]]:
