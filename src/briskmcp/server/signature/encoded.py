@@ -1,5 +1,6 @@
 """Strings that hold the JSON of the value that is wanted, since hosts often send `"7"` for 7."""
 
+import dataclasses
 from typing import Any
 
 from pydantic_core import ErrorDetails
@@ -12,6 +13,7 @@ from briskmcp.protocol.limits import Limits
 from briskmcp.server.signature.faults import InvalidArgumentsError, place_of
 from briskmcp.server.signature.frugal import NO_MEMBER_FITS
 
+_SHORT = 1024
 _MAY_BE_ENCODED = frozenset(
     "bool_type int_type float_type list_type tuple_type set_type frozen_set_type dict_type mapping_type model_type "
     "model_attributes_type dataclass_type none_required enum literal_error union_tag_not_found".split()
@@ -54,6 +56,8 @@ def _own_parent(changed: Any, original: Any, place: list[str | int]) -> Any:
 def _parse(text: bytes, limits: Limits) -> Any:
     caller = current_caller.get()
     claim = caller.claim if caller else UNCOUNTED
+    if len(text) > _SHORT:  # its value is held twice, since validation makes a copy
+        limits = dataclasses.replace(limits, max_buffered_bytes=max(1, limits.memory // 2))
     message = claim.message
     try:
         return parse(text, limits, claim)
