@@ -3,11 +3,13 @@
 import asyncio
 import json
 
-from briskmcp import Tasks
+import pytest
+
+from briskmcp import Client, MCPError, MCPServer, Tasks
 from briskmcp.types import ElicitResult
 from tests.limits.rig import HUNGRY, LARGE, hungry, refusal, watching
 from tests.support.processes import eventually, served
-from tests.support.wire import message, text_of, tool_call
+from tests.support.wire import message, text_of
 
 DECLARED = {"io.modelcontextprotocol/clientCapabilities": {"extensions": {Tasks.identifier: {}}}}
 CROWD = 67
@@ -52,11 +54,11 @@ async def test_requests_that_only_look_a_large_task_up_take_turns(shared_store):
     with on(shared_store) as rig:
         async with rig.client("ann") as ann:
             task_id = await finished(ann, LARGE)
-        listen = message("subscriptions/listen", {"notifications": {"taskIds": [task_id]}}, meta=DECLARED)
-        bodies = about("tasks/cancel", task_id), about("tasks/update", task_id, inputResponses={}), listen
-        posts = [post for body in bodies for post in await at_once(rig, body, 14)]
-        assert {await post.head() for post in posts} == {200}
-        assert all(["result" in await post.reply() for post in posts[:28]])
+            listen = message("subscriptions/listen", {"notifications": {"taskIds": [task_id]}}, meta=DECLARED)
+            posts = await at_once(rig, listen, 14)
+            params = {"taskId": task_id, "inputResponses": {}}
+            await asyncio.gather(*(ann.request(method, params) for method in ["tasks/cancel", "tasks/update"] * 14))
+            assert {await post.head() for post in posts} == {200}
 
 
 async def test_a_task_with_a_large_question_is_answered_or_cancelled(shared_store):
@@ -75,16 +77,17 @@ async def test_a_task_with_a_large_question_is_answered_or_cancelled(shared_stor
 
 async def test_calls_that_read_a_large_handle_are_interrupted_past_the_callers_share(shared_store):
     with on(shared_store) as rig:
-        handle = (await rig.call("ann", "keep", {"size": LARGE}))["result"]["structuredContent"]["result"]
-        posts = await at_once(rig, tool_call("read_kept", {"handle": handle, "seconds": 120}))
-        await rig.counts("read_kept", CROWD)
-        replies = [asyncio.create_task(post.reply()) for post in posts]
-        error = (await next(asyncio.as_completed(replies)))["error"]
-        assert error["code"] == -31410
-        assert "Limits.max_buffered_bytes" in error["message"]
-        for reply in replies:
-            reply.cancel()
-        assert await rig.serves_a_large_message("bob")
+        async with rig.client("ann") as ann:
+            arguments = {"handle": text_of(await ann.call_tool("keep", {"size": LARGE})), "seconds": 120}
+            calls = [asyncio.create_task(ann.call_tool("read_kept", arguments)) for _ in range(CROWD)]
+            await rig.counts("read_kept", CROWD)
+            with pytest.raises(MCPError, match="max_buffered_bytes") as refused:
+                await next(asyncio.as_completed(calls))
+            assert refused.value.code == -31410
+            assert await rig.serves_a_large_message("bob")
+            for call in calls:
+                call.cancel()
+            await asyncio.gather(*calls, return_exceptions=True)
 
 
 async def test_a_call_may_read_a_handle_any_number_of_times():
@@ -92,3 +95,18 @@ async def test_a_call_may_read_a_handle_any_number_of_times():
         async with rig.client("ann") as ann:
             handle = text_of(await ann.call_tool("keep", {"size": 500_000}))
             assert text_of(await ann.call_tool("read_kept", {"handle": handle, "times": 40})) == "500000"
+
+
+async def test_a_poll_whose_reply_was_dropped_is_sent_again():
+    drops = [MCPError(-31410, "The request ran, but its result was dropped")]
+
+    async def drop_once(request, exchange, call_next):
+        if request.method == "tasks/get" and drops:
+            raise drops.pop()
+        return await call_next(request, exchange)
+
+    server = MCPServer("dropping", store="memory://", middleware=[drop_once])
+    server.add_tool(lambda: "done", "work", task=True)
+    async with Client(server) as client:
+        assert text_of(await client.call_tool("work")) == "done"
+    assert not drops

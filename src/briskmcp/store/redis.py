@@ -1,17 +1,18 @@
 """A store on Redis or Valkey, for many machines."""
 
 import asyncio
+import hashlib
 import math
 import os
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from typing import Any, TypeVar
 from urllib.parse import quote
 
 from redis.asyncio import Redis
-from redis.exceptions import NoPermissionError, ReadOnlyError, RedisError, ResponseError
+from redis.exceptions import NoPermissionError, NoScriptError, ReadOnlyError, RedisError, ResponseError
 
 from briskmcp.store.base import FORMAT_VERSION, Store, StoreError, wrong_format
 from briskmcp.store.redis_channel import BY_KEY, Channel
@@ -69,6 +70,11 @@ _inherited: list[object] = []
 
 def milliseconds(ttl: float) -> int:
     return max(1, round(ttl * 1000))
+
+
+@cache
+def _name_of(script: str) -> bytes:
+    return hashlib.sha1(script.encode(), usedforsecurity=False).hexdigest().encode()
 
 
 class RedisStore(Store):
@@ -140,12 +146,24 @@ class RedisStore(Store):
     async def command(self, *arguments: Any) -> Any:
         return await self.run(lambda redis: redis.execute_command(*arguments))  # type: ignore[no-untyped-call]
 
+    async def evaluate(self, script: str, key: str, *arguments: Any) -> Any:
+        """Run a script on one of this store's keys. Its text is sent only to a server that does not know it yet."""
+        values = b"1", (self.prefix + key).encode(), *arguments
+
+        async def job(redis: Redis) -> Any:
+            try:
+                return await redis.execute_command("EVALSHA", _name_of(script), *values)  # type: ignore[no-untyped-call]
+            except NoScriptError:
+                return await redis.execute_command("EVAL", script, *values)  # type: ignore[no-untyped-call]
+
+        return await self.run(job)
+
     async def get(self, key: str) -> bytes | None:
         value: bytes | None = await self.command("GET", self.prefix + key)
         return value
 
     async def get_within(self, key: str, most: int) -> bytes | int | None:
-        found: bytes | int | None = await self.command("EVAL", _GET_WITHIN, 1, self.prefix + key, most)
+        found: bytes | int | None = await self.evaluate(_GET_WITHIN, key, most)
         return found
 
     async def set(self, key: str, value: bytes, ttl: float) -> None:
@@ -154,13 +172,13 @@ class RedisStore(Store):
     async def swap(self, key: str, old: bytes | None, new: bytes | None, ttl: float | None = None) -> bool:
         values = (int(old is not None), old or b"", int(new is not None), new or b"")
         lifetime = 0 if ttl is None else milliseconds(ttl)
-        return bool(await self.command("EVAL", _SWAP, 1, self.prefix + key, *values, lifetime))
+        return bool(await self.evaluate(_SWAP, key, *values, lifetime))
 
     async def delete(self, key: str) -> None:
         await self.command("DEL", self.prefix + key)
 
     async def increment(self, key: str, ttl: float, amount: int = 1) -> int:
-        return int(await self.command("EVAL", _INCREMENT, 1, self.prefix + key, milliseconds(ttl), amount))
+        return int(await self.evaluate(_INCREMENT, key, milliseconds(ttl), amount))
 
     async def now(self) -> float:
         """Counted on from the last reading, so it costs no round trip and goes on while Redis is away."""
@@ -197,10 +215,10 @@ class RedisStore(Store):
         """Publish, and return how many subscribers the primary has passed it to."""
         name = self.channel_prefix + channel
         if len(message) < _LARGE_BYTES:
-            return int(await self.command("EVAL", _PUBLISH, 1, self.prefix + "nothing", name, message))
+            return int(await self.evaluate(_PUBLISH, "nothing", name, message))
         key = f"message:{os.urandom(12).hex()}"
         arguments = name, self.channel_prefix + BY_KEY + channel, key, message, milliseconds(_LARGE_SECONDS)
-        return int(await self.command("EVAL", _PUBLISH_LARGE, 1, self.prefix + key, *arguments))
+        return int(await self.evaluate(_PUBLISH_LARGE, key, *arguments))
 
     async def _listen(self, channel: str) -> None:
         link = await self._link()

@@ -8,13 +8,10 @@ A worker attends by subscribing to a channel of its own, which lasts for as long
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from redis.asyncio import Redis
-from redis.commands.core import AsyncScript
-
 from briskmcp.store.redis import RedisStore, milliseconds
 from briskmcp.store.tasks import BY_CLIENT, BY_HOLDER, CHANNEL, HOLDER_MARK, Late, Notes, TaskTable, Then
 
-_NOTE = "note:"
+_TASK, _NOTE = "task:", "note:"
 _MOST_LATE = 20_000
 # KEYS[1] is the stream. ARGV begins with the operation, the prefix of the hashes and the channel.
 _SCRIPT = f"""
@@ -148,18 +145,11 @@ class RedisTasks(TaskTable):
     def __init__(self, store: RedisStore, lease: float) -> None:
         super().__init__(lease)
         self._store = store
-        self._prefix = store.prefix + "task:"
-        self._script: AsyncScript | None = None
+        self._prefix = store.prefix + _TASK
+        self._places = self._prefix.encode(), (store.channel_prefix + CHANNEL).encode()
 
     async def _operate(self, operation: str, *values: Any) -> Any:
-        store = self._store
-
-        async def job(redis: Redis) -> Any:
-            self._script = self._script or redis.register_script(_SCRIPT)
-            arguments = (operation, self._prefix, store.channel_prefix + CHANNEL, *values)
-            return await self._script([store.prefix + "tasks"], arguments, redis)
-
-        return await store.run(job)
+        return await self._store.evaluate(_SCRIPT, "tasks", operation, *self._places, *values)
 
     async def create(self, task_id: str, holder: str, state: bytes, notes: Notes, attempts: int, ttl: float) -> None:
         await self._operate("create", task_id, holder, state, attempts, milliseconds(ttl), *_flat(notes))
@@ -169,7 +159,7 @@ class RedisTasks(TaskTable):
         return state
 
     async def read_within(self, task_id: str, most: int) -> bytes | int | None:
-        found: bytes | int | None = await self._store.command("EVAL", _READ_WITHIN, 1, self._prefix + task_id, most)
+        found: bytes | int | None = await self._store.evaluate(_READ_WITHIN, _TASK + task_id, most)
         return found
 
     async def noted(self, task_id: str, keys: Sequence[str]) -> set[str]:
