@@ -183,7 +183,8 @@ async def test_uploads_that_arrive_together_are_refused_before_they_are_read():
 
     with hungry() as rig:
         await asyncio.gather(*(upload() for _ in range(69)))
-        assert 0 < await rig.count("wait") < 13 and await rig.serves_a_large_message("bob")
+        await rig.counts("wait", 1)
+        assert await rig.count("wait") < 13 and await rig.serves_a_large_message("bob")
 
 
 async def test_a_stdio_host_that_does_not_read_is_refused_and_gets_every_reply():
