@@ -115,7 +115,7 @@ class MCPServer(Service):
         from briskmcp.server.items.tools import Tool
 
         self._check_change("add_tool")
-        given, function = checked(ToolOptions, args, options), Function(fn, self.threads)
+        given, function = checked(ToolOptions, args, options), Function(fn, self.threads, self.limits)
         if given.get("app") is not None or given.get("visibility") is not None:
             from briskmcp.extensions.apps import Apps, tool_meta
 
@@ -159,7 +159,7 @@ class MCPServer(Service):
         from briskmcp.server.items.prompts import Prompt
 
         self._check_change("add_prompt")
-        given, function = checked(PromptOptions, args, options), Function(fn, self.threads)
+        given, function = checked(PromptOptions, args, options), Function(fn, self.threads, self.limits)
         replay = given.get("replay") is not False
         self.prompts.add(Prompt(function, definition(function, name, given), replay, **access(given)))
 
@@ -176,7 +176,7 @@ class MCPServer(Service):
 
     def add_resource(self, fn: Callable[..., Any], uri: str, **options: Unpack[ResourceOptions]) -> None:
         self._check_change("add_resource")
-        given, function = checked(ResourceOptions, (), options), Function(fn, self.threads)
+        given, function = checked(ResourceOptions, (), options), Function(fn, self.threads, self.limits)
         template, default, ttl = UriTemplate(uri), self.cache_hints["resources/read"], given.get("ttl")
         ttl_ms = default.ttl_ms if ttl is None else round(ttl * 1000)
         mime_type = given.get("mime_type") or ("text/plain" if function.returns is str else None)
