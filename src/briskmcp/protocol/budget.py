@@ -129,7 +129,8 @@ class Claim:
             self._holders -= 1
         elif self._holders:
             self._holders = 0
-            self._budget.give_back(self._account, self.size)
+            if self.size:
+                self._budget.give_back(self._account, self.size)
             if self._budget._spare:
                 self._budget._spare.pop(self, None)
 

@@ -87,7 +87,10 @@ class ResourceServer:
 
         if (at_once := scope.get(DIRECT)) is not None:
             scope[DIRECT] = lambda _, body: at_once(send, body)  # a 200 needs no completing
-        await self._app(scope, receive, send_completed)
+        try:
+            await self._app(scope, receive, send_completed)
+        finally:
+            scope.pop(DIRECT, None)  # `send` leads back to the scope, in a cycle
 
     async def _authenticate(self, scope: Scope, scheme: str, token: str) -> AccessToken:
         if not token or scheme not in ("bearer", "dpop"):

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from briskmcp.legacy.revisions import (
@@ -31,7 +32,7 @@ def _each(items: Any, change: Callable[[JSON, str], JSON], version: str) -> Any:
 
 
 def reshape(method: str, modern: Result, version: str) -> Result:
-    return derived(modern, version, lambda: _result(method, modern, version))
+    return derived(modern, version, partial(_result, method, modern, version))
 
 
 def _result(method: str, modern: Result, version: str) -> Result:

@@ -14,17 +14,25 @@ from briskmcp.runtime.rounds import INPUT_REQUIRED, answers_in, binding, require
 from briskmcp.server.asking.replay import Run
 from briskmcp.server.context import Context
 from briskmcp.server.items.catalog import Item
-from briskmcp.service.relay import Relay
 
 if TYPE_CHECKING:
     from briskmcp.server.mcpserver import MCPServer
+    from briskmcp.service.relay import Relay
 
 
 class Questions:
     def __init__(self, server: "MCPServer") -> None:
         self._server = server
         self.held = HeldCalls(server.limits.max_held_calls)
-        self.relay = Relay(server, self._resume_relayed)
+        self._relay: Relay | None = None
+
+    @property
+    def relay(self) -> "Relay":
+        if self._relay is None:
+            from briskmcp.service.relay import Relay
+
+            self._relay = Relay(self._server, self._resume_relayed)
+        return self._relay
 
     async def serve(self, item: Item, request: Request, exchange: Exchange) -> Result:
         """One round of a request for `item`."""
@@ -113,5 +121,6 @@ class Questions:
         return min(lives, default=0) or self._server.input_timeout
 
     async def close(self) -> None:
-        self.relay.close()
+        if self._relay is not None:
+            self._relay.close()
         await self.held.close()
