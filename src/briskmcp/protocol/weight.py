@@ -26,12 +26,12 @@ def weigh(data: bytes, max_depth: int = 128) -> tuple[int, bytes]:
         return brackets * _OBJECT + 8 * len(data), b""  # too little to be worth a closer look
     escaped = b"\\" in data
     # One character beyond the Basic Multilingual Plane makes Python keep a whole string in four bytes a character.
-    text = len(data) if data.isascii() and not (escaped and b"\\u" in data) else 4 * len(data)
+    text = len(data) if data.isascii() and not (escaped and data.rfind(b"\\u") >= 0) else 4 * len(data)
     brackets = _count(data, b"{", max_depth) + _count(data, b"[", max_depth)
     if brackets <= max_depth:
         commas = _count(data, b",", _FEW)
         guess = brackets * _OBJECT + (commas if commas <= _FEW else data.count(b",")) * (_SLOT + _STRING)
-        if guess <= max(_SMALL_GUESS, 2 * len(data)):
+        if guess <= max(_SMALL_GUESS, 4 * len(data)):
             return text + guess, b""
     unescaped = data.replace(b"\\\\", b"..").replace(b'\\"', b"..") if escaped else data
     if text > len(data) > 4 * _SLICE:

@@ -93,13 +93,14 @@ def reply_at_once(send: Send, body: bytes) -> bool:
 
 
 class HttpProtocol(HttpToolsProtocol):
-    # Few attributes are set on an instance, since there is one for every idle stream.
-    _head_size = 0  # what has come since a head or a part of a body was last complete
-    _idle_timer: asyncio.TimerHandle | None = None
-    _waiting: tuple[asyncio.TimerHandle, Claim] | None = None  # while the next move is the peer's
+    # A few more attributes in the instance's own dict would make it five times as large, for every idle stream.
+    __slots__ = ("_context", "_head_size", "_idle_since", "_idle_timer", "_waiting")
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         self._context = contextvars.copy_context()
+        self._head_size = 0  # what has come since a head or a part of a body was last complete
+        self._idle_timer: asyncio.TimerHandle | None = None
+        self._waiting: tuple[asyncio.TimerHandle, Claim] | None = None  # while the next move is the peer's
         super().connection_made(cast(asyncio.Transport, _GatheringTransport(transport)))
         self._wait_for_head()
 

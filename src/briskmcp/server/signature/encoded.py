@@ -54,6 +54,8 @@ def _own_parent(changed: Any, original: Any, place: list[str | int]) -> Any:
 
 
 def _parse(text: bytes, limits: Limits) -> Any:
+    if text.isdigit() and len(text) <= _SHORT:  # it takes no more than the string that it replaces
+        return parse(text, limits)
     caller = current_caller.get()
     claim = caller.claim if caller else UNCOUNTED
     if len(text) > _SHORT:  # its value is held twice, since validation makes a copy

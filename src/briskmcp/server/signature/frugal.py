@@ -74,6 +74,8 @@ class Frugal:
     def unfit(self, error: ValidationError, data: Any, strict: bool | None) -> Unfit:
         """What is wrong with `data` (JSON, or plain data), given the `error` of one of these validators."""
         is_json = type(data) is bytes
+        if not is_json and len(data) <= WIDE and all(type(value) is str for value in data.values()):
+            return _unfit(error, True)  # as from a URI or a prompt: there was nothing to stop early in
         if weigh(data if is_json else encode(data))[0] > _ORDINARY_WEIGHT:
             return _unfit(error, False)
         full = error if is_json and len(data) <= _SHORT else _error_of(self._adapter.validator, data, strict)

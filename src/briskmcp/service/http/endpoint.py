@@ -101,4 +101,6 @@ class Endpoint:
         call.method = request.method
         call.may_stream = request.method == LISTEN or (not self._json_response and call.takes_events())
         del message
+        if request.method == LISTEN:
+            call.claim.message = b""  # no function will look at it, and a stream lasts
         return encode_result(request.id, await service(request, exchange), self._limits.max_message_size, call.claim)

@@ -41,7 +41,8 @@ from briskmcp.transport.asgi.messages import (
 )
 
 _TICK_SECONDS = 0.025
-_SLICE = 256 * 1024
+_LARGE = 256 * 1024
+_SLICE = 1024 * 1024
 _USUAL_HEAD = 4096
 _FIRST_KEEP_ALIVE_SECONDS = 3
 _STREAM_HEADERS = [
@@ -58,7 +59,7 @@ class _Unsent:
     """
 
     def __init__(self) -> None:
-        self.parts: deque[memoryview] = deque()
+        self.parts: deque[bytes | memoryview] = deque()
         self.turn = asyncio.Lock()
 
 
@@ -149,7 +150,7 @@ class HttpCall:
                 return
             self._gone = self._replying = True
             self._task, self._reading, self._writing_since = task, False, time.monotonic()
-            if not self.streaming and (body is None or len(body) <= _SLICE):
+            if not self.streaming and (body is None or len(body) <= _LARGE):
                 at_once = self._scope.get(DIRECT) if status == 200 and not self.reply_headers else None
                 if not (at_once and body and at_once(self._send, body)):
                     await respond(self._send, 202 if body is None else status, body or b"", self.reply_headers)
@@ -158,7 +159,7 @@ class HttpCall:
                 body = sse.encode_event(body) if body else b""
             else:
                 await self._send(reply_head(status, len(body or b""), self.reply_headers))
-            if body and (len(body) > _SLICE or self._unsent is not None):
+            if body and (len(body) > _LARGE or self._unsent is not None):
                 await self._send_slices(body)
                 body = b""
             await self._send({"type": "http.response.body", "body": body})
@@ -253,7 +254,7 @@ class HttpCall:
                 self.streaming = True
                 headers = _STREAM_HEADERS + self.reply_headers
                 await self._send({"type": "http.response.start", "status": 200, "headers": headers})
-            if len(data) <= _SLICE and self._unsent is None:
+            if len(data) <= _LARGE and self._unsent is None:
                 await self._send({"type": "http.response.body", "body": data, "more_body": True})
             else:
                 with self.claim.another() as unread:
@@ -269,7 +270,8 @@ class HttpCall:
 
     async def _send_slices(self, data: bytes) -> None:
         unsent = self._unsent = self._unsent or _Unsent()
-        unsent.parts.extend(memoryview(data)[start : start + _SLICE] for start in range(0, len(data), _SLICE))
+        whole = data if len(data) <= _SLICE else memoryview(data)
+        unsent.parts.extend(whole[start : start + _SLICE] for start in range(0, len(data), _SLICE))
         async with unsent.turn:
             while unsent.parts:
                 self._writing_since = time.monotonic()
