@@ -8,7 +8,7 @@ from xml.sax.saxutils import escape
 
 from benchmarks.harness import Row
 
-LEFT, WIDTH, STEP, MOST = 350, 400, 26, 200
+LEFT, WIDTH, STEP, MOST = 350, 400, 26, 400
 
 
 def x_of(ratio):
