@@ -9,6 +9,7 @@ from typing import Any
 
 from briskmcp.protocol import meta, methods
 from briskmcp.protocol.budget import UNCOUNTED, Claim
+from briskmcp.protocol.callers import Callers
 from briskmcp.protocol.codec import parse, weight_of
 from briskmcp.protocol.errors import ConnectionClosedError, MCPError, TransportError, clip, logger, too_large
 from briskmcp.protocol.handler import JSON, Exchange, Request, Result, person_behind
@@ -76,8 +77,7 @@ class Channel:
         self._limits = limits
         self._writable = asyncio.Event()
         self._writable.set()
-        self._first_caller: object = None
-        self._has_one_caller = True
+        self._callers = Callers()
         self._ids = itertools.count(1)
         self._pending: dict[Any, _Pending] = {}
 
@@ -89,8 +89,10 @@ class Channel:
             error = copy.copy(self.failure)
             error.may_have_run = False
             raise error
-        if self._has_one_caller:
-            self._note_caller(request, exchange)
+        if self._callers.are_one and _runs_a_function(request):
+            person = person_behind(exchange)
+            # A stranger's request is still their own, while it is the only one that was ever sent.
+            self._callers.note(object() if person is None else person)
         wire_id = next(self._ids)
         data = encode_outgoing(request, wire_id, self._limits.max_message_size)
         pending = self._pending[wire_id] = _Pending(request, exchange.claim)
@@ -125,13 +127,6 @@ class Channel:
             self._writable.set()
         else:
             self._writable.clear()
-
-    def _note_caller(self, request: Request, exchange: Exchange) -> None:
-        if _runs_a_function(request):
-            person = person_behind(exchange)
-            caller = object() if person is None else person
-            self._first_caller = caller if self._first_caller is None else self._first_caller
-            self._has_one_caller = caller == self._first_caller
 
     def _cancel(self, wire_id: int, pending: _Pending) -> None:
         if pending.request.method != "initialize":  # the one request that may not be cancelled
@@ -200,8 +195,7 @@ class Channel:
             key, wanted = fields.pop(meta.REQUEST_ID), None
             if not fields:
                 del params["_meta"]
-        elif method == methods.LOG_MESSAGE and self.ties_logs and self._has_one_caller:
-            # It names no request, and may stem from any that was ever sent, however long ago that one ended.
+        elif method == methods.LOG_MESSAGE and self.ties_logs and self._callers.are_one:
             calls = (p for p in self._pending.values() if p.request.method != methods.LISTEN)
             first, second = next(calls, None), next(calls, None)
             only = first if second is None and first and _runs_a_function(first.request) else None

@@ -12,6 +12,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from briskmcp.protocol import meta, methods
+from briskmcp.protocol.callers import Callers
 from briskmcp.protocol.codec import weight_of
 from briskmcp.protocol.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, MCPError, clip, method_not_found
 from briskmcp.protocol.handler import JSON, Exchange, Request, Result, current_caller, person_behind
@@ -96,16 +97,12 @@ class Calls:
         self._capabilities = capabilities
         self._answer_directly = answer_directly
         self._open: dict[Call, None] = {}
-        self._first_caller: str | None = None
-        self._has_one_caller = True
+        self._callers = Callers()
 
     def note_caller(self, exchange: Exchange) -> None:
         """A request of this caller is about to be sent."""
         self.has_own_user = self.has_own_user and is_local(exchange)
-        person = self._person(exchange)
-        if self._first_caller is None:
-            self._first_caller = person
-        self._has_one_caller = self._has_one_caller and person is not None and person == self._first_caller
+        self._callers.note(self._person(exchange))
 
     def _person(self, exchange: Exchange) -> str | None:
         if self._answer_directly is None and is_local(exchange) and current_caller.get() is None:
@@ -136,7 +133,7 @@ class Calls:
     def speakers(self) -> list[Call]:
         """The calls that may carry a message with no tie: all are one person's, and the likeliest comes first."""
         # Among the several calls of the callbacks' own user there is no need to guess.
-        if not self._has_one_caller or (self.has_own_user and len(self._open) > 1):
+        if not self._callers.are_one or (self.has_own_user and len(self._open) > 1):
             return []
         newest_first = list(self._open)[::-1]
         return sorted(newest_first, key=lambda call: call.rounds.is_paused or bool(call.rounds.pending))
