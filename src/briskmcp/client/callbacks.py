@@ -1,15 +1,18 @@
 """The user's callbacks: what they let the client declare, and how a server's questions and notices reach them."""
 
 import inspect
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from briskmcp import types
 from briskmcp.protocol import methods
-from briskmcp.protocol.errors import InvalidResultError, MCPError, clip, logger
+from briskmcp.protocol.errors import InvalidResultError, MCPError, clip
 from briskmcp.protocol.handler import JSON
 from briskmcp.runtime.rounds import lacking
+
+logger = logging.getLogger("briskmcp.client")
 
 
 class ClientRequestContext(NamedTuple):

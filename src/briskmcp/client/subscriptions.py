@@ -1,6 +1,7 @@
 """`client.listen`: a stream of change events that outlives its connections."""
 
 import asyncio
+import logging
 import random
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
@@ -10,15 +11,12 @@ from briskmcp import types
 from briskmcp.client.callbacks import Notification
 from briskmcp.protocol import methods
 from briskmcp.protocol.codec import weight_of
-from briskmcp.protocol.errors import (
-    UNAUTHORIZED,
-    ConnectionClosedError,
-    MCPError,
-    is_passing,
-    logger,
-)
+from briskmcp.protocol.errors import UNAUTHORIZED, ConnectionClosedError, MCPError, is_temporary
 from briskmcp.protocol.handler import JSON, Notify, Result
 from briskmcp.protocol.limits import MiB
+
+logger = logging.getLogger("briskmcp.client")
+
 
 _BACKOFF_SECONDS = (0.05, 5)
 _MAX_UNREAD = 10_000
@@ -125,7 +123,7 @@ class Subscription:
                 await self._listen(self._receive)
             except MCPError as error:
                 token_ran_out = error.code == UNAUTHORIZED and self._acknowledgements > acknowledged
-                if self._is_open() and not (self._acknowledgements and (is_passing(error) or token_ran_out)):
+                if self._is_open() and not (self._acknowledgements and (is_temporary(error) or token_ran_out)):
                     raise
                 logger.info("The subscription broke, and will be opened again: %s", error)
             if not self._acknowledgements or not self._is_open():

@@ -1,6 +1,7 @@
 """What the client knows of each tool: the arguments to mirror in headers, and the schema that its results must fit."""
 
 import asyncio
+import logging
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -14,13 +15,14 @@ from briskmcp.protocol.errors import (
     RequestTimeoutError,
     TransportError,
     clip,
-    logger,
 )
 from briskmcp.protocol.handler import JSON, Exchange, Handler, Request, Result
 from briskmcp.protocol.headers import HeaderParameter, header_parameters
 from briskmcp.protocol.limits import Limits
 from briskmcp.protocol.pages import all_pages
 from briskmcp.runtime.json_schema import Check, compile_schema, without_blocking
+
+logger = logging.getLogger("briskmcp.client")
 
 
 class _Known:

@@ -2,6 +2,7 @@
 
 import asyncio
 import datetime
+import logging
 import os
 import threading
 import time
@@ -15,10 +16,13 @@ from briskmcp.gateway.settings import Audit
 from briskmcp.host.config.load import ConfigError
 from briskmcp.host.subject import TASK
 from briskmcp.protocol.codec import encode
-from briskmcp.protocol.errors import INTERRUPTED, logger
+from briskmcp.protocol.errors import INTERRUPTED
 from briskmcp.protocol.handler import JSON, AccessToken
 from briskmcp.protocol.limits import MiB
 from briskmcp.runtime.background import start_clean
+
+logger = logging.getLogger("briskmcp.gateway")
+
 
 FORMAT_VERSION = 1
 _FLUSH_SECONDS = 0.1

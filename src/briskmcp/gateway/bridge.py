@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from briskmcp.client.client import Client
 from briskmcp.gateway.hop import in_our_revision
 from briskmcp.protocol import meta
-from briskmcp.protocol.errors import INTERNAL_ERROR, INTERRUPTED, UNAVAILABLE, MCPError, TransportError, is_passing
+from briskmcp.protocol.errors import INTERNAL_ERROR, INTERRUPTED, UNAVAILABLE, MCPError, TransportError, is_temporary
 from briskmcp.protocol.handler import Exchange, Request, Result
 from briskmcp.protocol.methods import is_safe_to_repeat
 from briskmcp.protocol.sending import before_sending
@@ -50,5 +50,5 @@ class Bridge(Service):
             # The one user is also the one who can put it right, so they get the whole cause.
             if error.may_have_run and not is_safe_to_repeat(request.method) and error.status not in _REFUSALS:
                 raise MCPError(INTERRUPTED, f"{error.message}; the call may have run") from None
-            raise MCPError(UNAVAILABLE if is_passing(error) else INTERNAL_ERROR, error.message) from None
+            raise MCPError(UNAVAILABLE if is_temporary(error) else INTERNAL_ERROR, error.message) from None
         return in_our_revision(result) if request.method == "server/discover" else result

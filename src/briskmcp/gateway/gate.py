@@ -1,5 +1,7 @@
 """What stands before every round to an upstream, on any path. All names here are that upstream's own."""
 
+import logging
+
 from briskmcp.gateway.binding import Binding
 from briskmcp.gateway.hop import in_our_revision
 from briskmcp.gateway.pins import Pins
@@ -12,8 +14,10 @@ from briskmcp.host.subject import RESOURCE, TOOL
 from briskmcp.protocol import methods
 from briskmcp.protocol.errors import MCPError, TransportError, clip
 from briskmcp.protocol.handler import JSON, Exchange, Request, Result
-from briskmcp.protocol.hop import for_caller
+from briskmcp.protocol.upstream_errors import for_caller
 from briskmcp.service.service import Service
+
+logger = logging.getLogger("briskmcp.gateway")
 
 _LISTINGS = LISTS | {"resources/directory/read": LISTS["resources/list"]}
 
@@ -53,13 +57,13 @@ class Gate:
             try:
                 await self.pins.require_approved(server, request, exchange)
             except TransportError as error:  # a caller's own session did not start
-                raise for_caller(error, request.method, _called(server)) from None
+                raise for_caller(error, request.method, _called(server), logger) from None
         try:
             if request.method == methods.LISTEN and self.replicas is not None:
                 return await self.replicas.listen(server, request, exchange)
             return await self._roster.send(server, request, exchange)
         except MCPError as error:
-            raise for_caller(error, request.method, _called(server)) from None
+            raise for_caller(error, request.method, _called(server), logger) from None
 
     def _may(self, exchange: Exchange, kind: str, server: str, name: object) -> bool:
         return type(name) is str and self.policy.allows(exchange.principal, Use(kind, kind, server, name))

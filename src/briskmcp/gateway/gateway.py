@@ -2,6 +2,7 @@
 
 import asyncio
 import importlib.util
+import logging
 import os
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
@@ -21,7 +22,7 @@ from briskmcp.gateway.settings import Settings, read_settings
 from briskmcp.gateway.verification import Tokens, verification
 from briskmcp.host.config.load import Config, ConfigError, load_config
 from briskmcp.host.host import Host
-from briskmcp.protocol.errors import UNAUTHORIZED, MCPError, logger, printable
+from briskmcp.protocol.errors import UNAUTHORIZED, MCPError, printable
 from briskmcp.protocol.handler import AccessToken, Exchange, Request, Result
 from briskmcp.protocol.headers import HeaderParameter
 from briskmcp.protocol.limits import Limits
@@ -32,6 +33,9 @@ from briskmcp.service.service import Service
 if TYPE_CHECKING:
     from briskmcp.gateway.metrics import Metrics
     from briskmcp.service.http.app import HttpApp
+
+logger = logging.getLogger("briskmcp.gateway")
+
 
 _CATCH_UP_SECONDS = 0.5
 # The caller knows how long it wants to wait, and its leaving cancels the call.

@@ -7,6 +7,7 @@ tools than the common one, so it is reviewed by itself, against the same record.
 
 import asyncio
 import copy
+import logging
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -19,12 +20,15 @@ from briskmcp.host.roster import Roster, Send
 from briskmcp.host.upstream import Change, Upstream, seeing_apps
 from briskmcp.protocol import meta, methods
 from briskmcp.protocol.codec import weight_of
-from briskmcp.protocol.errors import FORBIDDEN, MCPError, clip, invalid_params, logger
+from briskmcp.protocol.errors import FORBIDDEN, MCPError, clip, invalid_params
 from briskmcp.protocol.handler import JSON, Exchange, Request, Result
 from briskmcp.protocol.limits import MiB
 from briskmcp.protocol.pages import all_pages
 from briskmcp.runtime.rounds import digest
 from briskmcp.store import Store
+
+logger = logging.getLogger("briskmcp.gateway")
+
 
 _CHANNEL = "pins"
 _KEPT_SECONDS = 20 * 365 * 24 * 3600

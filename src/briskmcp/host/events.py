@@ -19,11 +19,11 @@ from briskmcp.protocol.errors import (
     MISSING_REQUIRED_CLIENT_CAPABILITY,
     MCPError,
     invalid_params,
-    is_passing,
+    is_temporary,
 )
 from briskmcp.protocol.handler import JSON, Exchange, Request, Result
 from briskmcp.runtime.backoff import Backoff
-from briskmcp.runtime.unsent import Unsent
+from briskmcp.runtime.event_queue import NotificationQueue
 
 URIS, TASK_IDS = "resourceSubscriptions", "taskIds"
 _ACKNOWLEDGE_SECONDS = 10
@@ -35,7 +35,7 @@ class _Stream:
     __slots__ = ("changed", "ended", "unsent")
 
     def __init__(self, claim: Claim) -> None:
-        self.unsent = Unsent(claim)
+        self.unsent = NotificationQueue(claim)
         self.ended = False
         self.changed = asyncio.Event()
 
@@ -81,7 +81,7 @@ class _Part:
             try:
                 await send(self.server, request, exchange.redirect(receive))
             except MCPError as error:
-                if not is_passing(error):
+                if not is_temporary(error):
                     self._refused(stream, error)
                     return
             if not self.honoured.done():

@@ -1,6 +1,7 @@
 """Many servers as one Handler: one catalogue, and each request sent to the server that its name points to."""
 
 import asyncio
+import logging
 from collections.abc import Awaitable
 from contextlib import suppress
 from functools import partial
@@ -17,10 +18,13 @@ from briskmcp.host.upstream import Upstream
 from briskmcp.protocol import methods
 from briskmcp.protocol.budget import SMALL
 from briskmcp.protocol.codec import weight_of
-from briskmcp.protocol.errors import METHOD_NOT_FOUND, MCPError, clip, invalid_params, logger, method_not_found
+from briskmcp.protocol.errors import METHOD_NOT_FOUND, MCPError, clip, invalid_params, method_not_found
 from briskmcp.protocol.handler import JSON, Exchange, Request, Result
 from briskmcp.protocol.pages import all_pages
 from briskmcp.protocol.uri_template import UriTemplate
+
+logger = logging.getLogger("briskmcp.host")
+
 
 _KINDS = {TOOL: "tool", PROMPT: "prompt", RESOURCE: "resource", TASK: "task"}
 _LIST_OF = {TOOL: "tools/list", PROMPT: "prompts/list"}

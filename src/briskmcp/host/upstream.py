@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import logging
 import random
 import time
 from collections.abc import Callable
@@ -25,8 +26,7 @@ from briskmcp.protocol.errors import (
     RequestTimeoutError,
     TransportError,
     clip,
-    is_passing,
-    logger,
+    is_temporary,
 )
 from briskmcp.protocol.handler import JSON, Exchange, Request, Result
 from briskmcp.protocol.meta import CLIENT_CAPABILITIES, PROTOCOL_VERSION
@@ -37,6 +37,9 @@ from briskmcp.transport.stdio.child import StdioServerParameters
 
 if TYPE_CHECKING:
     from briskmcp.legacy.client.own_sessions import OwnSessions
+
+logger = logging.getLogger("briskmcp.host")
+
 
 State = Literal["starting", "ready", "failed", "disabled", "invalid"]
 # Starting a process costs more than trying a connection.
@@ -367,7 +370,7 @@ class Upstream:
                 await self.client.handler(request, Exchange(receive))
                 self.doubt()
             except RemoteError as error:
-                if not is_passing(error):
+                if not is_temporary(error):
                     following.set()
                     return
             except MCPError as error:

@@ -10,7 +10,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-logger = logging.getLogger("briskmcp")
+# Whichever layer finds it, what is concealed is the failure of a server's own code.
+_logger = logging.getLogger("briskmcp.server")
 
 # What moves a terminal's cursor, reorders text, or cannot be written as UTF-8.
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -197,7 +198,7 @@ def note_that_it_began(error: MCPError) -> None:
         error.args = (error.message,)
 
 
-def is_passing(error: MCPError) -> bool:
+def is_temporary(error: MCPError) -> bool:
     """Whether the same request may well succeed later."""
     if isinstance(error, TransportError):
         return error.status is None or error.status in (200, 408, 429) or error.status >= 500
@@ -207,7 +208,7 @@ def is_passing(error: MCPError) -> bool:
 def conceal(error: BaseException, what: str) -> str:
     """Log an unexpected exception, and return a message that holds none of its text."""
     reference = os.urandom(4).hex()
-    logger.error("%s failed (reference %s)", what, reference, exc_info=error)
+    _logger.error("%s failed (reference %s)", what, reference, exc_info=error)
     return f"{what} failed unexpectedly. The server's log has the cause, under reference {reference}."
 
 

@@ -6,12 +6,18 @@ from briskmcp.protocol.handler import JSON
 
 
 class Method(NamedTuple):
+    """What the specification and its extensions say of one method."""
+
     name_param: str | None = None  # mirrored in the Mcp-Name header
     cacheable: bool = False
     may_ask: bool = False  # may be answered with input_required
     capability: str | None = None  # the server capability that offers it
     items: str | None = None  # the member that holds a list's page
     changed_by: str | None = None  # the notification that outdates a cached result
+    item_key: str | None = None  # the member that names an item of a list
+    kind: str | None = None  # of what it names or lists: the plainest method that uses such a thing
+    subject_param: str | None = None  # the member of its params that names that thing
+    modern_only: bool = False  # older revisions lack it, or mean something else by it
 
 
 LISTEN = "subscriptions/listen"
@@ -24,31 +30,43 @@ PROMPTS_CHANGED = "notifications/prompts/list_changed"
 RESOURCES_CHANGED = "notifications/resources/list_changed"
 RESOURCE_UPDATED = "notifications/resources/updated"
 
+# The kinds of things that requests name.
+TOOL, PROMPT, RESOURCE, TASK = "tools/call", "prompts/get", "resources/read", "tasks/get"
+
 ELICIT = "elicitation/create"
 SAMPLE = "sampling/createMessage"
 LIST_ROOTS = "roots/list"
 
 
-def _listing(capability: str, items: str, changed_by: str) -> Method:
-    return Method(cacheable=True, capability=capability, items=items, changed_by=changed_by)
+def _listing(capability: str, items: str, changed_by: str, item_key: str, kind: str) -> Method:
+    return Method(
+        cacheable=True, capability=capability, items=items, changed_by=changed_by, item_key=item_key, kind=kind
+    )
 
+
+def _using(kind: str, name_param: str, capability: str) -> Method:
+    return Method(name_param, may_ask=True, capability=capability, kind=kind, subject_param=name_param)
+
+
+_ABOUT_A_TASK = Method("taskId", kind=TASK, subject_param="taskId", modern_only=True)
 
 METHODS = {
-    "server/discover": Method(cacheable=True),
-    "tools/list": _listing("tools", "tools", TOOLS_CHANGED),
-    "tools/call": Method("name", may_ask=True, capability="tools"),
-    "prompts/list": _listing("prompts", "prompts", PROMPTS_CHANGED),
-    "prompts/get": Method("name", may_ask=True, capability="prompts"),
-    "resources/list": _listing("resources", "resources", RESOURCES_CHANGED),
-    "resources/templates/list": _listing("resources", "resourceTemplates", RESOURCES_CHANGED),
-    "resources/read": Method("uri", cacheable=True, may_ask=True, capability="resources", changed_by=RESOURCE_UPDATED),
+    "server/discover": Method(cacheable=True, modern_only=True),
+    "tools/list": _listing("tools", "tools", TOOLS_CHANGED, "name", TOOL),
+    "tools/call": _using(TOOL, "name", "tools"),
+    "prompts/list": _listing("prompts", "prompts", PROMPTS_CHANGED, "name", PROMPT),
+    "prompts/get": _using(PROMPT, "name", "prompts"),
+    "resources/list": _listing("resources", "resources", RESOURCES_CHANGED, "uri", RESOURCE),
+    "resources/templates/list": _listing("resources", "resourceTemplates", RESOURCES_CHANGED, "uriTemplate", RESOURCE),
+    "resources/read": _using(RESOURCE, "uri", "resources")._replace(cacheable=True, changed_by=RESOURCE_UPDATED),
     "completion/complete": Method(capability="completions"),
-    LISTEN: Method(),
-    "tasks/get": Method("taskId"),
-    "tasks/update": Method("taskId"),
-    "tasks/cancel": Method("taskId"),
-    "skills/list": Method(cacheable=True, items="skills"),
-    "resources/directory/read": Method(items="resources"),
+    LISTEN: Method(modern_only=True),
+    "tasks/get": _ABOUT_A_TASK,
+    "tasks/update": _ABOUT_A_TASK,
+    "tasks/cancel": _ABOUT_A_TASK,
+    "skills/list": Method(cacheable=True, items="skills", item_key="uri", kind=RESOURCE),
+    "skills/get": Method(kind=RESOURCE, subject_param="uri"),
+    "resources/directory/read": Method(items="resources", item_key="uri", kind=RESOURCE, subject_param="uri"),
 }
 UNKNOWN = Method()
 
@@ -58,6 +76,11 @@ LIST_FILTERS = {
     "promptsListChanged": PROMPTS_CHANGED,
     "resourcesListChanged": RESOURCES_CHANGED,
 }
+
+
+def facts_of(method: str) -> Method:
+    """A method that the table lacks has no special rule."""
+    return METHODS.get(method, UNKNOWN)
 
 
 def is_safe_to_repeat(method: str) -> bool:

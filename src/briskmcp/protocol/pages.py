@@ -1,5 +1,6 @@
 """Whole lists from paged ones."""
 
+import logging
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
@@ -7,9 +8,12 @@ import msgspec
 
 from briskmcp.protocol.budget import UNCOUNTED, Claim
 from briskmcp.protocol.codec import weight_of
-from briskmcp.protocol.errors import INVALID_PARAMS, InvalidResultError, RemoteError, clip, logger
+from briskmcp.protocol.errors import INVALID_PARAMS, InvalidResultError, RemoteError, clip
 from briskmcp.protocol.handler import JSON, Result
 from briskmcp.protocol.limits import DEFAULT_LIMITS, Limits
+
+logger = logging.getLogger("briskmcp.protocol")
+
 
 T = TypeVar("T")
 MAX_PAGES = 10_000

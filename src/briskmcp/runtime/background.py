@@ -2,11 +2,15 @@
 
 import asyncio
 import contextvars
+import logging
 import types
 from collections.abc import Awaitable, Callable, Coroutine, Generator
 from typing import Any, TypeVar
 
-from briskmcp.protocol.errors import MCPError, logger
+from briskmcp.protocol.errors import MCPError
+
+logger = logging.getLogger("briskmcp.runtime")
+
 
 T = TypeVar("T")
 

@@ -3,7 +3,6 @@
 The client, the front for older clients and the task runner differ only in where answers come from.
 """
 
-import asyncio
 import hashlib
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -20,6 +19,7 @@ from briskmcp.protocol.errors import (
     note_that_it_began,
 )
 from briskmcp.protocol.handler import JSON, Exchange, Handler, Request, Result
+from briskmcp.runtime.backoff import Backoff
 
 INPUT_REQUIRED = "input_required"
 DEFAULT_MAX_ROUNDS = 10
@@ -53,7 +53,7 @@ async def run_rounds(
 async def _later_rounds(
     result: Result, handler: Handler, request: Request, exchange: Exchange, answer: Answerer, max_rounds: int
 ) -> Result:
-    rounds = 0
+    rounds, backoff = 0, Backoff(1.5, shortest=0.07)
     while result.get("resultType") == INPUT_REQUIRED:
         questions, state = result.get("inputRequests"), result.get("requestState")
         if not methods.METHODS.get(request.method, methods.UNKNOWN).may_ask:
@@ -67,7 +67,7 @@ async def _later_rounds(
             params["inputResponses"] = await answer(questions)
         else:
             # Nothing to ask means "not ready yet".
-            await asyncio.sleep(min(0.025 * 2 ** min(rounds, 6), 1))
+            await backoff.pause(worked=False)
         if state is not None:
             params["requestState"] = state
         result = await handler(request.replace(params=params), exchange)

@@ -17,7 +17,7 @@ from briskmcp.protocol.handler import JSON, AccessToken, Request, RequestId
 from briskmcp.runtime.rounds import answers_in, lacking
 from briskmcp.server.any_thread import from_any_thread, waits_from_any_thread
 from briskmcp.server.asking.replay import Run
-from briskmcp.server.asking.step_twins import Origin
+from briskmcp.server.asking.step_order import Origin
 from briskmcp.server.asking.steps import inside_step, run_step
 from briskmcp.server.session import Session
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import hashlib
-import random
 import secrets
 from collections.abc import Callable
 from functools import partial
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from briskmcp.protocol.codec import encode
 from briskmcp.protocol.errors import MCPError, ToolError, clip, interrupted
 from briskmcp.protocol.handler import Exchange
+from briskmcp.runtime.backoff import Backoff
 from briskmcp.server.signature.faults import UnwritableError
 from briskmcp.server.values.kept_values import dump_value, load_value
 from briskmcp.store.base import StoreError
@@ -52,7 +52,8 @@ class Handles:
         return _load(handle, await self._stored(handle), kind)
 
     async def update(self, handle: str, kind: Any, change: Callable[[Any], Any], ttl: float | None) -> Any:
-        for attempt in range(_UPDATE_ATTEMPTS):
+        backoff = Backoff(0.1, shortest=0.001)
+        for _ in range(_UPDATE_ATTEMPTS):
             old = await self._stored(handle)
             value = _load(handle, old, kind, to_change=True)
             changed = change(value)
@@ -66,7 +67,7 @@ class Handles:
                 value = changed
             if await self._store.swap(self._key(handle), old, encode(dump_value(value, kind)), ttl):
                 return value
-            await asyncio.sleep(random.uniform(0, min(0.001 * 2**attempt, 0.1)))
+            await backoff.pause()
         raise ToolError(f"Too many calls are changing the handle {clip(handle)} at once: try again")
 
     async def expire(self, handle: str) -> None:

@@ -1,17 +1,20 @@
 """Start-up and shutdown, once per process, however many apps and clients share the server."""
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, suppress
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
-from briskmcp.protocol.errors import logger
 from briskmcp.protocol.handler import current_caller
 from briskmcp.runtime.background import start_clean
 
 if TYPE_CHECKING:
     from briskmcp.service.http.serving import Serving
+
+logger = logging.getLogger("briskmcp.service")
+
 
 _CLEAN_UP_SECONDS = 20
 

@@ -7,6 +7,7 @@ states, a message may come as a "parcel" with the body `[kind, parcel, account]`
 
 import asyncio
 import itertools
+import logging
 from collections.abc import Awaitable, Callable
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
@@ -15,7 +16,7 @@ import msgspec
 
 from briskmcp.protocol.budget import Claim
 from briskmcp.protocol.codec import decode, encode, weight_of
-from briskmcp.protocol.errors import MCPError, TransportError, as_mcp_error, interrupted, logger, unavailable
+from briskmcp.protocol.errors import MCPError, TransportError, as_mcp_error, interrupted, unavailable
 from briskmcp.protocol.handler import (
     JSON,
     SECRET_HEADERS,
@@ -26,13 +27,16 @@ from briskmcp.protocol.handler import (
     account_of,
     current_caller,
 )
-from briskmcp.protocol.hop import for_caller
+from briskmcp.protocol.upstream_errors import for_caller
 from briskmcp.runtime.background import Background
 from briskmcp.service.service import Service
 
 if TYPE_CHECKING:  # a server that stands alone never loads these
     from briskmcp.service.relay_route import Route
     from briskmcp.store.mail import Mail
+
+logger = logging.getLogger("briskmcp.service")
+
 
 _VERSION = 2
 _BEAT_SECONDS = 1
@@ -257,7 +261,7 @@ class Relay:
         try:
             data = encode(await self._resume(retry.ticket, retry.request, exchange))
         except TransportError as error:
-            raise for_caller(error, retry.request.method, "The server behind this one") from None
+            raise for_caller(error, retry.request.method, "The server behind this one", logger) from None
         if len(data) > (limit := self._service.limits.max_message_size):
             raise interrupted(f"its result is {len(data)} bytes, and the limit is {limit} (Limits.max_message_size)")
         try:

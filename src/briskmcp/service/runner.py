@@ -8,7 +8,6 @@ from collections.abc import Coroutine
 from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, Any
 
-from briskmcp.protocol.errors import logger
 from briskmcp.protocol.limits import DEFAULT_LIMITS
 from briskmcp.service import process
 from briskmcp.service.executor import DaemonExecutor
@@ -17,6 +16,9 @@ from briskmcp.transport.stdio.stderr import STDERR
 
 if TYPE_CHECKING:
     import uvicorn
+
+logger = logging.getLogger("briskmcp.service")
+
 
 _EXIT_SECONDS = 2
 

@@ -1,6 +1,7 @@
 """A Handler with all that serving it takes: a name, limits, a store, a lifespan and the transports."""
 
 import asyncio
+import logging
 import os
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
@@ -24,9 +25,9 @@ from briskmcp.protocol.handler import (
     stack,
 )
 from briskmcp.protocol.headers import HeaderParameter
-from briskmcp.protocol.hop import for_caller
 from briskmcp.protocol.limits import DEFAULT_LIMITS, Limits
 from briskmcp.protocol.methods import LISTEN
+from briskmcp.protocol.upstream_errors import for_caller
 from briskmcp.runtime.background import Background
 from briskmcp.runtime.rounds import is_retry
 from briskmcp.runtime.tracing import tracing_middleware
@@ -37,6 +38,8 @@ if TYPE_CHECKING:
     from briskmcp.service.http.app import HttpApp
     from briskmcp.service.seal import RequestStateSecurity, Seal
     from briskmcp.store import Store
+
+logger = logging.getLogger("briskmcp.service")
 
 E = TypeVar("E", bound=Extension)
 F = TypeVar("F", bound=Callable[..., Any])
@@ -118,7 +121,7 @@ class Service:
         except MCPError as error:
             # Another server's 401 is about our credentials, and must not send our own caller to log in.
             if isinstance(error, TransportError) or (isinstance(error, RemoteError) and error.code == UNAUTHORIZED):
-                raise for_caller(error, request.method, "The server behind this one") from None
+                raise for_caller(error, request.method, "The server behind this one", logger) from None
             raise
         except Exception as error:
             raise as_mcp_error(error, request.method) from error

@@ -1,13 +1,14 @@
 """The server's stdio edge."""
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
 from briskmcp.protocol import meta, methods
 from briskmcp.protocol.budget import Claim
 from briskmcp.protocol.codec import parse
-from briskmcp.protocol.errors import INVALID_REQUEST, MCPError, as_mcp_error, clip, cut_short, logger, too_large
+from briskmcp.protocol.errors import INVALID_REQUEST, MCPError, as_mcp_error, clip, cut_short, too_large
 from briskmcp.protocol.handler import JSON, Exchange, Request, RequestId
 from briskmcp.protocol.jsonrpc import (
     check_meta,
@@ -24,6 +25,9 @@ from briskmcp.transport.stdio.standard_streams import StandardStreams
 
 if TYPE_CHECKING:
     from briskmcp.legacy.server.duplex import Duplex
+
+logger = logging.getLogger("briskmcp.service")
+
 
 # Hosts wait only a few seconds after closing stdin before they kill.
 _MAX_GRACE_SECONDS = 3

@@ -1,11 +1,15 @@
 """The contract that every store engine meets."""
 
+import logging
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
-from briskmcp.protocol.errors import UNAVAILABLE, MCPError, logger
+from briskmcp.protocol.errors import UNAVAILABLE, MCPError
 from briskmcp.store.tasks import TaskTable
+
+logger = logging.getLogger("briskmcp.store")
+
 
 FORMAT_VERSION = 1
 

@@ -5,12 +5,15 @@ out, each network has a small allowance for when the quota is gone. The allowanc
 """
 
 import asyncio
+import logging
 from dataclasses import dataclass, field
 
-from briskmcp.protocol.errors import logger
 from briskmcp.protocol.handler import network_of
 from briskmcp.runtime.rounds import digest
 from briskmcp.store.base import Store, StoreError
+
+logger = logging.getLogger("briskmcp.store")
+
 
 _ALLOWANCES = 100
 

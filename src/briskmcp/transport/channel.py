@@ -3,6 +3,7 @@
 import asyncio
 import copy
 import itertools
+import logging
 from collections import deque
 from collections.abc import Callable
 from typing import Any
@@ -11,11 +12,13 @@ from briskmcp.protocol import meta, methods
 from briskmcp.protocol.budget import UNCOUNTED, Claim
 from briskmcp.protocol.callers import Callers
 from briskmcp.protocol.codec import parse, weight_of
-from briskmcp.protocol.errors import ConnectionClosedError, MCPError, TransportError, clip, logger, too_large
+from briskmcp.protocol.errors import ConnectionClosedError, MCPError, TransportError, clip, too_large
 from briskmcp.protocol.handler import JSON, Exchange, Request, Result, person_behind
 from briskmcp.protocol.jsonrpc import encode_notification, guess_id, id_of, read_reply
 from briskmcp.protocol.limits import Limits
 from briskmcp.transport.outgoing import encode_outgoing, restore
+
+logger = logging.getLogger("briskmcp.transport")
 
 
 class _Pending:

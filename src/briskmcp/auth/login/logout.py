@@ -1,11 +1,14 @@
 """Ending logins: here first, and then at their issuers."""
 
+import logging
 from collections.abc import Iterable
 from contextlib import aclosing
 
 from briskmcp.auth.login.logins import Login, Logins
 from briskmcp.auth.login.tokens import revoke
-from briskmcp.protocol.errors import TransportError, logger
+from briskmcp.protocol.errors import TransportError
+
+logger = logging.getLogger("briskmcp.auth")
 
 
 async def log_out(logins: Logins, chosen: Iterable[Login]) -> list[Login]:

@@ -5,6 +5,7 @@ owners does not look: it would take the login for the URL's.
 """
 
 import asyncio
+import logging
 import os
 import tempfile
 from collections.abc import AsyncIterator
@@ -16,7 +17,9 @@ import msgspec
 from briskmcp.auth.errors import AuthorizationError
 from briskmcp.auth.login.logins import Login, Logins
 from briskmcp.protocol.codec import encode
-from briskmcp.protocol.errors import logger
+
+logger = logging.getLogger("briskmcp.auth")
+
 
 _URL_FORMAT, _OWNED_FORMAT = 1, 2
 _OWNED_FOLDER = "owned"

@@ -1,6 +1,7 @@
 """From what an issuer says about a token to its caller, for JWTs and for introspection alike."""
 
 import json
+import logging
 import math
 import time
 from collections import OrderedDict
@@ -10,9 +11,12 @@ from typing import NamedTuple
 from briskmcp.auth.addresses import secure_setting
 from briskmcp.auth.challenges import Scopes, scope_list
 from briskmcp.auth.errors import Refused
-from briskmcp.protocol.errors import clip, logger
+from briskmcp.protocol.errors import clip
 from briskmcp.protocol.handler import JSON, AccessToken
 from briskmcp.protocol.weight import weigh
+
+logger = logging.getLogger("briskmcp.auth")
+
 
 _CACHED_BYTES = 32 * 2**20
 # What a remembered token takes besides its text and its claims.

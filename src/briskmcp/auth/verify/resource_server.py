@@ -1,5 +1,6 @@
 """ASGI middleware that lets only verified callers reach the endpoint."""
 
+import logging
 import time
 import traceback
 from collections.abc import Awaitable, Callable
@@ -16,13 +17,16 @@ from briskmcp.auth.verify.resource_metadata import ResourceDescription
 from briskmcp.auth.verify.settings import AuthSettings
 from briskmcp.auth.verify.verifiers import TokenVerifier
 from briskmcp.protocol.budget import Budget
-from briskmcp.protocol.errors import FORBIDDEN, UNAUTHORIZED, MCPError, TransportError, logger, unavailable
+from briskmcp.protocol.errors import FORBIDDEN, UNAUTHORIZED, MCPError, TransportError, unavailable
 from briskmcp.protocol.handler import AccessToken, account_of
 from briskmcp.transport.asgi.messages import DIRECT, HEADERS, PRINCIPAL, App, Message, Receive, Scope, Send, refuse
 
 if TYPE_CHECKING:
     from briskmcp.auth.dpop import ProofChecker
     from briskmcp.store import Store
+
+logger = logging.getLogger("briskmcp.auth")
+
 
 _MAX_TOKEN_LENGTH = 32_768
 

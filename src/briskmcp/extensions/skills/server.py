@@ -1,6 +1,7 @@
 """Serving folders of skills. Each listing looks at the disk again, so it tells of the files as they are now."""
 
 import asyncio
+import logging
 import mimetypes
 import os
 import posixpath
@@ -15,8 +16,11 @@ from briskmcp.extensions.base import Extension
 from briskmcp.extensions.skills.entries import EXTENSION_ID
 from briskmcp.extensions.skills.folder import SCHEME, Folder, Snapshot, uri_of
 from briskmcp.protocol.codec import base64_text
-from briskmcp.protocol.errors import ResourceNotFoundError, clip, invalid_params, logger, printable
+from briskmcp.protocol.errors import ResourceNotFoundError, clip, invalid_params, printable
 from briskmcp.protocol.handler import JSON, Exchange, Handler, Request, Result
+
+logger = logging.getLogger("briskmcp.extensions")
+
 
 _MARKDOWN = "text/markdown"
 _TYPES = {**mimetypes.types_map, ".md": _MARKDOWN, ".yaml": "application/yaml", ".yml": "application/yaml"}

@@ -18,7 +18,7 @@ from briskmcp.protocol.errors import (
     RemoteError,
     RequestTimeoutError,
     clip,
-    is_passing,
+    is_temporary,
 )
 from briskmcp.protocol.handler import JSON, Notify, Result
 from briskmcp.runtime.rounds import INPUT_REQUIRED, well_formed_questions
@@ -142,7 +142,7 @@ class TasksClient(Extension):
             try:
                 return await self._client.request(method, params)
             except MCPError as error:
-                may_pass = is_passing(error) or error.code == INTERRUPTED  # such as a reply that found no room
+                may_pass = is_temporary(error) or error.code == INTERRUPTED  # such as a reply that found no room
                 if not self._open or isinstance(error, InvalidResultError) or not may_pass:
                     raise
                 if clock() >= deadline:

@@ -5,6 +5,7 @@ holder knows whether the function may have run, and how many workers it has been
 """
 
 import asyncio
+import logging
 import sys
 from collections import Counter
 from collections.abc import Mapping
@@ -18,7 +19,7 @@ from briskmcp.extensions.tasks.records import ANSWER, CALL, STEP, Call, State, r
 from briskmcp.extensions.tasks.share import Share
 from briskmcp.protocol import methods
 from briskmcp.protocol.codec import decode, encode
-from briskmcp.protocol.errors import INTERRUPTED, RATE_LIMITED, MCPError, as_mcp_error, interrupted, logger
+from briskmcp.protocol.errors import INTERRUPTED, RATE_LIMITED, MCPError, as_mcp_error, interrupted
 from briskmcp.protocol.handler import JSON, AccessToken, Exchange, account_of, current_caller
 from briskmcp.protocol.jsonrpc import encode_error, encode_result
 from briskmcp.protocol.weight import weigh
@@ -28,6 +29,9 @@ from briskmcp.store.tasks import Notes, Then
 
 if TYPE_CHECKING:
     from briskmcp.extensions.tasks.worker import Worker
+
+logger = logging.getLogger("briskmcp.extensions")
+
 
 _PROGRESS_SECONDS = 0.1
 _RETRY_SECONDS = 0.5

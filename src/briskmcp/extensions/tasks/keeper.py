@@ -3,6 +3,7 @@
 import asyncio
 import concurrent.futures
 import contextvars
+import logging
 import os
 import selectors
 import sys
@@ -10,9 +11,11 @@ import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
-from briskmcp.protocol.errors import logger
 from briskmcp.store.base import StoreError
 from briskmcp.store.tasks import TaskTable
+
+logger = logging.getLogger("briskmcp.extensions")
+
 
 # Both pauses come off the outage that a worker's tasks outlast.
 _RENEWALS_PER_LEASE = 8

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from briskmcp.extensions.tasks.names import GET, STATUS
 from briskmcp.protocol import meta
-from briskmcp.protocol.errors import MCPError, is_passing
+from briskmcp.protocol.errors import MCPError, is_temporary
 from briskmcp.protocol.handler import JSON, Exchange, Request, Result
 
 _RETRY_SECONDS = 1
@@ -43,7 +43,7 @@ async def _poll(service: Service, request: Request, poller: Exchange) -> Result 
         try:
             return await service(request, poller)
         except MCPError as error:
-            if not is_passing(error):
+            if not is_temporary(error):
                 break
         await asyncio.sleep(_RETRY_SECONDS)
     return None

@@ -1,5 +1,6 @@
 """What the formats share: which tools a model is offered, under which names, and running its calls."""
 
+import logging
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable
@@ -9,9 +10,12 @@ from briskmcp import types
 from briskmcp.host.models.schemas import portable
 from briskmcp.host.names import is_app_only, public_name
 from briskmcp.protocol.codec import parse
-from briskmcp.protocol.errors import MCPError, TransportError, clip, logger, printable
+from briskmcp.protocol.errors import MCPError, TransportError, clip, printable
 from briskmcp.protocol.handler import JSON
 from briskmcp.protocol.limits import DEFAULT_LIMITS
+
+logger = logging.getLogger("briskmcp.host")
+
 
 TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 

@@ -16,9 +16,9 @@ from briskmcp.protocol.callers import Callers
 from briskmcp.protocol.codec import weight_of
 from briskmcp.protocol.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, MCPError, clip, method_not_found
 from briskmcp.protocol.handler import JSON, Exchange, Request, Result, current_caller, person_behind
+from briskmcp.runtime.event_queue import NotificationQueue
 from briskmcp.runtime.held import AskingCall
 from briskmcp.runtime.rounds import Answerer, lacking
-from briskmcp.runtime.unsent import Unsent
 from briskmcp.runtime.waiting import user_is_busy
 
 _QUESTIONS = (methods.ELICIT, methods.SAMPLE, methods.LIST_ROOTS)
@@ -60,7 +60,7 @@ class Call:
         self.hold = user_is_busy()
         self._context = contextvars.copy_context()
         self.logging: asyncio.Task[None] | None = None
-        self._logs = Unsent(exchange.claim)
+        self._logs = NotificationQueue(exchange.claim)
 
     def log_soon(self, params: JSON) -> None:
         """For a reader that serves other calls too, and so cannot wait for this caller."""

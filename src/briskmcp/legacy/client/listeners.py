@@ -13,7 +13,7 @@ from briskmcp.protocol.errors import ConnectionClosedError, MCPError, RemoteErro
 from briskmcp.protocol.handler import JSON, Exchange, Request, Result
 from briskmcp.protocol.limits import Limits
 from briskmcp.runtime.background import Background
-from briskmcp.runtime.unsent import Unsent
+from briskmcp.runtime.event_queue import NotificationQueue
 
 _OFFERED_BY = {methods.TOOLS_CHANGED: "tools", methods.PROMPTS_CHANGED: "prompts"}
 
@@ -23,7 +23,7 @@ class _Listener:
         self.lists = lists
         self.owner = exchange.owner
         self.uris: dict[str, None] = {}
-        self.unsent = Unsent(exchange.claim)
+        self.unsent = NotificationQueue(exchange.claim)
         self.failure: TransportError | None = None
         self.woken = asyncio.Event()
         self._folders: set[str] = set()

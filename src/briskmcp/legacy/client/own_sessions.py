@@ -6,6 +6,7 @@ is stuck in a call that was given up. A call is under way through all of its rou
 
 import asyncio
 import itertools
+import logging
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -17,9 +18,12 @@ from briskmcp.legacy.client.session import Options, Session
 from briskmcp.legacy.revisions import PING
 from briskmcp.protocol import methods
 from briskmcp.protocol.budget import Budget
-from briskmcp.protocol.errors import MCPError, TransportError, logger
+from briskmcp.protocol.errors import MCPError, TransportError
 from briskmcp.protocol.handler import JSON, Exchange, Request, Result
 from briskmcp.runtime.background import Background
+
+logger = logging.getLogger("briskmcp.legacy")
+
 
 # How long a server may be silent after a call was given up, since it may have to finish that call first.
 _PATIENCE_SECONDS = 60

@@ -11,7 +11,7 @@ from briskmcp.legacy.server.pages import Page
 from briskmcp.legacy.server.refusals import refused_among
 from briskmcp.legacy.server.session import Service, Session
 from briskmcp.protocol import methods
-from briskmcp.protocol.errors import METHOD_NOT_FOUND, MCPError, is_passing
+from briskmcp.protocol.errors import METHOD_NOT_FOUND, MCPError, is_temporary
 from briskmcp.protocol.handler import JSON, Exchange
 from briskmcp.runtime.background import Background
 
@@ -88,7 +88,7 @@ class Listen:
             try:
                 await self._open(page)
             except MCPError as error:
-                if task is self._newest and task is not self._in_force and self._replaced and is_passing(error):
+                if task is self._newest and task is not self._in_force and self._replaced and is_temporary(error):
                     self._end_oldest()  # it may be these that take the room
                     await asyncio.sleep(0)
                     continue
@@ -131,7 +131,7 @@ class Listen:
             try:
                 await service(session.listen_request(uris, with_lists=self._with_lists), caller)
             except MCPError as error:
-                if began or not uris or is_passing(error):
+                if began or not uris or is_temporary(error):
                     raise
                 refused |= await refused_among(service, session, caller, uris)
                 allowed = [uri for uri in uris if uri not in refused]

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from briskmcp.legacy.server.session import Service, Session
 from briskmcp.protocol import methods
-from briskmcp.protocol.errors import MCPError, is_passing
+from briskmcp.protocol.errors import MCPError, is_temporary
 from briskmcp.protocol.handler import JSON, Exchange
 
 _PATIENCE_SECONDS = 10
@@ -31,7 +31,7 @@ async def refused_among(service: Service, session: Session, caller: Exchange, ur
         try:
             await try_listening(service, session, caller, some)
         except MCPError as error:
-            if is_passing(error):
+            if is_temporary(error):
                 raise
             return error
         return None

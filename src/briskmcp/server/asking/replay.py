@@ -1,14 +1,18 @@
 """A run of a user's function, with the answers and finished steps that earlier runs left it."""
 
 import asyncio
+import logging
 import math
 from collections.abc import Callable
 from typing import Any
 
-from briskmcp.protocol.errors import INTERNAL_ERROR, MCPError, logger
+from briskmcp.protocol.errors import INTERNAL_ERROR, MCPError
 from briskmcp.protocol.handler import JSON, Exchange, Request, Result
 from briskmcp.runtime.held import AskingCall, parse_answer
-from briskmcp.server.asking.step_twins import Twins
+from briskmcp.server.asking.step_order import AlikeSteps
+
+logger = logging.getLogger("briskmcp.server")
+
 
 # How long a slower sibling task gets to come back to its answered question.
 _STRAGGLER_SECONDS = 0.5
@@ -25,7 +29,7 @@ class Run(AskingCall):
         self.steps: JSON = {**(exchange.journal.steps if exchange.journal else {}), **state.get("steps", {})}
         self.steps_to_claim: dict[str, set[str]] | None = None  # by name; steps.py keeps it, and the next two
         self.steps_to_retry: dict[str, list[str]] = {}
-        self.step_twins: dict[str, Twins] = {}
+        self.alike_steps: dict[str, AlikeSteps] = {}
         # Only a question that we really asked can have an answer.
         asked = state.get("asked", ())
         self.answers: JSON = {**state.get("answers", {}), **{key: given[key] for key in asked if key in given}}

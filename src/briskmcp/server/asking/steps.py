@@ -7,16 +7,20 @@ import asyncio
 import contextvars
 import functools
 import inspect
+import logging
 import typing
 from collections.abc import Callable
 from typing import Any
 
 from briskmcp.protocol.codec import encode
-from briskmcp.protocol.errors import INTERNAL_ERROR, MCPError, logger
+from briskmcp.protocol.errors import INTERNAL_ERROR, MCPError
 from briskmcp.runtime.rounds import digest
 from briskmcp.runtime.threads import ThreadPool
 from briskmcp.server.asking.replay import Run
-from briskmcp.server.asking.step_twins import Origin, Twins
+from briskmcp.server.asking.step_order import AlikeSteps, Origin
+
+logger = logging.getLogger("briskmcp.server")
+
 
 _RAISED = "!"
 # How long a slower sibling task gets to come back to its finished step.
@@ -30,7 +34,7 @@ async def run_step(run: Run, threads: ThreadPool, name: str, work: functools.par
         return await _perform(threads, work)
     opaque: list[Any] = []
     call = f"{name}/{digest(_comparable([work.args, work.keywords], opaque))[:16]}"
-    twins = run.step_twins.setdefault(call, Twins(work.func, opaque, origin))
+    twins = run.alike_steps.setdefault(call, AlikeSteps(work.func, opaque, origin))
     if not twins.admit(work.func, opaque, origin):
         await _stop(
             run,

@@ -2,14 +2,18 @@
 
 import dataclasses
 import itertools
+import logging
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from briskmcp.protocol.errors import INTERNAL_ERROR, MCPError, clip, logger
+from briskmcp.protocol.errors import INTERNAL_ERROR, MCPError, clip
 from briskmcp.server.signature.lineage import lineage
 
 if TYPE_CHECKING:
     from pydantic_core import ErrorDetails
+
+logger = logging.getLogger("briskmcp.server")
+
 
 _MAX_FAULTS = 10
 

@@ -2,10 +2,11 @@
 
 import asyncio
 import contextvars
+import logging
 from typing import Any
 from urllib.parse import urlsplit
 
-from briskmcp.protocol.errors import MCPError, logger
+from briskmcp.protocol.errors import MCPError
 from briskmcp.runtime.background import awaited, run_in
 from briskmcp.service.http.endpoint import Endpoint
 from briskmcp.service.http.guard import Guard, TransportSecuritySettings, preflight_headers
@@ -26,6 +27,8 @@ from briskmcp.transport.asgi.messages import (
     respond,
     route_path,
 )
+
+logger = logging.getLogger("briskmcp.service")
 
 
 class HttpApp:

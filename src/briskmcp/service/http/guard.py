@@ -1,10 +1,14 @@
 """`Host` and `Origin` checks, which stop web pages from reaching a local server, and the CORS that follows them."""
 
+import logging
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from briskmcp.protocol.errors import FORBIDDEN, MISDIRECTED, MCPError, clip, logger
+from briskmcp.protocol.errors import FORBIDDEN, MISDIRECTED, MCPError, clip
+
+logger = logging.getLogger("briskmcp.service")
+
 
 _LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
 _EXPOSED = b"Mcp-Session-Id, MCP-Protocol-Version, WWW-Authenticate, Retry-After, DPoP-Nonce"

@@ -19,7 +19,7 @@ class Origin(NamedTuple):
         return cls(asyncio.current_task() if asyncio._get_running_loop() else threading.current_thread(), next(_clock))
 
 
-class Twins:
+class AlikeSteps:
     def __init__(self, function: Any, opaque: list[Any], first: Origin) -> None:
         self._function, self._opaque, self._caller = function, opaque, first.caller
         self._differ = self._unordered = False
