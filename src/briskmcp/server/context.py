@@ -162,7 +162,7 @@ class Context(Generic[LifespanT, _RequestT]):
             raise ValueError(f"The log level must be one of {', '.join(meta.LOG_LEVELS)}, not {level!r}")
         wanted = self._request.meta.get(meta.LOG_LEVEL)
         if wanted is not None and meta.LOG_LEVELS.index(level) >= meta.LOG_LEVELS.index(wanted):
-            from briskmcp.server.values.log_data import log_data
+            from briskmcp.server.values.json_data import log_data
 
             params = {"level": level, "data": log_data(data)}
             await self._notify(methods.LOG_MESSAGE, {**params, "logger": logger_name} if logger_name else params)

@@ -11,8 +11,8 @@ from briskmcp.protocol.codec import encode
 from briskmcp.protocol.errors import MCPError, ToolError, clip, interrupted
 from briskmcp.protocol.handler import Exchange
 from briskmcp.runtime.backoff import Backoff
-from briskmcp.server.signature.faults import UnwritableError
-from briskmcp.server.values.kept_values import dump_value, load_value
+from briskmcp.server.values.errors import UnwritableError
+from briskmcp.server.values.stored_values import dump_value, load_value
 from briskmcp.store.base import StoreError
 from briskmcp.store.counted import read_counted
 

@@ -68,9 +68,9 @@ def _written_form(schema: JSON) -> tuple[JSON, Callable[[JSON], Any]]:
 def _typed_form(model: Any) -> tuple[JSON, Callable[[JSON], Any]]:
     from pydantic import ValidationError
 
+    from briskmcp.server.signature.bounded_validation import BoundedValidator
     from briskmcp.server.signature.faults import describe
-    from briskmcp.server.signature.frugal import Frugal
-    from briskmcp.server.signature.schemas import generate, simplify
+    from briskmcp.server.signature.json_schemas import generate, simplify
     from briskmcp.server.signature.type_adapter import adapter_for
 
     adapter = adapter_for(model)
@@ -79,14 +79,14 @@ def _typed_form(model: Any) -> tuple[JSON, Callable[[JSON], Any]]:
         raise TypeError(f"A form is a model, a dataclass or a TypedDict, not {model!r}")
     form = {"type": "object", "properties": {name: _field(name, f) for name, f in schema["properties"].items()}}
 
-    frugal = Frugal(adapter)
+    validator = BoundedValidator(adapter)
 
     def read(content: JSON) -> Any:
         data = encode(content)
         try:
-            return frugal.for_json(data, content).validate_json(data)
+            return validator.for_json(data, content).validate_json(data)
         except ValidationError as error:
-            raise ValueError(describe(frugal.unfit(error, data, None).faults, content)) from None
+            raise ValueError(describe(validator.faults_in(error, data, None).faults, content)) from None
 
     return ({**form, "required": schema["required"]} if "required" in schema else form), read
 

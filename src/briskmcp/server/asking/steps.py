@@ -48,7 +48,7 @@ async def run_step(run: Run, threads: ThreadPool, name: str, work: functools.par
 
 
 async def _run_once(run: Run, threads: ThreadPool, name: str, call: str, work: functools.partial[Any]) -> Any:
-    from briskmcp.server.values.kept_values import dump_value, load_value
+    from briskmcp.server.values.stored_values import dump_value, load_value
 
     # A new try takes the place of one that raised, so the next run finds the success at its first try.
     key = retries.pop() if (retries := run.steps_to_retry.get(call)) else run.numbered(call)
@@ -98,7 +98,7 @@ async def _stop(run: Run, message: str) -> None:
 
 def _comparable(value: Any, opaque: list[Any]) -> Any:
     """An argument as JSON that is the same in every process. What JSON cannot carry is None, and goes to `opaque`."""
-    from briskmcp.server.values.kept_values import dump_exactly
+    from briskmcp.server.values.stored_values import dump_exactly
 
     try:
         if isinstance(value, list | tuple):

@@ -8,8 +8,8 @@ from briskmcp import types
 from briskmcp.protocol.errors import invalid_params
 from briskmcp.protocol.handler import Request, Result
 from briskmcp.runtime.threads import ThreadPool
-from briskmcp.server.signature.faults import InvalidOutputError, invalid_result
 from briskmcp.server.signature.function import Function
+from briskmcp.server.values.errors import InvalidOutputError, invalid_result
 
 _MAX_VALUES = 100
 

@@ -9,9 +9,10 @@ from briskmcp.server.context import Context
 from briskmcp.server.items.catalog import Item
 from briskmcp.server.items.messages import Message
 from briskmcp.server.signature.arguments import Arguments
-from briskmcp.server.signature.faults import InvalidArgumentsError, InvalidOutputError, invalid_result
+from briskmcp.server.signature.faults import InvalidArgumentsError
 from briskmcp.server.signature.function import Function
 from briskmcp.server.values.content import block_of, wire_form
+from briskmcp.server.values.errors import InvalidOutputError, invalid_result
 
 
 class Prompt(Item):

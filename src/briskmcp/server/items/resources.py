@@ -20,9 +20,9 @@ from briskmcp.runtime.rounds import is_retry
 from briskmcp.server.context import Context
 from briskmcp.server.items.catalog import CacheHint, Item
 from briskmcp.server.items.paths import ResourceSecurity
-from briskmcp.server.signature.faults import InvalidOutputError, invalid_result
 from briskmcp.server.signature.function import Function
 from briskmcp.server.values.content import Audio, Image, json_text, wire_form
+from briskmcp.server.values.errors import InvalidOutputError, invalid_result
 
 
 def not_found(uri: str, why: str = "") -> MCPError:

@@ -11,8 +11,9 @@ from briskmcp.runtime.json_schema import compile_schema
 from briskmcp.server.context import Context
 from briskmcp.server.items.catalog import Item
 from briskmcp.server.signature.arguments import Arguments
-from briskmcp.server.signature.faults import InvalidArgumentsError, InvalidOutputError, invalid_result
+from briskmcp.server.signature.faults import InvalidArgumentsError
 from briskmcp.server.signature.function import Function
+from briskmcp.server.values.errors import InvalidOutputError, invalid_result
 from briskmcp.server.values.output import Output
 
 

@@ -14,13 +14,13 @@ from pydantic_core import ErrorDetails
 
 from briskmcp.protocol.codec import encode
 from briskmcp.protocol.handler import JSON, current_caller
+from briskmcp.server.signature.bounded_validation import MAX_FIELDS, BoundedValidator, FoundFaults
 from briskmcp.server.signature.decimals import rounded_place, takes_decimals
-from briskmcp.server.signature.encoded import decode_strings
 from briskmcp.server.signature.faults import InvalidArgumentsError, describe, place_of
-from briskmcp.server.signature.frugal import WIDE, Frugal, Unfit
 from briskmcp.server.signature.function import Function
-from briskmcp.server.signature.schemas import generate, input_schema, property_names
-from briskmcp.server.signature.type_adapter import is_plain, portable, typed_dict
+from briskmcp.server.signature.json_schemas import generate, input_schema, property_names
+from briskmcp.server.signature.json_strings import decode_strings
+from briskmcp.server.signature.type_adapter import acceptable_hint, is_plain, typed_dict
 
 _NUMBER_FAULTS = ("int_type", "float_type")
 _UNKNOWN_FIELD = ("extra_forbidden", "unexpected_keyword_argument")
@@ -43,7 +43,7 @@ class Arguments:
     def _adapter(self) -> TypeAdapter[dict[str, Any]]:
         fields = {}
         for parameter in self._function.parameters:
-            hint, default = portable(parameter.annotation), parameter.default
+            hint, default = acceptable_hint(parameter.annotation), parameter.default
             if default is not parameter.empty:
                 hint = Annotated[hint, default if isinstance(default, FieldInfo) else Field(default=default)]
             fields[parameter.name] = hint
@@ -68,10 +68,10 @@ class Arguments:
             values: dict[str, Any] | None = self._strictly(data, arguments)
             decoded: Sequence[bytes] = ()
         except ValidationError as error:
-            unfit = self._frugal.unfit(error, data, True)
+            found = self._validator.faults_in(error, data, True)
             values = None
         if values is None:
-            values, data, decoded = self._leniently(data, arguments, unfit)
+            values, data, decoded = self._leniently(data, arguments, found)
         if not self._all_plain and self._takes_decimals:
             caller = current_caller.get()
             if place := rounded_place(values, [data, *decoded, caller.claim.message if caller else b""]):
@@ -83,40 +83,40 @@ class Arguments:
         return takes_decimals(self._adapter)
 
     @cached_property
-    def _frugal(self) -> Frugal:
-        return Frugal(self._adapter)
+    def _validator(self) -> BoundedValidator:
+        return BoundedValidator(self._adapter)
 
     def _strictly(self, data: Any, arguments: JSON) -> Any:
-        frugal = self._frugal
+        validator = self._validator
         if self._all_plain:
-            return (frugal.careful if len(data) > WIDE else frugal.quick).validate_python(data, strict=True)
-        return frugal.for_json(data, arguments).validate_json(data, strict=True)
+            return (validator.careful if len(data) > MAX_FIELDS else validator.quick).validate_python(data, strict=True)
+        return validator.for_json(data, arguments).validate_json(data, strict=True)
 
-    def _leniently(self, data: Any, arguments: JSON, unfit: Unfit) -> tuple[dict[str, Any], Any, list[bytes]]:
+    def _leniently(self, data: Any, arguments: JSON, found: FoundFaults) -> tuple[dict[str, Any], Any, list[bytes]]:
         """The keyword arguments, what they were made from, and the strings that were decoded for that."""
         decoded: list[bytes] = []
-        tried = [(data, unfit.complete, decoded)]
+        tried = [(data, found.complete, decoded)]
         for _ in range(_MAX_DECODING_PASSES):
-            arguments, texts = decode_strings(unfit.faults, arguments, self._function.limits)
+            arguments, texts = decode_strings(found.faults, arguments, self._function.limits)
             if not texts:
                 break
             data, decoded = arguments if self._all_plain else encode(arguments), decoded + texts
             try:
                 return self._strictly(data, arguments), data, decoded
             except ValidationError as error:
-                unfit = self._frugal.unfit(error, data, True)
-            tried.append((data, unfit.complete, decoded))
+                found = self._validator.faults_in(error, data, True)
+            tried.append((data, found.complete, decoded))
         # Lax mode takes 1.0 for an int, and what a model's own validators turned into Python objects. The arguments
         # as sent come first: a string that one member of a union had decoded may be right for another.
-        mistaken = any(map(_mistakes_its_kind, unfit.faults))
+        mistaken = any(map(_mistakes_its_kind, found.faults))
         all_seen = all(complete for _, complete, _ in tried)
         for data, _, decoded in () if mistaken else tried:
-            lax: Any = self._adapter.validator if all_seen else self._frugal.careful
+            lax: Any = self._adapter.validator if all_seen else self._validator.careful
             try:
                 return (lax.validate_python if self._all_plain else lax.validate_json)(data), data, decoded
             except ValidationError as error:
-                unfit = self._frugal.unfit(error, data, None)
-        raise InvalidArgumentsError(self._explain(unfit.faults, arguments))
+                found = self._validator.faults_in(error, data, None)
+        raise InvalidArgumentsError(self._explain(found.faults, arguments))
 
     def _explain(self, faults: list[ErrorDetails], arguments: JSON) -> str:
         import difflib

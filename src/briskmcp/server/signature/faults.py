@@ -1,48 +1,20 @@
 """Faults in a value, in words that name their place in it."""
 
 import dataclasses
-import itertools
-import logging
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from briskmcp.protocol.errors import INTERNAL_ERROR, MCPError, clip
-from briskmcp.server.signature.lineage import lineage
+from briskmcp.protocol.errors import clip
+from briskmcp.server.signature.type_hints import class_names
 
 if TYPE_CHECKING:
     from pydantic_core import ErrorDetails
-
-logger = logging.getLogger("briskmcp.server")
-
 
 _MAX_FAULTS = 10
 
 
 class InvalidArgumentsError(ValueError):
     """Its text is written for the caller."""
-
-
-class InvalidOutputError(ValueError):
-    """A function returned what cannot be sent. Its text names the place and holds no value."""
-
-
-class UnwritableError(InvalidOutputError):
-    """A value has no JSON form. Each container that it passes on its way out puts its key in front of `place`."""
-
-    def __init__(self, reason: str, *place: object) -> None:
-        super().__init__(reason)
-        self.reason = reason
-        self.place = list(place)
-
-    def __str__(self) -> str:
-        return ".".join(str(key)[:80] for key in self.place) + f" {self.reason}"
-
-
-def invalid_result(source: str, error: InvalidOutputError) -> MCPError:
-    """The error to send, which is logged too: the fault is the author's."""
-    text = f"{source} returned an invalid result: {error}"
-    logger.error("%s", text, exc_info=error.__cause__)
-    return MCPError(INTERNAL_ERROR, text)
 
 
 def place_of(fault: "ErrorDetails", value: Any) -> list[str | int]:
@@ -63,7 +35,7 @@ def _members(value: Any) -> Iterable[tuple[Any, Any]]:
         return value.items()
     if isinstance(value, list | tuple):
         return enumerate(value)
-    if "pydantic.BaseModel" in lineage(type(value)):
+    if "pydantic.BaseModel" in class_names(type(value)):
         return {**vars(value), **(value.model_extra or {})}.items()
     if dataclasses.is_dataclass(type(value)):
         return [(field.name, getattr(value, field.name)) for field in dataclasses.fields(value)]
@@ -81,17 +53,6 @@ def place_within(whole: Any, part: Any, seen: set[int] | None = None) -> list[An
             if (place := place_within(member, part, seen)) is not None:
                 return [key, *place]
     return None
-
-
-def start_of(value: Any, depth: int = 3) -> Any:
-    """The part of a large value that is worth showing."""
-    if type(value) not in (list, dict):
-        return value[:61] if type(value) is str else value
-    if not depth:
-        return ...
-    if type(value) is list:
-        return [start_of(item, depth - 1) for item in value[:21]]
-    return {key: start_of(item, depth - 1) for key, item in itertools.islice(value.items(), 21)}
 
 
 def describe(faults: list["ErrorDetails"], value: Any, root: str = "", *, show_input: bool = True) -> str:

@@ -13,8 +13,9 @@ from briskmcp.protocol.errors import RemoteError, TransportError
 from briskmcp.protocol.limits import DEFAULT_LIMITS, Limits
 from briskmcp.runtime.threads import ThreadPool
 from briskmcp.server.context import Context
-from briskmcp.server.signature.markers import meaning_of, parts_of, refuse_markers, resolver_in
+from briskmcp.server.signature.markers import refuse_markers, resolver_in
 from briskmcp.server.signature.resolve import Resolution, wants_outcome
+from briskmcp.server.signature.type_hints import meaning_of, parts_of
 
 
 class CrashError(Exception):

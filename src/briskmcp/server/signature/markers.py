@@ -2,13 +2,12 @@
 
 import dataclasses
 import typing
-from collections.abc import Iterator
 from typing import Any
 
 import typing_extensions
 
-from briskmcp.server.signature.lineage import lineage
 from briskmcp.server.signature.resolve import Resolve
+from briskmcp.server.signature.type_hints import class_names, parts_of
 
 _USE_RESOLVE = "use `Annotated[T, briskmcp.Resolve(function)]`"
 _USE_HEADERS = "read `ctx.headers`, from a `briskmcp.Context`"
@@ -38,33 +37,6 @@ _ADVICE = {
 }
 # In whatever package: nobody calls a class of data by a verb.
 _VERBS = frozenset(["Depends", "Inject", "Provide"])
-_ALIASES = frozenset(["typing.TypeAliasType", "typing_extensions.TypeAliasType"])
-
-
-def meaning_of(hint: Any) -> Any:
-    """What a `type` statement's alias or a NewType stands for; None for any other hint."""
-    named = typing.get_origin(hint) or hint
-    if lineage(type(named)) & _ALIASES:
-        try:
-            return named.__value__
-        except NameError as error:  # what cannot be looked into may hold a marker
-            raise TypeError(f"The type alias {named.__name__} cannot be resolved: {error}") from None
-    return named.__supertype__ if isinstance(named, typing.NewType) else None
-
-
-def parts_of(*hints: Any) -> Iterator[Any]:
-    """Hints and defaults, with every member, note and alias in them."""
-    waiting = list(hints)
-    seen: dict[int, Any] = {}
-    while waiting:
-        part = waiting.pop()
-        if part is None or id(part) in seen:  # an alias may be recursive
-            continue
-        seen[id(part)] = part
-        yield part
-        waiting += [*typing.get_args(part), typing.get_origin(part), meaning_of(part)]
-        if "pydantic.FieldInfo" in lineage(type(part)):
-            waiting += [part.default, part.annotation, *part.metadata]
 
 
 def resolver_in(hint: Any, default: Any) -> Resolve | None:
@@ -90,7 +62,7 @@ def refuse_markers(parameter: str, hint: Any, default: Any) -> None:
 def _advice(part: Any, kind: type) -> str | None:
     if issubclass(kind, Resolve):
         return "write `Resolve(function)`, on a named parameter of the function itself"
-    names = lineage(kind)
+    names = class_names(kind)
     if "litestar.ParameterKwarg" in names and any(getattr(part, source, None) for source in ("header", "cookie")):
         return _USE_HEADERS
     if known := names & _ADVICE.keys():
@@ -99,7 +71,7 @@ def _advice(part: Any, kind: type) -> str | None:
 
 
 def _fields_of(kind: Any) -> list[tuple[str, Any, Any]]:
-    if "pydantic.BaseModel" in lineage(kind):
+    if "pydantic.BaseModel" in class_names(kind):
         return [(name, None, field) for name, field in kind.model_fields.items()]
     if not (dataclasses.is_dataclass(kind) or typing_extensions.is_typeddict(kind) or issubclass(kind, tuple)):
         return []

@@ -3,19 +3,20 @@
 import sys
 import types
 import typing
-from collections.abc import Callable
 from typing import Any
 
 import typing_extensions
 from pydantic import TypeAdapter
 from pydantic.fields import FieldInfo
 
+from briskmcp.server.signature.type_hints import with_members
+
 
 def adapter_for(hint: Any) -> TypeAdapter[Any]:
-    return TypeAdapter(portable(hint))
+    return TypeAdapter(acceptable_hint(hint))
 
 
-def portable(hint: Any, seen: dict[Any, Any] | None = None) -> Any:
+def acceptable_hint(hint: Any, seen: dict[Any, Any] | None = None) -> Any:
     """`hint` with each `typing.TypedDict`, which pydantic refuses before Python 3.12, rebuilt as one that it takes."""
     if sys.version_info >= (3, 12):
         return hint
@@ -24,22 +25,12 @@ def portable(hint: Any, seen: dict[Any, Any] | None = None) -> Any:
         if hint not in seen:
             twin: Any = seen.setdefault(hint, typed_dict(hint.__name__, {}))
             fields = typing.get_type_hints(hint, include_extras=True)
-            twin.__annotations__.update({name: portable(field, seen) for name, field in fields.items()})
+            twin.__annotations__.update({name: acceptable_hint(field, seen) for name, field in fields.items()})
             for name in ("__doc__", "__module__", "__required_keys__", "__optional_keys__", "__pydantic_config__"):
                 if hasattr(hint, name):
                     setattr(twin, name, getattr(hint, name))
         return seen[hint]
-    return rebuilt(hint, lambda argument: portable(argument, seen))
-
-
-def rebuilt(hint: Any, change: Callable[[Any], Any]) -> Any:
-    """`hint` with each of its members changed."""
-    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
-    changed = tuple(map(change, arguments))
-    if all(new is old for new, old in zip(changed, arguments, strict=True)):
-        return hint
-    origin = typing.Union if origin is types.UnionType else origin
-    return origin[changed if len(changed) > 1 else changed[0]]
+    return with_members(hint, lambda argument: acceptable_hint(argument, seen))
 
 
 def is_plain(hint: Any) -> bool:

@@ -7,9 +7,9 @@ import datetime as dt
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from briskmcp.server.signature.faults import UnwritableError
-from briskmcp.server.signature.lineage import lineage, per_class
-from briskmcp.server.values.json_keys import key_text
+from briskmcp.server.signature.type_hints import class_names, per_class
+from briskmcp.server.values.errors import UnwritableError
+from briskmcp.server.values.keys import key_text
 
 _PLAIN = frozenset([str, int, bool, type(None)])
 _NANOSECONDS = {"ns": 1, "ps": 10**3, "fs": 10**6, "as": 10**9}
@@ -23,7 +23,7 @@ def native(value: Any) -> Any:
 
 @per_class
 def converter_for(kind: type) -> Callable[[Any], Any] | None:
-    names = lineage(kind)
+    names = class_names(kind)
     return next((convert for name, convert in _CONVERTERS.items() if name in names), None)
 
 
@@ -39,6 +39,15 @@ def native_list(value: Any) -> Any:
 def native_dict(value: Any) -> Any:
     """As `native`, where a dict is declared: a series then keeps any index."""
     return _labelled_cells(value) if converter_for(type(value)) is _pandas_series else native(value)
+
+
+def without_arrays(value: Any, convert: Callable[[Any], Any] = native) -> Any:
+    """A copy with their data in the place of arrays and frames. Lax mode takes a frame for its columns' names."""
+    if type(value) is dict:
+        return {key: without_arrays(item, convert) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(without_arrays(item, convert) for item in value)
+    return convert(value)
 
 
 def _cell(value: Any) -> Any:
@@ -143,7 +152,7 @@ def _pandas_cells(column: Any) -> list[Any]:
 
 def _only_counts_rows(index: Any) -> bool:
     """Whether it is the default index. Labels that happen to be 0, 1, 2 are still labels."""
-    return "pandas.RangeIndex" in lineage(type(index)) and (index.name, index.start, index.step) == (None, 0, 1)
+    return "pandas.RangeIndex" in class_names(type(index)) and (index.name, index.start, index.step) == (None, 0, 1)
 
 
 def _pandas_frame(frame: Any) -> list[dict[str, Any]]:

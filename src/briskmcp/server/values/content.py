@@ -6,7 +6,7 @@ from typing import Any
 from briskmcp import types
 from briskmcp.protocol.codec import base64_text, encode, require_finite
 from briskmcp.protocol.handler import JSON
-from briskmcp.server.signature.faults import InvalidOutputError
+from briskmcp.server.values.errors import InvalidOutputError
 
 
 class _Media:
@@ -74,9 +74,9 @@ def holds_content(value: Any) -> bool:
 def wire_form(value: types.Model) -> JSON:
     for field, name in (("structured_content", "result.structuredContent"), ("meta", "result._meta")):
         if (untyped := getattr(value, field, None)) is not None:
-            from briskmcp.server.values.json_data import Writer
+            from briskmcp.server.values.json_data import JsonWriter
 
-            value = value.model_copy(update={field: Writer().containers(untyped, name)})
+            value = value.model_copy(update={field: JsonWriter().containers(untyped, name)})
     try:
         data = value.to_json()
     except (TypeError, ValueError) as error:

@@ -22,12 +22,13 @@ from pydantic import TypeAdapter
 from pydantic_core import PydanticSerializationError, SchemaSerializer, to_json, to_jsonable_python
 
 from briskmcp.server.signature.core_schemas import Node, config_of
-from briskmcp.server.signature.faults import UnwritableError, place_within
-from briskmcp.server.signature.lineage import lineage, per_class
+from briskmcp.server.signature.faults import place_within
+from briskmcp.server.signature.type_hints import class_names, per_class
 from briskmcp.server.values.arrays import converter_for, native
 from briskmcp.server.values.content import Audio, Image, block_of, text_of
-from briskmcp.server.values.json_keys import COLLISION, key_text
-from briskmcp.server.values.serializers import Rebuilt
+from briskmcp.server.values.errors import UnwritableError
+from briskmcp.server.values.keys import COLLISION, key_text
+from briskmcp.server.values.serializers import SerializerBuilder
 
 _READY = frozenset([str, int, bool, type(None)])
 _NUMBERS = frozenset([float, int, bool])
@@ -42,18 +43,18 @@ _TEXTS = frozenset(
 )
 
 _write_leaf = SchemaSerializer({"type": "any"}).to_python
-_writing: contextvars.ContextVar["Writer"] = contextvars.ContextVar("briskmcp.writer")
+_writing: contextvars.ContextVar["JsonWriter"] = contextvars.ContextVar("briskmcp.writer")
 
 
 def to_data(value: Any, name: str = "result") -> Any:
     """Raises UnwritableError."""
-    return value if type(value) in _READY else _named(name, Writer().walk, value)
+    return value if type(value) in _READY else _named(name, JsonWriter().walk, value)
 
 
-class Writer:
+class JsonWriter:
     """Writes one value. It walks what has no declared type, and leaves models and the formats of leaves to pydantic."""
 
-    # Defaults on the class, since most values are small and a Writer is made for each.
+    # Defaults on the class, since most values are small and a JsonWriter is made for each.
     _keeps_leaves = False
     _bytes_as_text = False
     _drawn: dict[int, tuple[Any, list[Any]]] = {}
@@ -69,7 +70,7 @@ class Writer:
         self._bytes_as_text = True
         return _named(name, self.walk, value)
 
-    def declared(self, form: "Declared", value: Any, name: str) -> Any:
+    def declared(self, form: "DeclaredType", value: Any, name: str) -> Any:
         """`value` as its declared type has it written. A typed NaN is still in it."""
         return _named(name, self._dump, form, value, True)
 
@@ -82,7 +83,7 @@ class Writer:
         return value if kind in _READY else self._other(value)
 
     def _other(self, value: Any) -> Any:
-        return _way_for(type(value))(self, value)
+        return _write_method(type(value))(self, value)
 
     def _dict(self, value: dict[Any, Any]) -> dict[str, Any]:
         data = value.copy()
@@ -107,7 +108,7 @@ class Writer:
             kinds = set(map(type, data))
             if kinds <= _READY or (kinds <= _NUMBERS and _sums_finitely(data)):
                 return data
-            if len(kinds) == 1 and _way_for(kinds.pop()) is Writer._model:
+            if len(kinds) == 1 and _write_method(kinds.pop()) is JsonWriter._model:
                 return self._models(data)
         for index, item in enumerate(data):
             kind = type(item)
@@ -164,15 +165,15 @@ class Writer:
         return to_jsonable_python(value, bytes_mode="base64") if text is None else text
 
     def _model(self, value: Any) -> Any:
-        return self.walk(self._dump(_form_of(type(value)), value, False))  # for a typed NaN
+        return self.walk(self._dump(_declared_model(type(value)), value, False))  # for a typed NaN
 
     def _models(self, items: list[Any]) -> list[Any]:
         """Instances of one class, in one go."""
-        data: list[Any] = self._dump(_list_form_of(type(items[0])), items, False)
+        data: list[Any] = self._dump(_declared_list(type(items[0])), items, False)
         finite_text(data)
         return data
 
-    def _dump(self, form: "Declared", value: Any, is_promised: bool) -> Any:
+    def _dump(self, form: "DeclaredType", value: Any, is_promised: bool) -> Any:
         """Nothing checks what is assigned to a field. Unless a schema promises its type, it goes out as it is."""
         try:
             if is_promised and not form.is_open:
@@ -210,31 +211,31 @@ class Writer:
             return None
 
 
-class Declared:
+class DeclaredType:
     """How the values of one declared type are written."""
 
     def __init__(self, adapter: TypeAdapter[Any], config: Node | None = None) -> None:
         self._schema = adapter.core_schema
         self.config = config or config_of(self._schema)
-        rebuilt = Rebuilt(self._schema, _write_part, _draw)
+        rebuilt = SerializerBuilder(self._schema, _write_part, _draw)
         self.is_open = rebuilt.is_open
         self.serializer: Any = rebuilt.serializer(self.config) if self.is_open else adapter.serializer
 
     @functools.cached_property
     def converting(self) -> SchemaSerializer:
-        return Rebuilt(self._schema, _write_part, _draw, converts=True).serializer(self.config)
+        return SerializerBuilder(self._schema, _write_part, _draw, converts=True).serializer(self.config)
 
 
 @per_class
-def _form_of(model: Any) -> Declared:
+def _declared_model(model: Any) -> DeclaredType:
     adapter = TypeAdapter(model)
     adapter.rebuild()  # in case the class put it off
-    return Declared(adapter)
+    return DeclaredType(adapter)
 
 
 @per_class
-def _list_form_of(model: Any) -> Declared:
-    return Declared(TypeAdapter(list[model]), _form_of(model).config)
+def _declared_list(model: Any) -> DeclaredType:
+    return DeclaredType(TypeAdapter(list[model]), _declared_model(model).config)
 
 
 def finite_text(data: Any) -> str:
@@ -244,7 +245,7 @@ def finite_text(data: Any) -> str:
     except PydanticSerializationError as error:
         raise UnwritableError("cannot be written as UTF-8 JSON") from error
     if "NaN" in text or "Infinity" in text:
-        Writer().walk(data)
+        JsonWriter().walk(data)
     return text
 
 
@@ -276,15 +277,15 @@ def _sums_finitely(numbers: list[Any]) -> bool:
 
 
 @per_class
-def _way_for(kind: Any) -> Callable[[Writer, Any], Any]:
+def _write_method(kind: Any) -> Callable[[JsonWriter, Any], Any]:
     """How the instances of a class are written. Order matters: a pandas time is a datetime, an enum may be text."""
     if (convert := converter_for(kind)) is not None:
         return lambda writer, value: writer.walk(convert(value))
     if issubclass(kind, enum.Enum):
         return lambda writer, value: writer.walk(value.value)
-    names = lineage(kind)
+    names = class_names(kind)
     if "pydantic.BaseModel" in names or (dataclasses.is_dataclass(kind) and "__pydantic_serializer__" in vars(kind)):
-        return Writer._model
+        return JsonWriter._model
     if names & _TEXTS or issubclass(kind, (Fraction, *_ADDRESSES)):
         return lambda _, value: str(value)
     if dataclasses.is_dataclass(kind):
@@ -296,7 +297,7 @@ def _way_for(kind: Any) -> Callable[[Writer, Any], Any]:
         return lambda _, value: to_jsonable_python(value)
     if issubclass(kind, Sequence) and hasattr(kind, "keys"):  # a database's row
         return lambda writer, value: writer._pairs(zip(value.keys(), value, strict=True))
-    return next((way for bases, way in _WAYS if issubclass(kind, bases)), _refuse)
+    return next((way for bases, way in _WRITE_METHODS if issubclass(kind, bases)), _refuse)
 
 
 def block_text(value: Any) -> str:
@@ -308,15 +309,15 @@ def block_text(value: Any) -> str:
 def own_text(value: Any) -> str | None:
     """The `__str__` of an object that has one and no data. That of a container may be cut short, so it is no text."""
     kind: Any = type(value)
-    if _way_for(kind) is not _refuse or kind.__str__ is object.__str__ or isinstance(value, Iterable | Sized):
+    if _write_method(kind) is not _refuse or kind.__str__ is object.__str__ or isinstance(value, Iterable | Sized):
         return None
-    if any(name.startswith(("numpy.", "pandas.", "polars.")) for name in lineage(kind)):
+    if any(name.startswith(("numpy.", "pandas.", "polars.")) for name in class_names(kind)):
         return None
     text = str(value)
     return None if " at 0x" in text and text == repr(value) else text
 
 
-def _refuse(writer: Writer, value: Any) -> Any:
+def _refuse(writer: JsonWriter, value: Any) -> Any:
     fix = "convert it to text, a dict or a dataclass"
     if inspect.isawaitable(value):
         fix = "await it"
@@ -325,17 +326,42 @@ def _refuse(writer: Writer, value: Any) -> Any:
     raise UnwritableError(f"is no data (a {type(value).__name__} cannot be written as JSON): {fix}")
 
 
-_WAYS: list[tuple[Any, Callable[[Writer, Any], Any]]] = [
-    (float, Writer._float),
+_WRITE_METHODS: list[tuple[Any, Callable[[JsonWriter, Any], Any]]] = [
+    (float, JsonWriter._float),
     (str, lambda _, value: str.__str__(value)),
     (int, lambda _, value: int.__int__(value)),
-    ((bytes, bytearray), Writer._bytes),
+    ((bytes, bytearray), JsonWriter._bytes),
     (memoryview, lambda writer, value: writer._bytes(bytes(value))),
-    (_LEAVES, Writer._leaf),
+    (_LEAVES, JsonWriter._leaf),
     (os.PathLike, lambda _, value: os.fsdecode(value)),
     ((Image, Audio), lambda _, value: block_of(value)),
     (Mapping, lambda writer, value: writer._pairs(value.items())),
     (io.IOBase, _refuse),
-    ((Sequence, Set, MappingView), Writer._list),
+    ((Sequence, Set, MappingView), JsonWriter._list),
     (Iterator, lambda writer, value: writer._list(writer.drawn(value))),
 ]
+
+
+def log_data(value: Any) -> Any:
+    """The data of `ctx.log`. It never fails a call: that would show only when a client asks for logs."""
+    try:
+        return own_text(value) or _LogWriter().walk(value)
+    except UnwritableError as error:
+        return _note(error)
+    except RecursionError:
+        return "<this holds itself, or is nested too deeply for JSON>"
+
+
+class _LogWriter(JsonWriter):
+    def _other(self, value: Any) -> Any:
+        if isinstance(value, float) and not math.isfinite(value):
+            return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
+        try:
+            return str(value) if isinstance(value, BaseException) else super()._other(value)
+        except UnwritableError as error:
+            return _note(error)
+
+
+def _note(error: UnwritableError) -> str:
+    error.place.insert(0, "this")
+    return f"<{error}>"

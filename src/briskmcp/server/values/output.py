@@ -13,15 +13,15 @@ from pydantic_core import PydanticSerializationError
 from briskmcp import types
 from briskmcp.protocol.handler import JSON, Result
 from briskmcp.runtime.json_schema import Check, compile_schema
-from briskmcp.server.signature.faults import InvalidOutputError, UnwritableError
 from briskmcp.server.signature.function import Function
-from briskmcp.server.signature.markers import meaning_of
-from briskmcp.server.signature.schemas import generate
-from briskmcp.server.signature.type_adapter import adapter_for, is_plain, rebuilt
+from briskmcp.server.signature.json_schemas import generate
+from briskmcp.server.signature.type_adapter import adapter_for, is_plain
+from briskmcp.server.signature.type_hints import meaning_of, with_members
 from briskmcp.server.values.arrays import converter_for, is_frame
 from briskmcp.server.values.content import CONTENT_CLASSES, blocks_of, holds_content, text_of, wire_form
-from briskmcp.server.values.fitting import Fitter
-from briskmcp.server.values.json_data import Declared, Writer, finite_text, to_data
+from briskmcp.server.values.errors import InvalidOutputError, UnwritableError
+from briskmcp.server.values.json_data import DeclaredType, JsonWriter, finite_text, to_data
+from briskmcp.server.values.result_validation import ResultValidator
 from briskmcp.server.values.serializers import untyped_shape
 
 _RESULTS = (types.CallToolResult, types.InputRequiredResult)
@@ -61,9 +61,9 @@ class Output:
         return {"type": "object", "properties": {"result": schema}, "required": ["result"], **definitions}
 
     @cached_property
-    def _fit(self) -> Callable[[Any], Any]:
+    def _validate(self) -> Callable[[Any], Any]:
         assert self._adapter is not None
-        return Fitter(self._adapter).fit
+        return ResultValidator(self._adapter).validate
 
     @cached_property
     def _write(self) -> Callable[[Any], Any]:
@@ -73,9 +73,9 @@ class Output:
             dump = self._adapter.serializer.to_python
             return lambda valid: dump(valid, mode="json", warnings=False)
         if untyped_shape(dict(self._adapter.core_schema)) is not None:
-            return lambda valid: Writer().loosely_declared(valid, "result")
-        form = Declared(self._adapter)
-        return lambda valid: Writer().declared(form, valid, "result")
+            return lambda valid: JsonWriter().loosely_declared(valid, "result")
+        form = DeclaredType(self._adapter)
+        return lambda valid: JsonWriter().declared(form, valid, "result")
 
     @cached_property
     def _check(self) -> Check | None:
@@ -101,7 +101,7 @@ class Output:
 
     def _structured(self, value: Any) -> Result:
         try:
-            data = self._write(self._fit(value))
+            data = self._write(self._validate(value))
         except (PydanticSerializationError, UnicodeError) as error:
             raise InvalidOutputError("result cannot be written as its declared type") from error
         try:
@@ -132,7 +132,7 @@ def _without_arrays(hint: Any) -> Any:
     if (kind := _array_class(hint)) is not None:
         return list[dict[str, Any]] if is_frame(kind) else Annotated[Any, "structured, unlike a bare Any"]
     # What is annotated may bring its own way of being written.
-    return hint if typing.get_origin(hint) is Annotated else rebuilt(hint, _without_arrays)
+    return hint if typing.get_origin(hint) is Annotated else with_members(hint, _without_arrays)
 
 
 def _data_part(hint: Any) -> Any:

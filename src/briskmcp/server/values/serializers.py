@@ -30,7 +30,7 @@ _SCALARS = "nullable union none int float bool str bytes date time datetime time
 _NATIVE = {**dict.fromkeys(_SCALARS, native), "list": native_list, "dict": native_dict}
 
 
-class Rebuilt:
+class SerializerBuilder:
     """`write` gets each value that has no declared type, and `draw` gives the items of an iterable as a list.
 
     With `converts`, which is slower, a numpy value may stand in a typed field.

@@ -10,24 +10,23 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, PydanticUserError, TypeAdapter
 
 from briskmcp.protocol.codec import decode, encode
-from briskmcp.server.signature.faults import UnwritableError
-from briskmcp.server.signature.frugal import Frugal
-from briskmcp.server.signature.type_adapter import portable
-from briskmcp.server.values.arrays import converter_for, native, native_list
-from briskmcp.server.values.fitting import whole, without_arrays
-from briskmcp.server.values.json_keys import COLLISION
+from briskmcp.server.signature.bounded_validation import BoundedValidator
+from briskmcp.server.signature.type_adapter import acceptable_hint
+from briskmcp.server.values.arrays import converter_for, native, native_list, without_arrays
+from briskmcp.server.values.errors import UnwritableError
+from briskmcp.server.values.keys import COLLISION, validate_keeping_keys
 
 
 @functools.lru_cache(maxsize=256)
-def _keeper(hint: Any) -> TypeAdapter[Any]:
+def _adapter(hint: Any) -> TypeAdapter[Any]:
     # In a list, since pydantic takes no config for a bare model.
-    listed: Any = types.GenericAlias(list, portable(hint))
+    listed: Any = types.GenericAlias(list, acceptable_hint(hint))
     return TypeAdapter(listed, config=ConfigDict(ser_json_bytes="base64", val_json_bytes="base64"))
 
 
 @functools.lru_cache(maxsize=256)
-def _frugal(hint: Any) -> Frugal:
-    return Frugal(_keeper(hint), {"val_json_bytes": "base64"})
+def _validator(hint: Any) -> BoundedValidator:
+    return BoundedValidator(_adapter(hint), {"val_json_bytes": "base64"})
 
 
 def dump_value(value: Any, hint: Any = Any) -> Any:
@@ -49,10 +48,10 @@ def dump_exactly(value: Any, hint: Any = Any) -> Any:
         return value
     kind: Any = type(value) if hint is Any else hint
     try:
-        valid = whole(functools.partial(_frugal(kind).quick.validate_python, [value], by_name=True), [value], "value")[
-            0
-        ]
-        data = _keeper(kind).dump_json([valid], round_trip=True, by_alias=False)[1:-1]
+        valid = validate_keeping_keys(
+            functools.partial(_validator(kind).quick.validate_python, [value], by_name=True), [value], "value"
+        )[0]
+        data = _adapter(kind).dump_json([valid], round_trip=True, by_alias=False)[1:-1]
         if [load_value(data, kind)] == [valid]:
             return decode(data)
     except UnwritableError as error:
@@ -97,12 +96,12 @@ def load_value(data: bytes, hint: Any, *, to_change: bool = False) -> Any:
     """A type may show a part of what is kept, but not `to_change` it: writing that back would lose the rest."""
     listed = b"[%b]" % data
     if hint in (Any, dict, list):
-        return _keeper(hint).validate_json(listed)[0]
+        return _adapter(hint).validate_json(listed)[0]
     value = decode(listed)
-    validator = _frugal(hint).for_json(listed, value)
+    validator = _validator(hint).for_json(listed, value)
     validate = functools.partial(validator.validate_json, listed, by_name=True, by_alias=False)
     try:
-        return whole(validate, value, "value")[0]
+        return validate_keeping_keys(validate, value, "value")[0]
     except UnwritableError as error:
         if not to_change:
             return validate()[0]

@@ -1,37 +1,36 @@
 """A returned value, fitted to its declared type. A dict may stand for a model, but none of its keys may get lost."""
 
-import dataclasses
 import functools
 import numbers
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from collections.abc import Callable, Iterable, Iterator, Sized
 from decimal import Decimal
 from typing import Any
 
-from pydantic import AliasChoices, AliasPath, BaseModel, TypeAdapter, ValidationError
+from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails, PydanticCustomError, SchemaValidator, core_schema
 
 from briskmcp.server.signature.core_schemas import Node, has_text_keys, nodes_in, with_children
-from briskmcp.server.signature.faults import InvalidOutputError, UnwritableError, describe, place_of
-from briskmcp.server.signature.lineage import per_class
-from briskmcp.server.values.arrays import converter_for, native, native_dict, native_list
+from briskmcp.server.signature.faults import describe, place_of
+from briskmcp.server.values.arrays import converter_for, native, native_dict, native_list, without_arrays
+from briskmcp.server.values.errors import InvalidOutputError, UnwritableError
+from briskmcp.server.values.keys import NOT_DECLARED, is_set_to_take_extra, validate_keeping_keys
 
 _SCALAR_FAULTS = ("int_type", "float_type", "bool_type")
 _LIST_FAULTS = ("list_type", "tuple_type", "set_type", "frozen_set_type")
 _UNKNOWN_FIELD = ("extra_forbidden", "unexpected_keyword_argument")
-_NOT_DECLARED = "is not a field of the declared type, and would be lost: declare it or leave it out"
 _MAX_PASSES = 8
 
 
-class Fitter:
+class ResultValidator:
     def __init__(self, adapter: TypeAdapter[Any]) -> None:
         schema: Any = adapter.core_schema
         stricter = _stricter(schema)
         validator: Any = adapter.validator if stricter == schema else SchemaValidator(stricter)
-        self._validate = validator.validate_python
+        self._validate_python = validator.validate_python
         # pydantic can be told to refuse unknown keys, but only in all classes at once.
         self._some_take_extra = any(map(_takes_extra, nodes_in(schema)))
 
-    def fit(self, value: Any, passes_left: int = _MAX_PASSES) -> Any:
+    def validate(self, value: Any, passes_left: int = _MAX_PASSES) -> Any:
         """Raises InvalidOutputError."""
         try:
             return self._validated(value, True)
@@ -39,7 +38,7 @@ class Fitter:
             faults = error.errors(include_url=False)
         stand_ins = _stand_ins(faults, value) if passes_left else {}
         if stand_ins and (changed := _replaced(value, stand_ins)) is not value:
-            return self.fit(changed, passes_left - 1)
+            return self.validate(changed, passes_left - 1)
         faults = [fault for fault in faults if _mistakes_its_kind(fault)]
         try:
             if not faults:
@@ -48,37 +47,15 @@ class Fitter:
             faults = error.errors(include_url=False)
         for fault in faults:
             if fault["type"] in _UNKNOWN_FIELD:
-                fault["msg"] = f"This {_NOT_DECLARED}"
+                fault["msg"] = f"This {NOT_DECLARED}"
         raise InvalidOutputError(describe(faults, value, "result", show_input=False))
 
     def _validated(self, value: Any, strict: bool | None) -> Any:
         if not self._some_take_extra:
-            return self._validate(value, strict=strict, by_name=True, extra="forbid")
-        return whole(functools.partial(self._validate, value, strict=strict, by_name=True), value, "result")
-
-
-def whole(validate: Callable[..., Any], value: Any, name: str) -> Any:
-    """What `validate` makes of `value`. Raises UnwritableError if a key is dropped by a class that is not set to."""
-    valid = validate()
-    if (place := _dropped(value, valid)) is None:
-        return valid
-    try:
-        valid = validate(extra="forbid")  # another member of a union may take it all
-        place = _dropped(value, valid)
-    except ValidationError:
-        pass
-    if place is not None:
-        raise UnwritableError(_NOT_DECLARED, name, *place)
-    return valid
-
-
-def without_arrays(value: Any, convert: Callable[[Any], Any] = native) -> Any:
-    """A copy with their data in the place of arrays and frames. Lax mode takes a frame for its columns' names."""
-    if type(value) is dict:
-        return {key: without_arrays(item, convert) for key, item in value.items()}
-    if type(value) in (list, tuple):
-        return type(value)(without_arrays(item, convert) for item in value)
-    return convert(value)
+            return self._validate_python(value, strict=strict, by_name=True, extra="forbid")
+        return validate_keeping_keys(
+            functools.partial(self._validate_python, value, strict=strict, by_name=True), value, "result"
+        )
 
 
 def _stricter(node: Node) -> Node:
@@ -143,13 +120,8 @@ def _takes_extra(node: Node) -> bool:
         return "allow" in (node.get("extra_behavior"), node.get("config", {}).get("extra_fields_behavior"))
     # What a model's own __init__ validates is beyond the reach of `extra=`.
     return bool(node.get("custom_init") or node.get("computed_fields")) or (
-        "cls" in node and _is_set_to_take_extra(node["cls"])
+        "cls" in node and is_set_to_take_extra(node["cls"])
     )
-
-
-def _is_set_to_take_extra(kind: Any) -> bool:
-    config = getattr(kind, "model_config", None) or getattr(kind, "__pydantic_config__", {})
-    return config.get("extra") in ("allow", "ignore")
 
 
 def _mistakes_its_kind(fault: ErrorDetails) -> bool:
@@ -195,46 +167,3 @@ def _replaced(value: Any, stand_ins: dict[int, Any]) -> Any:
 
 def _same(new: Iterable[Any], old: Iterable[Any]) -> bool:
     return all(one is other for one, other in zip(new, old, strict=True))
-
-
-def _dropped(value: Any, valid: Any) -> list[Any] | None:
-    """The place of a key that `value` has and `valid`, which was made of it, has not."""
-    if value is valid:
-        return None
-    members: Iterable[tuple[Any, Any, Any]] = ()
-    if isinstance(value, list | tuple) and isinstance(valid, list | tuple) and len(value) == len(valid):
-        members = zip(range(len(value)), value, valid, strict=True)
-    elif isinstance(valid, BaseModel) and valid.__pydantic_root_model__:
-        return _dropped(value, vars(valid)["root"])
-    elif isinstance(value, Mapping) and isinstance(valid, Mapping):
-        if len(valid) < len(value):
-            return [next(key for key in value if key not in valid)]
-        members = ((key, item, valid[key]) for key, item in value.items() if key in valid)
-    elif isinstance(value, Mapping) and (fields := _fields_by_key(type(valid))) is not None:
-        if not _is_set_to_take_extra(type(valid)) and (unknown := [key for key in value if key not in fields]):
-            return unknown[:1]
-        members = ((key, item, getattr(valid, fields[key], item)) for key, item in value.items() if fields.get(key))
-    for key, item, made in members:
-        if (place := _dropped(item, made)) is not None:
-            return [key, *place]
-    return None
-
-
-@per_class
-def _fields_by_key(kind: Any) -> dict[str, str] | None:
-    """The field that each key fills, or "" if a path goes on from it. None if a validator may use any key."""
-    if not issubclass(kind, BaseModel) and not dataclasses.is_dataclass(kind):
-        return None
-    if not hasattr(kind, "__pydantic_fields__"):
-        return {name: name for name in kind.__dataclass_fields__}
-    if any(found.info.mode != "after" for found in kind.__pydantic_decorators__.model_validators.values()):
-        return None
-    # What model_dump() gives has the computed fields too. They are computed again.
-    computed = kind.__pydantic_decorators__.computed_fields
-    fields = {key: "" for name, found in computed.items() for key in (name, found.info.alias or name)}
-    for name, field in kind.__pydantic_fields__.items():
-        alias = field.validation_alias
-        for choice in alias.choices if isinstance(alias, AliasChoices) else [alias or name]:
-            fields |= {str(choice.path[0]): ""} if isinstance(choice, AliasPath) else {choice: name}
-        fields[name] = name
-    return fields

@@ -7,7 +7,7 @@ times its size. A large one is therefore given to a validator that takes the sam
 import contextlib
 from collections.abc import Callable
 from functools import cached_property
-from itertools import chain
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
@@ -16,14 +16,13 @@ from pydantic_core import CoreConfig, ErrorDetails, SchemaValidator, core_schema
 from briskmcp.protocol.codec import encode
 from briskmcp.protocol.weight import weigh
 from briskmcp.server.signature.core_schemas import Node, nodes_in, with_children
-from briskmcp.server.signature.faults import start_of
 
 NO_MEMBER_FITS = "no_member_fits"
 _PASSED = "<passed>"
 _SHORT = 16 * 1024  # bytes of JSON that need no weighing
 _ORDINARY_WEIGHT = 512 * 1024
 _MOST_FAULTS = 20_000
-WIDE = 1000  # more keys than a class has fields
+MAX_FIELDS = 1000  # more keys than a class has fields
 _MAY_BE_WIDE = 2**20  # the unknown keys of less JSON than this do no harm
 
 _COLLECTIONS = "list tuple set frozenset dict deque frozendict ordered-dict counter".split()
@@ -38,16 +37,16 @@ _MISTAKEN: dict[str, tuple[type, ...]] = {
 }
 
 
-class Unfit(NamedTuple):
+class FoundFaults(NamedTuple):
     faults: list[ErrorDetails]
     complete: bool  # or else these are only the first ones
 
 
-def _unfit(error: ValidationError, complete: bool) -> Unfit:
-    return Unfit(list(map(_reported, error.errors(include_url=False, include_context=False))), complete)
+def _found_in(error: ValidationError, complete: bool) -> FoundFaults:
+    return FoundFaults(list(map(_reported, error.errors(include_url=False, include_context=False))), complete)
 
 
-class Frugal:
+class BoundedValidator:
     def __init__(self, adapter: TypeAdapter[Any], config: CoreConfig | None = None) -> None:
         self._adapter = adapter
         self._config = config
@@ -66,22 +65,22 @@ class Frugal:
         """The validator that is safe for `data`, which is the JSON of `value`."""
         if len(data) <= _SHORT:
             return self._adapter.validator
-        if type(value) is dict and len(value) > WIDE:
+        if type(value) is dict and len(value) > MAX_FIELDS:
             return self.careful
         is_wide = len(data) > _MAY_BE_WIDE and self._forbids_keys_within and _has_wide_object(value)
         return self.careful if is_wide else self.quick
 
-    def unfit(self, error: ValidationError, data: Any, strict: bool | None) -> Unfit:
+    def faults_in(self, error: ValidationError, data: Any, strict: bool | None) -> FoundFaults:
         """What is wrong with `data` (JSON, or plain data), given the `error` of one of these validators."""
         is_json = type(data) is bytes
-        if not is_json and len(data) <= WIDE and all(type(value) is str for value in data.values()):
-            return _unfit(error, True)  # as from a URI or a prompt: there was nothing to stop early in
+        if not is_json and len(data) <= MAX_FIELDS and all(type(value) is str for value in data.values()):
+            return _found_in(error, True)  # as from a URI or a prompt: there was nothing to stop early in
         if weigh(data if is_json else encode(data))[0] > _ORDINARY_WEIGHT:
-            return _unfit(error, False)
+            return _found_in(error, False)
         full = error if is_json and len(data) <= _SHORT else _error_of(self._adapter.validator, data, strict)
         if full is not None and full.error_count() <= _MOST_FAULTS:
-            return _unfit(full, True)
-        return _unfit(_error_of(self.careful, data, strict) or error, False)
+            return _found_in(full, True)
+        return _found_in(_error_of(self.careful, data, strict) or error, False)
 
     @cached_property
     def _forbids_keys_within(self) -> bool:
@@ -120,7 +119,7 @@ def _reported(fault: ErrorDetails) -> ErrorDetails:
         place = (*fault["loc"][:-1], absent.alias) if type(absent.alias) is str else fault["loc"]
         return {"type": "missing", "loc": place, "msg": "Field required", "input": None}
     if type(fault["input"]) in (list, dict):
-        fault["input"] = start_of(fault["input"])  # pydantic made a copy of it
+        fault["input"] = _start_of(fault["input"])  # pydantic made a copy of it
     return fault
 
 
@@ -146,8 +145,8 @@ def _guarded(node: Node, forbids: bool = False) -> Node:
     forbids = "forbid" in settings or (forbids and not any(settings) and "config" not in node)
     changed, kind = _stopping_early(node, lambda child: _guarded(child, forbids)), node.get("type", "")
     if kind in _RECORDS and forbids:
-        message = f"Input has more than {WIDE} fields, most of them unknown"
-        return _refusing(changed, lambda value: type(value) is dict and len(value) > WIDE, message)
+        message = f"Input has more than {MAX_FIELDS} fields, most of them unknown"
+        return _refusing(changed, lambda value: type(value) is dict and len(value) > MAX_FIELDS, message)
     allowed = [getattr(member, "value", member) for member in node.get("expected") or node.get("members") or ()]
     if kind in _MISTAKEN and bool not in map(type, allowed):
         return _refusing(changed, lambda value: type(value) in _MISTAKEN[kind], f"Input should be a valid {kind}")
@@ -176,8 +175,19 @@ def _has_wide_object(value: Any) -> bool:
     level = [value]
     while not (kinds := set(map(type, level))).isdisjoint((dict, list)):
         objects = level if kinds == {dict} else list(filter(dict.__instancecheck__, level))
-        if max(map(len, objects), default=0) > WIDE:
+        if max(map(len, objects), default=0) > MAX_FIELDS:
             return True
         lists = filter(list.__instancecheck__, level) if list in kinds else ()
         level = list(chain.from_iterable(chain(map(dict.values, objects), lists)))
     return False
+
+
+def _start_of(value: Any, depth: int = 3) -> Any:
+    """The part of a large value that is worth showing."""
+    if type(value) not in (list, dict):
+        return value[:61] if type(value) is str else value
+    if not depth:
+        return ...
+    if type(value) is list:
+        return [_start_of(item, depth - 1) for item in value[:21]]
+    return {key: _start_of(item, depth - 1) for key, item in islice(value.items(), 21)}

@@ -10,8 +10,8 @@ from briskmcp.protocol.codec import parse
 from briskmcp.protocol.errors import INVALID_REQUEST, PARSE_ERROR, TOO_LARGE, MCPError
 from briskmcp.protocol.handler import JSON, current_caller
 from briskmcp.protocol.limits import Limits
+from briskmcp.server.signature.bounded_validation import NO_MEMBER_FITS
 from briskmcp.server.signature.faults import InvalidArgumentsError, place_of
-from briskmcp.server.signature.frugal import NO_MEMBER_FITS
 
 _SHORT = 1024
 _MAY_BE_ENCODED = frozenset(

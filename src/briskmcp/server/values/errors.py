@@ -1,0 +1,30 @@
+"""What is wrong with a value that a function returned. The fault is the author's, and not the caller's."""
+
+import logging
+
+from briskmcp.protocol.errors import INTERNAL_ERROR, MCPError
+
+logger = logging.getLogger("briskmcp.server")
+
+
+class InvalidOutputError(ValueError):
+    """A function returned what cannot be sent. Its text names the place and holds no value."""
+
+
+class UnwritableError(InvalidOutputError):
+    """A value has no JSON form. Each container that it passes on its way out puts its key in front of `place`."""
+
+    def __init__(self, reason: str, *place: object) -> None:
+        super().__init__(reason)
+        self.reason = reason
+        self.place = list(place)
+
+    def __str__(self) -> str:
+        return ".".join(str(key)[:80] for key in self.place) + f" {self.reason}"
+
+
+def invalid_result(source: str, error: InvalidOutputError) -> MCPError:
+    """The error to send, which is logged too."""
+    text = f"{source} returned an invalid result: {error}"
+    logger.error("%s", text, exc_info=error.__cause__)
+    return MCPError(INTERNAL_ERROR, text)
