@@ -2,20 +2,19 @@
 
 import base64
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from briskmcp.protocol import meta
 from briskmcp.protocol.errors import HEADER_MISMATCH, MCPError, clip
 from briskmcp.protocol.handler import JSON, Request
 from briskmcp.protocol.methods import name_of
+from briskmcp.protocol.subschemas import SchemaPath, walk
 
 ANNOTATION = "x-mcp-header"
 _TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _WHOLE_NUMBER = re.compile(r"(-?[0-9]{1,20})(\.0+)?")
 _SAFE_INTEGER = 2**53 - 1
-_MAPS_OF_SCHEMAS = ("$defs", "definitions", "patternProperties", "dependentSchemas")
-_NOT_SCHEMAS = ("const", "default", "enum", "examples")
 
 
 class HeaderParameter(NamedTuple):
@@ -25,16 +24,19 @@ class HeaderParameter(NamedTuple):
     path: tuple[str, ...]
 
     def value(self, arguments: Any) -> Any:
+        value = arguments
         for key in self.path:
-            arguments = arguments.get(key) if isinstance(arguments, dict) else None
-        return arguments
+            value = value.get(key) if isinstance(value, dict) else None
+        return value
 
 
 def header_parameters(input_schema: JSON) -> tuple[HeaderParameter, ...]:
     """The annotated arguments of a tool. Raises ValueError for an annotation that the specification forbids."""
     found: dict[str, HeaderParameter] = {}
-    for schema, path in _annotated(input_schema, ()):
-        name, kind = schema[ANNOTATION], schema.get("type")
+    for schema_path, schema in walk(input_schema, into_unknown=True):
+        if ANNOTATION not in schema:
+            continue
+        name, kind, path = schema[ANNOTATION], schema.get("type"), _argument_path(schema_path)
         if not isinstance(name, str) or not _TOKEN.fullmatch(name):
             raise ValueError(f"{ANNOTATION} {clip(name)} is not a valid header name")
         if not path:
@@ -48,23 +50,10 @@ def header_parameters(input_schema: JSON) -> tuple[HeaderParameter, ...]:
     return tuple(found.values())
 
 
-def _annotated(node: Any, path: tuple[str, ...] | None) -> Iterator[tuple[JSON, tuple[str, ...] | None]]:
-    if isinstance(node, list):
-        for item in node:
-            yield from _annotated(item, None)
-    elif isinstance(node, dict):
-        for keyword, value in node.items():
-            if keyword == ANNOTATION:
-                yield node, path
-            elif not isinstance(value, dict | list) or keyword in _NOT_SCHEMAS:
-                continue
-            elif keyword == "properties" and isinstance(value, dict):
-                for name, schema in value.items():
-                    yield from _annotated(schema, None if path is None else (*path, name))
-            elif keyword in _MAPS_OF_SCHEMAS and isinstance(value, dict):
-                yield from _annotated(list(value.values()), None)
-            else:
-                yield from _annotated(value, None)
+def _argument_path(path: SchemaPath) -> tuple[str, ...]:
+    """The names that lead to an argument. Empty unless its schema is reached through `properties` alone."""
+    keywords, names = path[::2], path[1::2]
+    return tuple(map(str, names)) if all(keyword == "properties" for keyword in keywords) else ()
 
 
 def _is_wrapped(text: str) -> bool:
@@ -72,6 +61,7 @@ def _is_wrapped(text: str) -> bool:
 
 
 def encode_value(text: str) -> str:
+    """The text itself, or its Base64 form if a header cannot carry it unchanged."""
     if text.isascii() and text.isprintable() and text == text.strip() and not _is_wrapped(text):
         return text
     return f"=?base64?{base64.b64encode(text.encode()).decode()}?="
@@ -125,6 +115,7 @@ def check_standard(headers: Mapping[str, str], request: Request) -> None:
 
 
 def check_parameters(headers: Mapping[str, str], request: Request, parameters: Sequence[HeaderParameter]) -> None:
+    """Refuse a call whose `Mcp-Param-*` headers (names in lower case) disagree with its arguments."""
     for parameter in parameters:
         value = request.params.get("arguments")
         for key in parameter.path:

@@ -5,14 +5,15 @@ from typing import Any
 import click
 
 from briskmcp.cli.exits import run_command
-from briskmcp.cli.schemas import alternatives, listed, properties_of, types_of
 from briskmcp.cli.target import Target, json_option, takes_target
 from briskmcp.cli.terminal.display import say, show_json
+from briskmcp.cli.values import listed
 from briskmcp.client.client import Client
 from briskmcp.protocol.errors import METHOD_NOT_FOUND, RemoteError
 from briskmcp.protocol.handler import JSON
 from briskmcp.protocol.methods import METHODS
 from briskmcp.protocol.pages import all_pages
+from briskmcp.protocol.subschemas import alternatives, properties_of, types_of
 
 _KINDS = {
     "tools": "tools/list",
@@ -63,12 +64,13 @@ async def _items(client: Client, method: str) -> list[Any]:
 def _signature(item: JSON) -> str:
     schema = item.get("inputSchema")
     required = listed(schema, "required")
-    fields = [f"{name}{'' if name in required else '?'}: {_type(f)}" for name, f in properties_of(schema).items()]
+    types = {name: _type(field, schema) for name, field in properties_of(schema).items()}
+    fields = [f"{name}{'' if name in required else '?'}: {kind}" for name, kind in types.items()]
     arguments = [argument for argument in listed(item, "arguments") if isinstance(argument, dict)]
     fields += [f"{argument.get('name')}{'' if argument.get('required') else '?'}" for argument in arguments]
     return f"{item.get('name')}({', '.join(fields)})"
 
 
-def _type(field: JSON) -> str:
-    names = listed(field, "enum") or [_type(option) for option in alternatives(field)] or types_of(field)
+def _type(field: JSON, root: Any) -> str:
+    names = listed(field, "enum") or [_type(option, root) for option in alternatives(field)] or types_of(field, root)
     return "|".join(map(str, names)) or "any"

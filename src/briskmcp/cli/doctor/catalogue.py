@@ -8,12 +8,13 @@ from briskmcp import types
 from briskmcp.cli.doctor.report import Report
 from briskmcp.extensions.apps import visible_to_model
 from briskmcp.host.models.openai import MAX_CHAT_TOOLS
-from briskmcp.host.models.schemas import anthropic_refusal, lacks_items, openai_refusal, portable, subschemas
+from briskmcp.host.models.schemas import anthropic_refusal, lacks_items, openai_refusal, portable
 from briskmcp.host.models.tools import TOOL_NAME
 from briskmcp.protocol.codec import encode
 from briskmcp.protocol.errors import clip
 from briskmcp.protocol.handler import JSON, Result
 from briskmcp.protocol.headers import header_parameters
+from briskmcp.protocol.subschemas import pointer_to, walk
 from briskmcp.runtime.json_schema import compile_schema
 
 # Each list's kind of item, and the member that tells one item from another.
@@ -74,7 +75,7 @@ def _check_input_schema(report: Report, tool: JSON) -> None:
         vendors = " and ".join(vendor for vendor, given in refusals.items() if given == reason)
         fix = "Make it a valid, plain object of plainly named properties; put any choice of shapes inside a property."
         report.error("schemas", f"{vendors} would refuse the input schema of {name}: {reason}", fix)
-    if places := [place for place, part in subschemas(schema) if lacks_items(part)]:
+    if places := [pointer_to(path) for path, part in walk(schema) if lacks_items(part)]:
         message = f"OpenAI and VS Code refuse the input schema of {name}: the array at {clip(places[0])} has no items"
         report.error("schemas", message, 'Say what the array holds; "items": {} stands for anything.')
 

@@ -7,12 +7,12 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from briskmcp import types
-from briskmcp.cli.schemas import alternatives, listed, properties_of
 from briskmcp.cli.terminal.display import say
 from briskmcp.cli.terminal.keyboard import choose, read_line
-from briskmcp.cli.values import read_value
+from briskmcp.cli.values import listed, read_value
 from briskmcp.client.callbacks import ClientRequestContext
 from briskmcp.protocol.handler import JSON
+from briskmcp.protocol.subschemas import alternatives, properties_of
 from briskmcp.runtime.json_schema import compile_schema
 
 _BOOLEANS = {"y": True, "yes": True, "true": True, "n": False, "no": False, "false": False}

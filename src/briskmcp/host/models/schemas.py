@@ -1,34 +1,14 @@
 """A tool's input schema as model APIs take it. One schema that an API refuses fails the whole request."""
 
 import re
-from collections.abc import Iterator
-from typing import Any
 
 import msgspec
 
 from briskmcp.protocol.errors import clip
 from briskmcp.protocol.handler import JSON
+from briskmcp.protocol.subschemas import rewrite
 
-_ONE_OR_LIST = (
-    *("items", "prefixItems", "additionalItems", "unevaluatedItems", "contains", "additionalProperties"),
-    *("unevaluatedProperties", "propertyNames", "allOf", "anyOf", "oneOf", "not", "if", "then", "else"),
-)
-_BY_NAME = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
 _COMBINATORS = ("oneOf", "anyOf", "allOf")
-
-
-def subschemas(schema: Any, place: str = "#") -> Iterator[tuple[str, JSON]]:
-    """The schema and each one in it, with its place. A schema may be changed before those in it are reached."""
-    if not isinstance(schema, dict):
-        return
-    yield place, schema
-    for keyword, value in list(schema.items()):
-        if keyword in _BY_NAME and isinstance(value, dict):
-            for name, member in value.items():
-                yield from subschemas(member, f"{place}/{keyword}/{name}")
-        elif keyword in _ONE_OR_LIST:
-            for member in value if isinstance(value, list) else [value]:
-                yield from subschemas(member, f"{place}/{keyword}")
 
 
 def lacks_items(schema: JSON) -> bool:
@@ -37,20 +17,28 @@ def lacks_items(schema: JSON) -> bool:
 
 
 def portable(input_schema: JSON) -> JSON:
-    """A copy in JSON Schema 2020-12 that accepts the same arguments, with what the APIs insist on spelt out."""
-    # Unlike deepcopy, this parts a schema that stands in two places.
+    """A copy in JSON Schema 2020-12 that accepts the same arguments, with what the APIs insist on spelt out.
+
+    Raises:
+        ValueError: It is nested too deeply.
+    """
+    # A copy of its data too, since the caller may change what it gets.
     root: JSON = {"type": "object", "properties": {}, **msgspec.to_builtins(input_schema)}
-    for _, schema in subschemas(root):
-        schema.pop("$schema", None)
-        if isinstance(schema.get("items"), list):
-            schema["prefixItems"] = schema["items"]
-            schema["items"] = schema.pop("additionalItems", {})
-        if lacks_items(schema) and "unevaluatedItems" not in schema:
-            schema["items"] = {}
-        for bound, exclusive in (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum")):
-            if isinstance(schema.get(exclusive), bool) and schema.pop(exclusive) and bound in schema:
+    return rewrite(root, before=_modernise)
+
+
+def _modernise(schema: JSON) -> None:
+    schema.pop("$schema", None)
+    if isinstance(schema.get("items"), list):
+        schema["prefixItems"] = schema["items"]
+        schema["items"] = schema.pop("additionalItems", {})
+    if lacks_items(schema) and "unevaluatedItems" not in schema:
+        schema["items"] = {}
+    for bound, exclusive in (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum")):
+        if isinstance(schema.get(exclusive), bool):  # draft 4
+            is_exclusive = schema.pop(exclusive)
+            if is_exclusive and bound in schema:
                 schema[exclusive] = schema.pop(bound)
-    return root
 
 
 def _refusal(schema: JSON, not_at_top: tuple[str, ...]) -> str | None:

@@ -63,24 +63,34 @@ class ModelTools(ABC):
 
     async def definitions(self) -> list[Any]:
         """The request's `tools`."""
-        definitions, names, set_aside = [], {}, {}
+        definitions: list[JSON] = []
+        names: dict[str, str] = {}
+        set_aside: dict[str, str] = {}
         for tool in (await self._source.list_tools()).tools:
             if is_app_only({"_meta": tool.meta}):
                 continue
-            schema = portable(tool.input_schema)
             name = tool.name if TOOL_NAME.fullmatch(tool.name) else public_name("tool", tool.name)
-            if refusal := "an earlier tool has its name" if name in names else self._refusal(schema):
-                if self.set_aside.get(tool.name) != refusal:
+            try:
+                if name in names:
+                    raise ValueError("an earlier tool has its name")
+                definitions.append(self._definition(name, tool))
+                names[name] = tool.name
+            except ValueError as refusal:
+                set_aside[tool.name] = str(refusal)
+                if self.set_aside.get(tool.name) != str(refusal):
                     logger.warning("The model is not offered the tool %s: %s", clip(tool.name), refusal)
-                set_aside[tool.name] = refusal
-                continue
-            names[name] = tool.name
-            description = tool.description or tool.title
-            definitions.append(
-                self._define({"name": name} | ({"description": description} if description else {}), schema)
-            )
         self._names, self.set_aside = names, set_aside
         return definitions
+
+    def _definition(self, name: str, tool: types.Tool) -> JSON:
+        """Raises ValueError with the reason why the API would refuse it."""
+        schema = portable(tool.input_schema)
+        if refusal := self._refusal(schema):
+            raise ValueError(refusal)
+        heading = {"name": name}
+        if description := tool.description or tool.title:
+            heading["description"] = description
+        return self._define(heading, schema)
 
     async def _call(self, name: Any, arguments: Any, *, cut_off: bool) -> types.CallToolResult:
         """Every call gets a result, since the APIs refuse a conversation in which one has none."""

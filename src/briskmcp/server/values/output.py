@@ -13,8 +13,9 @@ from pydantic_core import PydanticSerializationError
 from briskmcp import types
 from briskmcp.protocol.handler import JSON, Result
 from briskmcp.runtime.json_schema import Check, compile_schema
+from briskmcp.server.signature.core_schemas import is_base
 from briskmcp.server.signature.function import Function
-from briskmcp.server.signature.json_schemas import generate
+from briskmcp.server.signature.json_schemas import SchemaGenerator, generate
 from briskmcp.server.signature.type_adapter import adapter_for, is_plain
 from briskmcp.server.signature.type_hints import meaning_of, with_members
 from briskmcp.server.values.arrays import converter_for, is_frame
@@ -54,7 +55,7 @@ class Output:
     def schema(self) -> JSON | None:
         if self._adapter is None:
             return self._given_schema
-        schema = generate(self._adapter, "serialization")
+        schema = generate(self._adapter, "serialization", _OutputSchemaGenerator)
         if not self._wrapped:
             return schema
         definitions = {"$defs": schema.pop("$defs")} if "$defs" in schema else {}
@@ -117,6 +118,26 @@ class Output:
             content = [{"type": "text", "text": item if type(item) is str else text_of(item)} for item in data]
         result = {"content": content, "structuredContent": {"result": data} if self._wrapped else data}
         return self._checked(result) if self._may_hold_instances else result
+
+
+class _OutputSchemaGenerator(SchemaGenerator):
+    """Allows for what we write beyond pydantic: a subclass's own fields, and arrays."""
+
+    def model_schema(self, schema: Any) -> JSON:
+        return _open_if_base(schema, super().model_schema(schema))
+
+    def dataclass_schema(self, schema: Any) -> JSON:
+        return _open_if_base(schema, super().dataclass_schema(schema))
+
+    def is_instance_schema(self, schema: Any) -> JSON:
+        is_array = isinstance(schema["cls"], type) and converter_for(schema["cls"]) is not None
+        return {} if is_array else super().is_instance_schema(schema)
+
+
+def _open_if_base(core_schema: Any, generated: JSON) -> JSON:
+    if is_base(core_schema) and generated.get("additionalProperties") is False:
+        del generated["additionalProperties"]
+    return generated
 
 
 def _array_class(hint: Any) -> type | None:
