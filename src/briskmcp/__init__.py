@@ -48,7 +48,7 @@ __getattr__ = lazy_names(
         "service.service": "Service",
         "service.http.guard": "TransportSecuritySettings",
         "transport.stdio.child": "StdioServerParameters",
-        "transport.http.wiretap": "WireEvent",
+        "transport.connection": "WireEvent",
         "types": "Icon",
     },
 )

@@ -101,6 +101,6 @@ from briskmcp.service.http.guard import TransportSecuritySettings as TransportSe
 from briskmcp.service.rate_limit import RateLimit as RateLimit
 from briskmcp.service.seal import RequestStateSecurity as RequestStateSecurity
 from briskmcp.service.service import Service as Service
-from briskmcp.transport.http.wiretap import WireEvent as WireEvent
+from briskmcp.transport.connection import WireEvent as WireEvent
 from briskmcp.transport.stdio.child import StdioServerParameters as StdioServerParameters
 from briskmcp.types import Icon as Icon

@@ -11,13 +11,13 @@ import msgspec
 from briskmcp import types
 from briskmcp.client import callbacks as user
 from briskmcp.client.cache import CacheConfig, ResultCache
-from briskmcp.client.connect import ConnectOptions, connector, normalize
-from briskmcp.client.era import EitherEra
+from briskmcp.client.connect import connector, normalize
 from briskmcp.client.subscriptions import Subscription, listen_filter
 from briskmcp.client.timeouts import Timeouts
 from briskmcp.client.tool_index import ToolIndex
 from briskmcp.extensions.base import Extension, identifier_of
 from briskmcp.extensions.tasks.client import Task, TasksClient
+from briskmcp.legacy.client.era import own_sessions_of
 from briskmcp.protocol import meta as keys, methods
 from briskmcp.protocol.errors import (
     UNSUPPORTED_PROTOCOL_VERSION,
@@ -29,7 +29,6 @@ from briskmcp.protocol.errors import (
 from briskmcp.protocol.handler import (
     JSON,
     CacheMode,
-    Connection,
     Exchange,
     Handler,
     Middleware,
@@ -44,8 +43,8 @@ from briskmcp.protocol.pages import all_pages, well_formed
 from briskmcp.runtime.background import Background
 from briskmcp.runtime.rounds import DEFAULT_MAX_ROUNDS, digest, run_rounds
 from briskmcp.runtime.tracing import tracing_middleware
+from briskmcp.transport.connection import Connection, ConnectOptions, Trace
 from briskmcp.transport.http.client import Auth, shown
-from briskmcp.transport.http.wiretap import Trace
 from briskmcp.transport.outgoing import plain
 
 if TYPE_CHECKING:
@@ -136,7 +135,7 @@ class Client:
             on_notification=self._on_notification,
             answer_directly=None if shared else self.answer,
             share_session=share_session,
-            on_own_change=self._on_own_change,
+            on_private_change=self._on_own_change,
         )
         # Each gets an owner, and a list change of that principal's own session with an older server.
         self.own_change_watchers: list[Callable[[str, str], None]] = []
@@ -242,7 +241,7 @@ class Client:
     @property
     def own_sessions(self) -> "OwnSessions | None":
         """The principals' own sessions, if the server is a remote one of an older revision."""
-        return self._connection.own_sessions if isinstance(self._connection, EitherEra) else None
+        return own_sessions_of(self._connection)
 
     def extension(self, kind: type[E]) -> E:
         found = self.extensions.get(kind.identifier)

@@ -11,10 +11,11 @@ from briskmcp.protocol.handler import JSON, Exchange, Handler, Request, Result
 from briskmcp.protocol.jsonrpc import check_meta, encode_error, encode_result, read_reply, read_request
 from briskmcp.protocol.limits import Limits
 from briskmcp.runtime.background import awaited, run_in
+from briskmcp.transport.connection import Connection
 from briskmcp.transport.outgoing import encode_outgoing, restore
 
 
-class InProcessConnection:
+class InProcessConnection(Connection):
     def __init__(self, handler: Handler, limits: Limits, raise_exceptions: bool) -> None:
         self._handler = handler
         theirs: Limits = getattr(handler, "limits", limits)

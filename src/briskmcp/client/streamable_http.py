@@ -1,37 +1,28 @@
-"""The client's Streamable HTTP edge."""
+"""A URL as a target, and the HTTP client that reaches it with the user's headers and login."""
 
-import itertools
 import ssl
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from briskmcp.client.connect import ConnectOptions
 from briskmcp.protocol.errors import clip
-from briskmcp.protocol.handler import JSON, Exchange, Request, Result
-from briskmcp.protocol.headers import derive
-from briskmcp.transport.http.client import HttpClient, HttpResponse, send_following, shown
-from briskmcp.transport.http.reply import POST_HEADERS, read_result
+from briskmcp.transport.connection import ConnectOptions, HttpTarget
+from briskmcp.transport.http.client import Auth, HttpClient, HttpResponse, shown
 from briskmcp.transport.http.wiretap import TappedHttp
-from briskmcp.transport.outgoing import encode_outgoing, not_sent, restore
 
 if TYPE_CHECKING:
     import httpx2
-
-    from briskmcp.legacy.client.connection import OlderConnection
-
-
-@dataclass(frozen=True)
-class HttpTarget:
-    url: str
-    http_client: "httpx2.AsyncClient | None" = None
-    verify: ssl.SSLContext | bool = True
 
 
 def streamable_http_client(
     url: str, *, http_client: "httpx2.AsyncClient | None" = None, verify: ssl.SSLContext | bool = True
 ) -> HttpTarget:
-    """A target that is reached with your own httpx2 client, or with your own TLS settings."""
+    """Make a target for `Client` that is reached in your own way.
+
+    Args:
+        url: The server's endpoint.
+        http_client: Used in place of the default, aiohttp. It stays yours to close.
+        verify: For the default client: your own TLS settings, or False to check no certificate.
+    """
     return HttpTarget(url, http_client, verify)
 
 
@@ -81,54 +72,9 @@ def http_client_for(target: HttpTarget, options: ConnectOptions) -> HttpClient:
     if isinstance(options.auth, str):
         headers["Authorization"] = _bearer(options.auth, target.url)
     elif options.auth is not None:
-        if not hasattr(options.auth, "wrap"):
+        if not isinstance(options.auth, Auth):
             raise TypeError("auth= takes a token or a briskmcp login; give an httpx2.Auth to your own http_client=")
         http = options.auth.wrap(http, target.url)
     # Outside the login, so that the user's headers never reach an authorization server.
     http = _WithHeaders(http, headers) if headers else http
     return http if options.trace is None else TappedHttp(http, options.trace)
-
-
-class HttpConnection:
-    def __init__(self, url: str, http: HttpClient, options: ConnectOptions) -> None:
-        self.address = shown(url)
-        self._url = url
-        self._http = http
-        self._options = options
-        self._ids = itertools.count(1)
-
-    @property
-    def identity(self) -> str | None:
-        return self._http.identity
-
-    async def __call__(self, request: Request, exchange: Exchange) -> Result:
-        async def on_message(message: JSON) -> None:
-            if "id" not in message:
-                await exchange.notify(message["method"], restore(request, message["params"], message["method"]))
-
-        wire_id, limits = next(self._ids), self._options.limits
-        body = encode_outgoing(request, wire_id, limits.max_message_size)
-        try:
-            headers = derive(request.method, request.params, self._options.header_parameters(request))
-        except ValueError as error:
-            raise not_sent(error) from None
-        response = await send_following(self._http, "POST", self._url, POST_HEADERS | headers, body)
-        del body  # it may be large, and the reply may take long
-        return restore(
-            request, await read_result(response, self._url, wire_id, limits, on_message, claim=exchange.claim)
-        )
-
-    def older(self) -> "OlderConnection":
-        from briskmcp.legacy.client.connection import OlderConnection
-        from briskmcp.legacy.client.http_sse import SseLink
-        from briskmcp.legacy.client.streamable_http import HttpLink
-
-        way = self._url, self._http, self._options.limits
-
-        async def streamable_http() -> HttpLink:
-            return HttpLink(*way)
-
-        return OlderConnection([streamable_http, lambda: SseLink(*way).open()], self._options)
-
-    async def close(self) -> None:
-        await self._http.close()

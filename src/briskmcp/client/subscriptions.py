@@ -56,7 +56,7 @@ _LIST_EVENTS: dict[str, Event] = {
 }
 
 
-def listen_filter(tools: bool, prompts: bool, resources: bool, uris: Sequence[str]) -> JSON:
+def listen_filter(tools: bool, prompts: bool, resources: bool, uris: Sequence[object]) -> JSON:
     if isinstance(uris, str):
         raise TypeError("resource_subscriptions is a list of URIs")
     wanted = types.SubscriptionFilter(

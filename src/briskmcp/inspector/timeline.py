@@ -15,7 +15,7 @@ from briskmcp.protocol.errors import MCPError
 from briskmcp.protocol.handler import JSON
 from briskmcp.protocol.limits import DEFAULT_LIMITS
 from briskmcp.protocol.sse import EventParser
-from briskmcp.transport.http.wiretap import WireEvent
+from briskmcp.transport.connection import WireEvent
 
 MAX_SHOWN = 256 * 1024
 _ROWS = itertools.count(1)

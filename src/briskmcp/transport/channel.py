@@ -6,7 +6,6 @@ import itertools
 import logging
 from collections import deque
 from collections.abc import Callable
-from typing import Any
 
 from briskmcp.protocol import meta, methods
 from briskmcp.protocol.budget import UNCOUNTED, Claim
@@ -20,12 +19,15 @@ from briskmcp.transport.outgoing import encode_outgoing, restore
 
 logger = logging.getLogger("briskmcp.transport")
 
+Send = Callable[[bytes], None]
+
 
 class _Pending:
-    __slots__ = ("backlog", "claim", "notifications", "outcome", "request", "woken")
+    __slots__ = ("backlog", "claim", "may_cancel", "notifications", "outcome", "request", "woken")
 
-    def __init__(self, request: Request, claim: Claim) -> None:
+    def __init__(self, request: Request, claim: Claim, may_cancel: bool) -> None:
         self.request = request
+        self.may_cancel = may_cancel
         self.claim = claim
         self.backlog = UNCOUNTED  # the notifications that wait behind another
         self.notifications: deque[tuple[str, JSON]] | None = None
@@ -67,24 +69,42 @@ def _runs_a_function(request: Request) -> bool:
     return request.method == "completion/complete" or not methods.is_safe_to_repeat(request.method)
 
 
+def _remove_request_id(log: JSON) -> bool:
+    """Whether the log message had one. Our own servers add it, and it means nothing beyond this channel."""
+    fields = log.get("_meta")
+    if type(fields) is not dict or meta.REQUEST_ID not in fields:
+        return False
+    del fields[meta.REQUEST_ID]
+    if not fields:
+        del log["_meta"]
+    return True
+
+
+def _cancellation(wire_id: object) -> bytes:
+    return encode_notification(methods.CANCELLED, {"requestId": wire_id})
+
+
 class Channel:
     """A Handler over `send`. Feed it what arrives; `on_unmatched` gets each message that belongs to no call."""
 
-    def __init__(self, send: Callable[[bytes], None], limits: Limits, address: str) -> None:
+    def __init__(self, send: Send, limits: Limits, address: str) -> None:
         self.send = send
         self.address = address
         self.on_unmatched: Callable[[JSON], None] = lambda message: None
         self.on_failure: Callable[[TransportError], None] = lambda error: None
-        self.ties_logs = True  # otherwise log messages are unmatched too
         self.failure: TransportError | None = None
         self._limits = limits
         self._writable = asyncio.Event()
         self._writable.set()
         self._callers = Callers()
         self._ids = itertools.count(1)
-        self._pending: dict[Any, _Pending] = {}
+        self._pending: dict[object, _Pending] = {}
 
-    async def __call__(self, request: Request, exchange: Exchange) -> Result:
+    async def __call__(
+        self, request: Request, exchange: Exchange, *, may_cancel: bool = True, send: Send | None = None
+    ) -> Result:
+        """With `may_cancel`, the peer is told when the call is given up. `send` carries this call's own messages."""
+        send = send or self.send
         # A request that is given up while the peer does not read leaves nothing behind.
         if not self._writable.is_set():
             await self.writable()
@@ -98,9 +118,9 @@ class Channel:
             self._callers.note(object() if person is None else person)
         wire_id = next(self._ids)
         data = encode_outgoing(request, wire_id, self._limits.max_message_size)
-        pending = self._pending[wire_id] = _Pending(request, exchange.claim)
+        pending = self._pending[wire_id] = _Pending(request, exchange.claim, may_cancel)
         try:
-            self.send(data)
+            send(data)
             del data  # it may be large, and the reply may take long
             while True:
                 await pending.woken
@@ -117,8 +137,8 @@ class Channel:
         finally:
             del self._pending[wire_id]
             pending.clear_backlog()
-            if type(pending.outcome) is not dict and self.failure is None:
-                self._cancel(wire_id, pending)
+            if type(pending.outcome) is not dict and self.failure is None and may_cancel:
+                send(_cancellation(wire_id))
 
     async def writable(self) -> None:
         """Wait while the peer does not read what it has been sent."""
@@ -130,10 +150,6 @@ class Channel:
             self._writable.set()
         else:
             self._writable.clear()
-
-    def _cancel(self, wire_id: int, pending: _Pending) -> None:
-        if pending.request.method != "initialize":  # the one request that may not be cancelled
-            self.send(encode_notification(methods.CANCELLED, {"requestId": wire_id}))
 
     def receive(self, data: bytes) -> None:
         try:
@@ -170,12 +186,14 @@ class Channel:
         params = message.get("params") or {}
         if type(method) is not str or type(params) is not dict:
             return
-        pending = None if "id" in message else self._owner(method, params)
+        pending = None if "id" in message else self._named_call(method, params)
         if pending is None:
             self.on_unmatched(message)
         elif method == methods.CANCELLED:
             pending.end(ConnectionClosedError("the server ended the subscription", address=self.address))
         elif pending.outcome is None:
+            if method == methods.LOG_MESSAGE:
+                _remove_request_id(params)
             self._queue(pending, method, params)
 
     def _queue(self, pending: _Pending, method: str, params: JSON) -> None:
@@ -186,7 +204,21 @@ class Channel:
         ):
             pending.end(ConnectionClosedError("notifications were not read in time", address=self.address))
 
-    def _owner(self, method: str, params: JSON) -> _Pending | None:
+    def log_to_only_call(self, params: JSON) -> bool:
+        """Give an unmatched log message to the one call that it can be for, and tell whether there is one."""
+        if _remove_request_id(params):  # it is of a call that has ended
+            return False
+        calls = (pending for pending in self._pending.values() if pending.request.method != methods.LISTEN)
+        first, second = next(calls, None), next(calls, None)
+        if not self._callers.are_one or first is None or second is not None:
+            return False
+        if not _runs_a_function(first.request) or meta.LOG_LEVEL not in first.request.meta:
+            return False
+        if first.outcome is None:
+            self._queue(first, methods.LOG_MESSAGE, params)
+        return True
+
+    def _named_call(self, method: str, params: JSON) -> _Pending | None:
         fields = params.get("_meta")
         if method == methods.PROGRESS:
             key, wanted = params.get(meta.PROGRESS_TOKEN), None
@@ -195,14 +227,7 @@ class Channel:
         elif type(fields) is dict and meta.SUBSCRIPTION_ID in fields:
             key, wanted = fields[meta.SUBSCRIPTION_ID], methods.LISTEN
         elif method == methods.LOG_MESSAGE and type(fields) is dict and meta.REQUEST_ID in fields:
-            key, wanted = fields.pop(meta.REQUEST_ID), None
-            if not fields:
-                del params["_meta"]
-        elif method == methods.LOG_MESSAGE and self.ties_logs and self._callers.are_one:
-            calls = (p for p in self._pending.values() if p.request.method != methods.LISTEN)
-            first, second = next(calls, None), next(calls, None)
-            only = first if second is None and first and _runs_a_function(first.request) else None
-            return only if only and meta.LOG_LEVEL in only.request.meta else None
+            key, wanted = fields[meta.REQUEST_ID], None
         else:
             return None
         pending = self._pending.get(key) if type(key) is int else None
@@ -220,5 +245,6 @@ class Channel:
         """Cancel what is pending, on the wire too."""
         if self.failure is None:
             for wire_id, pending in self._pending.items():
-                self._cancel(wire_id, pending)
+                if pending.may_cancel:
+                    self.send(_cancellation(wire_id))
         self.fail(ConnectionClosedError("the client was closed", address=self.address))

@@ -15,7 +15,7 @@ from briskmcp.cli.server_file import split_spec
 from briskmcp.cli.target import Target, takes_target
 from briskmcp.cli.terminal.display import say, show_wire_event
 from briskmcp.client.client import Client
-from briskmcp.transport.http.wiretap import Trace, WireEvent
+from briskmcp.transport.connection import Trace, WireEvent
 from briskmcp.transport.stdio.child import StdioServerParameters
 
 _PORT = click.IntRange(0, 65535)

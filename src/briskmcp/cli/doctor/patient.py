@@ -7,13 +7,13 @@ from typing import Any
 
 from briskmcp.cli.target import Target
 from briskmcp.cli.terminal.display import show_wire_event
-from briskmcp.client.connect import ConnectOptions, connector, normalize
+from briskmcp.client.connect import connector, normalize
 from briskmcp.protocol import meta
 from briskmcp.protocol.codec import parse
 from briskmcp.protocol.errors import MCPError, RequestTimeoutError
-from briskmcp.protocol.handler import JSON, Connection, Exchange, Notify, Request, Result
+from briskmcp.protocol.handler import JSON, Exchange, Notify, Request, Result
 from briskmcp.protocol.limits import DEFAULT_LIMITS
-from briskmcp.transport.http.wiretap import WireEvent
+from briskmcp.transport.connection import Connection, ConnectOptions, WireEvent
 
 _META = {
     meta.VERSION: meta.PROTOCOL_VERSION,
@@ -55,8 +55,6 @@ class Patient:
             auth=self._given.get("auth"),
             trace=self.watch,
             meta=_META,
-            header_parameters=lambda request: (),
-            on_notification=lambda method, params: None,
             answer_directly=None,
         )
 

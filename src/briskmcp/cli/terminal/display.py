@@ -9,7 +9,7 @@ import click
 from briskmcp import types
 from briskmcp.cli.exits import OK, TOOL_FAILED
 from briskmcp.protocol.errors import printable
-from briskmcp.transport.http.wiretap import WireEvent
+from briskmcp.transport.connection import WireEvent
 
 if TYPE_CHECKING:
     from rich.progress import Progress, TaskID

@@ -3,12 +3,11 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
-from typing import Any
 
 from briskmcp.legacy.client.calls import Call
-from briskmcp.legacy.client.line import HandshakeError, Line, OpenLink, Work
+from briskmcp.legacy.client.line import Line, OpenLink, Work
 from briskmcp.legacy.client.own_sessions import OwnSessions
-from briskmcp.legacy.client.session import Options, Session
+from briskmcp.legacy.client.session import Session
 from briskmcp.legacy.revisions import (
     INITIALIZE,
     LAST,
@@ -22,28 +21,19 @@ from briskmcp.legacy.revisions import (
     without,
 )
 from briskmcp.protocol import errors, meta, methods
-from briskmcp.protocol.errors import MCPError, RemoteError
+from briskmcp.protocol.errors import RemoteError
 from briskmcp.protocol.handler import Exchange, Request, Result
 from briskmcp.protocol.sending import before_sending
 from briskmcp.runtime.held import HeldCalls, Paused
 from briskmcp.runtime.rounds import INPUT_REQUIRED
+from briskmcp.transport.connection import Connection, ConnectOptions
 
 _SAID_AT_INITIALIZE = (meta.VERSION, meta.CLIENT_INFO, meta.CLIENT_CAPABILITIES, meta.LOG_LEVEL)
 # Like that era's tasks, these act on the whole session, which the caller may share with others.
 _SESSION_METHODS = (INITIALIZE, PING, SET_LEVEL, SUBSCRIBE, UNSUBSCRIBE)
 
 
-def check_mode(mode: str) -> None:
-    if mode != "legacy" and mode not in REVISIONS:
-        known = ", ".join([meta.PROTOCOL_VERSION, *REVISIONS])
-        raise ValueError(f"mode must be 'auto', 'legacy' or a revision ({known}), not {mode!r}")
-
-
-def newest_among(versions: Any) -> str | None:
-    return next((revision for revision in REVISIONS if type(versions) is list and revision in versions), None)
-
-
-class OlderConnection:
+class OlderConnection(Connection):
     """`ways` lead to the common session: the program's own, which also lists for principals who have none yet.
 
     `own_ways` gives the ways to a caller's own session, where they are not the same. `OwnSessions` has `sees_caller`.
@@ -52,7 +42,7 @@ class OlderConnection:
     def __init__(
         self,
         ways: Sequence[OpenLink],
-        options: Options,
+        options: ConnectOptions,
         own_ways: Callable[[Exchange], Sequence[OpenLink]] | None = None,
         *,
         sees_caller: bool = False,
@@ -96,7 +86,7 @@ class OlderConnection:
 
     def _on_own_change(self, owner: str, method: str) -> None:
         if owner:
-            self._options.on_own_change(owner, method)
+            self._options.on_private_change(owner, method)
             if self.common.session is not None:
                 self.common.session.listeners.offer(method, {}, owner)
 
@@ -118,10 +108,6 @@ class OlderConnection:
         if session.is_one_persons and "cacheScope" in result:
             result["cacheScope"] = "private"  # the server takes its one client for everybody
         return result
-
-    def refused_handshake(self, error: MCPError) -> bool:
-        """Whether the request that failed with `error` never ran, and the server may have changed era."""
-        return isinstance(error, HandshakeError)
 
     async def close(self) -> None:
         await self._held.close()

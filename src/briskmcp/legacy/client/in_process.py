@@ -10,11 +10,11 @@ from briskmcp.legacy.client.calls import is_local
 from briskmcp.legacy.client.connection import OlderConnection
 from briskmcp.legacy.client.line import OpenLink
 from briskmcp.legacy.client.link import ChannelLink
-from briskmcp.legacy.client.session import Options
 from briskmcp.legacy.server.duplex import Duplex
 from briskmcp.protocol.codec import parse
 from briskmcp.protocol.handler import Exchange, Request, Result
 from briskmcp.transport.channel import Channel
+from briskmcp.transport.connection import ConnectOptions
 
 # Whose request the channel is sending.
 _sender: ContextVar[Exchange | None] = ContextVar("briskmcp.sender", default=None)
@@ -27,7 +27,7 @@ def _as_seen_by_server(caller: Exchange) -> Exchange:
 class _InProcessLink(ChannelLink):
     """The server sees each request's own caller, and `opener` as the sender of the session's other messages."""
 
-    def __init__(self, service: Any, options: Options, lifespan: AsyncExitStack, opener: Exchange) -> None:
+    def __init__(self, service: Any, options: ConnectOptions, lifespan: AsyncExitStack, opener: Exchange) -> None:
         async def to_client(message: bytes) -> None:
             self.channel.receive(message)
 
@@ -48,7 +48,7 @@ class _InProcessLink(ChannelLink):
     async def __call__(self, request: Request, exchange: Exchange) -> Result:
         outer = _sender.set(exchange)
         try:
-            return await self.channel(request, exchange)
+            return await super().__call__(request, exchange)
         finally:
             _sender.reset(outer)
 
@@ -58,7 +58,7 @@ class _InProcessLink(ChannelLink):
             await self._duplex.close()
 
 
-def connector(service: Any, options: Options) -> Callable[[], OlderConnection]:
+def connector(service: Any, options: ConnectOptions) -> Callable[[], OlderConnection]:
     if not hasattr(service, "lifespan"):
         raise ValueError(f"mode={options.mode!r} needs a URL, a command or a server object; a Handler has no handshake")
 

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 
+from briskmcp.legacy.client.era import HandshakeError
 from briskmcp.legacy.client.link import Link, SessionForgottenError
 from briskmcp.legacy.client.session import Session
 from briskmcp.protocol import errors
@@ -15,10 +16,6 @@ Work = Callable[[Session], Awaitable[Result]]
 
 # What a server with only the two endpoints of HTTP+SSE says to a POST.
 _WRONG_TRANSPORT = (400, 404, 405)
-
-
-class HandshakeError(RemoteError):
-    """The server answered `initialize` with an error."""
 
 
 class Line:

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable
 from typing import Protocol
 
+from briskmcp.legacy.revisions import INITIALIZE
 from briskmcp.protocol.errors import ConnectionClosedError, TransportError
 from briskmcp.protocol.handler import JSON, Exchange, Request, Result
 from briskmcp.transport.channel import Channel
@@ -58,17 +59,17 @@ class ChannelLink:
         return self.channel.failure
 
     async def __call__(self, request: Request, exchange: Exchange) -> Result:
-        return await self.channel(request, exchange)
+        return await self.channel(request, exchange, may_cancel=request.method != INITIALIZE)
 
     def attach(self, inbox: Inbox) -> None:
         channel = self.channel
-        before = channel.on_unmatched, channel.on_failure, channel.ties_logs
+        before = channel.on_unmatched, channel.on_failure
 
         def detach() -> None:
-            channel.on_unmatched, channel.on_failure, channel.ties_logs = before
+            channel.on_unmatched, channel.on_failure = before
 
         self._detach = detach
-        channel.on_unmatched, channel.on_failure, channel.ties_logs = inbox.receive, inbox.interrupt, False
+        channel.on_unmatched, channel.on_failure = inbox.receive, inbox.interrupt
 
     async def send(self, message: bytes) -> None:
         await self.channel.writable()

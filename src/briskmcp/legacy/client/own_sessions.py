@@ -14,13 +14,14 @@ from contextlib import suppress
 from briskmcp.legacy.client.calls import is_local
 from briskmcp.legacy.client.line import Line, OpenLink, Work
 from briskmcp.legacy.client.link import Link
-from briskmcp.legacy.client.session import Options, Session
+from briskmcp.legacy.client.session import Session
 from briskmcp.legacy.revisions import PING
 from briskmcp.protocol import methods
 from briskmcp.protocol.budget import Budget
 from briskmcp.protocol.errors import MCPError, TransportError
 from briskmcp.protocol.handler import JSON, Exchange, Request, Result
 from briskmcp.runtime.background import Background
+from briskmcp.transport.connection import ConnectOptions
 
 logger = logging.getLogger("briskmcp.legacy")
 
@@ -37,7 +38,9 @@ _versions = itertools.count(1)
 class _Own:
     """One principal's session. `on_change` is told which of its lists has changed."""
 
-    def __init__(self, ways: Sequence[OpenLink], offered: str, options: Options, on_change: Callable[[str], None]):
+    def __init__(
+        self, ways: Sequence[OpenLink], offered: str, options: ConnectOptions, on_change: Callable[[str], None]
+    ):
         self.line = Line(ways, offered, self._make_session)
         self.tools_version = 0
         self._changed_lists: set[str] = set()
@@ -135,7 +138,7 @@ class OwnSessions:
         self,
         common: Line,
         open_ways: Callable[[Exchange], Sequence[OpenLink]],
-        options: Options,
+        options: ConnectOptions,
         on_change: Callable[[str, str], None],
         sees_caller: bool,
     ) -> None:

@@ -4,7 +4,6 @@ import asyncio
 import os
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Protocol
 
 from briskmcp.legacy import revisions
 from briskmcp.legacy.client.calls import Calls, wants_log
@@ -17,28 +16,11 @@ from briskmcp.protocol.codec import weight_of
 from briskmcp.protocol.errors import RemoteError, TransportError, clip
 from briskmcp.protocol.handler import JSON, Exchange, Request, RequestId, Result
 from briskmcp.protocol.jsonrpc import encode_error, encode_notification, encode_result, id_of
-from briskmcp.protocol.limits import Limits
 from briskmcp.runtime.background import Background
-from briskmcp.runtime.rounds import Answerer
+from briskmcp.transport.connection import ConnectOptions
 
 # A served session's callers are not known yet. Roots are left out: one caller's would become everybody's.
 _FOR_ANY_CALLER: JSON = {"elicitation": {"form": {}, "url": {}}, "sampling": {}}
-
-
-class Options(Protocol):
-    """What this package needs of `briskmcp.client.connect.ConnectOptions`."""
-
-    limits: Limits
-    mode: str
-    meta: JSON
-    answer_directly: Answerer | None
-    share_session: bool
-
-    @property
-    def on_own_change(self) -> Callable[[str, str], None]: ...
-
-    @property
-    def on_notification(self) -> Callable[[str, JSON], None]: ...
 
 
 class Session:
@@ -49,7 +31,7 @@ class Session:
     def __init__(
         self,
         link: Link,
-        options: Options,
+        options: ConnectOptions,
         on_notification: Callable[[str, JSON], None],
         *,
         is_one_persons: bool = False,

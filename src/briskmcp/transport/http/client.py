@@ -3,7 +3,7 @@
 import io
 import ipaddress
 from collections.abc import Mapping
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 from urllib.parse import urljoin, urlsplit
 
 from briskmcp.protocol.budget import UNCOUNTED, Claim
@@ -36,6 +36,7 @@ class HttpClient(Protocol):
     async def close(self) -> None: ...
 
 
+@runtime_checkable
 class Auth(Protocol):
     """What `Client(url, auth=...)` takes, besides a bearer token."""
 

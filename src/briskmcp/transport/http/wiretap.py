@@ -1,24 +1,10 @@
 """Showing what crosses the wire, for `--trace` and the inspector."""
 
 import itertools
-from collections.abc import Callable, Mapping
-from typing import Literal, NamedTuple
+from collections.abc import Mapping
 
+from briskmcp.transport.connection import Trace, WireEvent
 from briskmcp.transport.http.client import HttpClient, HttpResponse, shown
-
-
-class WireEvent(NamedTuple):
-    """A line on stdio; on HTTP a request, the head of its response, or a part of that response's body."""
-
-    direction: Literal["sent", "received"]
-    data: bytes = b""
-    head: str = ""  # such as "POST http://127.0.0.1/mcp" or "200"
-    headers: Mapping[str, str] = {}
-    number: int = 0  # shared by the events of one HTTP request
-    ended: bool = False  # the last event of an HTTP request, which holds nothing else
-
-
-Trace = Callable[[WireEvent], None]
 
 
 class TappedHttp:

@@ -1,15 +1,19 @@
-"""Finding out which era a server speaks, with `server/discover` as the probe. `legacy` is loaded only when needed."""
+"""Finding out which era a server speaks, with `server/discover` as the probe.
+
+This is all of `legacy` that a client imports, until it meets an older server or its `mode` names one.
+"""
 
 import asyncio
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager, ExitStack, suppress
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING
 
 from briskmcp.protocol import errors, meta
 from briskmcp.protocol.errors import ConnectionClosedError, InvalidResultError, MCPError, RemoteError, TransportError
-from briskmcp.protocol.handler import Connection, Exchange, Request, Result
+from briskmcp.protocol.handler import Exchange, Handler, Request, Result
 from briskmcp.protocol.sending import before_sending
 from briskmcp.runtime.waiting import hold_timeouts, user_is_busy
+from briskmcp.transport.connection import Connection, ConnectOptions, RemoteConnection
 
 if TYPE_CHECKING:
     from briskmcp.legacy.client.connection import OlderConnection
@@ -17,20 +21,50 @@ if TYPE_CHECKING:
 
 _PROBE = "server/discover"
 _MODERN_ERRORS = (errors.HEADER_MISMATCH, errors.MISSING_REQUIRED_CLIENT_CAPABILITY)
-_PASSING_ERRORS = (errors.UNAUTHORIZED, errors.FORBIDDEN, errors.RATE_LIMITED, errors.UNAVAILABLE)
+_UNDECISIVE_ERRORS = (errors.UNAUTHORIZED, errors.FORBIDDEN, errors.RATE_LIMITED, errors.UNAVAILABLE)
 # Statuses that are about the caller or the moment, and say nothing of the era.
-_UNDECISIVE = (401, 403, 407, 408, 413, 421, 429)
+_UNDECISIVE_STATUSES = (401, 403, 407, 408, 413, 421, 429)
 # After this much silence the older handshake is tried as well. The probe stays open, since the server may be slow.
-_PATIENCE_SECONDS = 4
+_SILENCE_SECONDS = 4
+# A server that was only slow to start answers both at about the same time, in either order.
 _GRACE_SECONDS = 0.5
 
 
-class Edge(Connection, Protocol):
-    """A modern Connection that can also reach its server the older way."""
+class HandshakeError(RemoteError):
+    """The server answered `initialize` with an error, so the request that waited for it was never sent."""
 
-    address: str
 
-    def older(self) -> "OlderConnection": ...
+def is_forced_older(mode: str) -> bool:
+    return mode not in ("auto", meta.PROTOCOL_VERSION)
+
+
+def check_mode(mode: str) -> None:
+    if is_forced_older(mode) and mode != "legacy":
+        from briskmcp.legacy.revisions import REVISIONS
+
+        if mode not in REVISIONS:
+            known = ", ".join([meta.PROTOCOL_VERSION, *REVISIONS])
+            raise ValueError(f"mode must be 'auto', 'legacy' or a revision ({known}), not {mode!r}")
+
+
+def in_its_era(connect: Callable[[], RemoteConnection], options: ConnectOptions) -> Callable[[], Connection]:
+    """Like `connect`, which makes a modern connection, but for a server of either era."""
+    if options.mode == meta.PROTOCOL_VERSION:
+        return connect
+    last_seen = _LastSeen()
+    return lambda: EitherEra(connect(), options, last_seen)
+
+
+def own_sessions_of(connection: Connection | None) -> "OwnSessions | None":
+    """The principals' own sessions, if the connection is to a remote server of an older revision."""
+    older = connection.older if isinstance(connection, EitherEra) else None
+    return None if older is None else older.own_sessions
+
+
+class _LastSeen:
+    """What a client's latest connection found, so that its next one can start from that."""
+
+    was_older = False
 
 
 class _Login:
@@ -49,38 +83,37 @@ class _Login:
         self._holds.close()
 
 
-class EitherEra:
-    """`on_found` is told whether the server is an older one, so that the next connection can start from that."""
+class EitherEra(Connection):
+    """`older` is there while the server is, or may turn out to be, an older one."""
 
-    def __init__(self, edge: Edge, *, forced: bool, older_first: bool, on_found: Callable[[bool], None]) -> None:
-        self._edge = edge
-        self._forced = forced
-        self._on_found = on_found
-        self._older = edge.older() if forced or older_first else None
-        self._send = self._find if self._older is None else self._send_older
+    def __init__(self, modern: RemoteConnection, options: ConnectOptions, last_seen: _LastSeen) -> None:
+        self.older: OlderConnection | None = None
+        self._modern = modern
+        self._options = options
+        self._last_seen = last_seen
         self._finding = asyncio.Lock()
+        self._send: Handler = self._find
+        if is_forced_older(options.mode) or last_seen.was_older:
+            self._opened_older()
+            self._send = self._send_older
 
     @property
     def identity(self) -> str | None:
-        return getattr(self._edge, "identity", "")
+        return self._modern.identity
 
-    @property
-    def own_sessions(self) -> "OwnSessions | None":
-        return None if self._older is None else self._older.own_sessions
-
-    def __call__(self, request: Request, exchange: Exchange) -> Coroutine[Any, Any, Result]:
+    def __call__(self, request: Request, exchange: Exchange) -> Awaitable[Result]:
         return self._send(request, exchange)
 
     async def _send_older(self, request: Request, exchange: Exchange) -> Result:
-        older = self._older
+        older = self.older
         assert older is not None
         try:
             return await older(request, exchange)
-        except RemoteError as error:
-            if self._forced or not older.refused_handshake(error) or "requestState" in request.params:
+        except HandshakeError:
+            if is_forced_older(self._options.mode) or "requestState" in request.params:
                 raise
-        # The handshake that used to work was refused, so the request was never sent. The server may be a new one.
-        if self._older is older:
+        # The handshake that used to work was refused. The server may be a new one.
+        if self.older is older:
             self._send = self._find
         return await self._find(request, exchange)
 
@@ -94,13 +127,13 @@ class EitherEra:
                 except BaseException:
                     await self._close_older()
                     raise
-                self._on_found(result is None)
-                self._send = self._send_older if result is None else self._edge.__call__
+                self._last_seen.was_older = result is None
+                self._send = self._send_older if result is None else self._modern.__call__
                 if result is not None:
                     await self._close_older()
                     if probe is request:
                         return result
-        return await (self._older or self._edge)(request, exchange)
+        return await (self.older or self._modern)(request, exchange)
 
     async def _probe(self, probe: Request, exchange: Exchange) -> Result | None:
         """A modern server's answer; None once an older server has answered `initialize`."""
@@ -108,7 +141,7 @@ class EitherEra:
         asking = asyncio.create_task(self._ask(probe, exchange))
         hold_timeouts.reset(outer)
         try:
-            await asyncio.wait([asking], timeout=_PATIENCE_SECONDS)
+            await asyncio.wait([asking], timeout=_SILENCE_SECONDS)
             if not asking.done() and not login.began:
                 return await self._probe_both(asking, probe, exchange)
             result = await asking
@@ -130,7 +163,7 @@ class EitherEra:
                 return None
             if await asking is not None:
                 # It was only slow. But a server of both eras may have taken our initialize as the choice.
-                await asyncio.wait([greeting], timeout=_PATIENCE_SECONDS)
+                await asyncio.wait([greeting], timeout=_SILENCE_SECONDS)
                 if (result := await self._ask(probe, exchange)) is not None:
                     return result
             with suppress(ConnectionClosedError):  # the probe may have made the server exit
@@ -144,55 +177,59 @@ class EitherEra:
     async def _ask(self, probe: Request, exchange: Exchange) -> Result | None:
         """None for whatever marks an older server."""
         try:
-            result = await self._edge(probe, exchange)
+            result = await self._modern(probe, exchange)
         except MCPError as error:
             if error.code == errors.UNSUPPORTED_PROTOCOL_VERSION:
-                if not self._offer_one_of(error.data.get("supported") if type(error.data) is dict else None):
+                if not self._lists_only_older(error.data.get("supported") if type(error.data) is dict else None):
                     raise
             elif not self._marks_older(error):
                 raise
             return None
         versions = result.get("supportedVersions")
-        if type(versions) is not list or self._offer_one_of(versions):
+        if type(versions) is not list or self._lists_only_older(versions):
             return None
         if versions and meta.PROTOCOL_VERSION not in versions:
             raise RemoteError(errors.UNSUPPORTED_PROTOCOL_VERSION, "No common version", {"supported": versions})
         return result
 
-    def _offer_one_of(self, versions: object) -> bool:
-        """Whether an older revision is the best that the server lists."""
+    def _lists_only_older(self, versions: object) -> bool:
+        """Whether an older revision is the best that the server lists. The handshake will then offer that one."""
         if type(versions) is not list or meta.PROTOCOL_VERSION in versions:
             return False
-        from briskmcp.legacy.client.connection import newest_among
+        from briskmcp.legacy.revisions import REVISIONS
 
-        if (revision := newest_among(versions)) is not None:
+        revision = next((revision for revision in REVISIONS if revision in versions), None)
+        if revision is not None:
             self._opened_older().common.offered = revision
         return revision is not None
 
     def _marks_older(self, error: MCPError) -> bool:
         if isinstance(error, RemoteError):
-            return error.code not in (*_MODERN_ERRORS, *_PASSING_ERRORS) and error.http_status < 500
+            return error.code not in (*_MODERN_ERRORS, *_UNDECISIVE_ERRORS) and error.http_status < 500
         if isinstance(error, InvalidResultError):
             return True
-        if not isinstance(error, TransportError) or error.address != self._edge.address:
+        if not isinstance(error, TransportError) or error.address != self._modern.address:
             return False  # such as a login that failed
         if error.status is None:
             # A process that exits has answered in its way. A network that fails has not.
-            return isinstance(error, ConnectionClosedError) and not hasattr(self._edge, "identity")
-        return error.status < 300 or (400 <= error.status < 500 and error.status not in _UNDECISIVE)
+            return isinstance(error, ConnectionClosedError) and self._modern.is_child_process
+        return error.status < 300 or (400 <= error.status < 500 and error.status not in _UNDECISIVE_STATUSES)
 
     def _opened_older(self) -> "OlderConnection":
-        self._older = self._older or self._edge.older()
-        return self._older
+        if self.older is None:
+            from briskmcp.legacy.client.transports import older_connection
+
+            self.older = older_connection(self._modern, self._options)
+        return self.older
 
     async def _close_older(self) -> None:
-        older, self._older = self._older, None
+        older, self.older = self.older, None
         if older is not None:
             await older.close()
 
     async def close(self) -> None:
         try:
-            if self._older is not None:
-                await self._older.close()
+            if self.older is not None:
+                await self.older.close()
         finally:
-            await self._edge.close()
+            await self._modern.close()
