@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from briskmcp import types
+from briskmcp.extensions.base_client import ProgressCallback
 from briskmcp.protocol import methods
 from briskmcp.protocol.errors import InvalidResultError, MCPError, clip
 from briskmcp.protocol.handler import JSON
@@ -33,7 +34,6 @@ ElicitationCallback = Callable[[ClientRequestContext, Any], object]
 SamplingCallback = Callable[[ClientRequestContext, types.CreateMessageRequestParams], object]
 RootsCallback = Callable[[ClientRequestContext], object]
 LoggingCallback = Callable[[types.LoggingMessageNotificationParams], object]
-ProgressCallback = Callable[[float, float | None, str | None], object]
 MessageHandler = Callable[[Notification], object]
 
 

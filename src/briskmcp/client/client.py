@@ -1,31 +1,22 @@
 """A typed face on any Handler."""
 
-import asyncio
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self, TypeVar
-
-import msgspec
+from typing import TYPE_CHECKING, Self, TypeVar, Unpack
 
 from briskmcp import types
-from briskmcp.client import callbacks as user
-from briskmcp.client.cache import CacheConfig, ResultCache
-from briskmcp.client.connect import connector, normalize
+from briskmcp.client import callbacks
+from briskmcp.client.cache import CacheConfig
+from briskmcp.client.connect import Target, Url, address_of, normalize
+from briskmcp.client.pipeline import Pipeline
 from briskmcp.client.subscriptions import Subscription, listen_filter
 from briskmcp.client.timeouts import Timeouts
-from briskmcp.client.tool_index import ToolIndex
 from briskmcp.extensions.base import Extension, identifier_of
+from briskmcp.extensions.base_client import BaseClient, ProgressCallback, RequestOptions, require_complete
 from briskmcp.extensions.tasks.client import Task, TasksClient
-from briskmcp.legacy.client.era import own_sessions_of
-from briskmcp.protocol import meta as keys, methods
-from briskmcp.protocol.errors import (
-    UNSUPPORTED_PROTOCOL_VERSION,
-    ConnectionClosedError,
-    InvalidResultError,
-    RemoteError,
-    clip,
-)
+from briskmcp.protocol import meta as keys, methods, pages
+from briskmcp.protocol.errors import UNSUPPORTED_PROTOCOL_VERSION, RemoteError, clip
 from briskmcp.protocol.handler import (
     JSON,
     CacheMode,
@@ -39,49 +30,83 @@ from briskmcp.protocol.handler import (
     stack,
 )
 from briskmcp.protocol.limits import DEFAULT_LIMITS, Limits
-from briskmcp.protocol.pages import all_pages, well_formed
 from briskmcp.runtime.background import Background
-from briskmcp.runtime.rounds import DEFAULT_MAX_ROUNDS, digest, run_rounds
-from briskmcp.runtime.tracing import tracing_middleware
-from briskmcp.transport.connection import Connection, ConnectOptions, Trace
-from briskmcp.transport.http.client import Auth, shown
+from briskmcp.runtime.rounds import DEFAULT_MAX_ROUNDS, run_rounds
+from briskmcp.transport.connection import ConnectOptions, Trace
 from briskmcp.transport.outgoing import plain
 
 if TYPE_CHECKING:
-    from briskmcp.legacy.client.own_sessions import OwnSessions
+    from briskmcp.transport.http.client import Auth
 
 E = TypeVar("E", bound=Extension)
 R = TypeVar("R", bound=types.Model)
 _DEFAULT_CACHE = CacheConfig()
+_MAX_WAITING_NOTICES = 10_000
 
 
-class Client:
-    """`async with Client(target) as client`, for a URL, a command, a server object or any Handler.
+class Client(BaseClient):
+    """Calls one MCP server, of any revision: `async with Client(server) as client`.
 
-    `client.handler` is the server as a Handler: one round of plain JSON, with the caller's own `_meta`.
-    Through it, each verified principal gets a session of their own with an older server, unless `share_session=True`.
-    `shared=True` says that the client only passes on others' calls, and has no user for its callbacks to ask.
-    `tasks=False` leaves the Tasks extension undeclared, so that every call is an ordinary one.
-    `raise_exceptions=True` is for tests in process: an unexpected exception on the server is not concealed.
+    Calls may run at the same time. A tool's own failure is a result with `is_error`. All else that goes wrong is an
+    `MCPError`, and leaves the client usable: a `RemoteError` if the server said so, or else a `TransportError`.
+
+    Args:
+        server: A URL, `streamable_http_client(...)`, a command as a list, `StdioServerParameters`, or in this
+            process a server object or any Handler. A plain string is never run as a command.
+        headers: Sent with each HTTP request to the server, and never to its issuer.
+        auth: A bearer token, or a login such as `OAuth()`.
+        mode: `"auto"` finds the server's revision. `"legacy"` or a revision's date speaks only that.
+        read_timeout_seconds: How long the server may be silent in a call; progress resets it. None waits for ever.
+        total_timeout_seconds: The longest that one round of a call, or following a task, may take.
+        elicitation_callback: `(context, params) -> ElicitResult`. Like every callback, it may be plain or async.
+        elicitation_capabilities: The modes that it handles; by default, forms and URLs.
+        sampling_callback: `(context, params) -> CreateMessageResult`.
+        sampling_capabilities: What it handles beyond plain messages, such as tools.
+        list_roots_callback: `(context) -> ListRootsResult`.
+        logging_callback: `(params)`, for each of the server's log messages.
+        log_level: The least severe messages to ask for; with a `logging_callback`, by default all.
+        message_handler: `(notification)`, for every notification of a call.
+        client_info: What the client says that it is.
+        input_required_max_rounds: How many rounds of questions one call may have.
+        validate_tool_results: Whether structured content is checked against the tool's output schema.
+        extensions: Each is declared to the server, and sees each call once. The first is the outermost.
+        middleware: Each sees every round of a request. A result from `call_next` is its own to change.
+        cache: Bounds the results that are kept while the server's `ttlMs` allows. None keeps none.
+        limits: Bounds the size and depth of messages, and the memory that they hold.
+        trace: A plain function that gets a `WireEvent` for whatever crosses the wire.
+        name: What callbacks are told that the server is called, in place of its own word.
+        shared: The client only passes on others' calls, and has no user for its callbacks to ask.
+        share_session: Callers through `handler` all use one session with an older server, and not one each.
+        tasks: False leaves the Tasks extension undeclared, so that every call is an ordinary one.
+        raise_exceptions: For tests in process: an unexpected exception on the server is not concealed.
+
+    Attributes:
+        handler: The server as a Handler, which a `Service` can serve: one round of plain JSON, with the caller's
+            own `_meta`, and past the extensions.
+        meta: The `_meta` that the client's own requests carry.
+        limits: As given.
+        extensions: By their identifiers.
+        pipeline: The cache and the connection behind `handler`. It is for `Host` and the gateway, and may change in
+            any release.
     """
 
     def __init__(
         self,
-        server: Any,
+        server: Target,
         *,
         headers: Mapping[str, str] | None = None,
-        auth: str | Auth | None = None,
+        auth: "str | Auth | None" = None,
         mode: str = "auto",
         read_timeout_seconds: float | None = 60,
         total_timeout_seconds: float | None = 3600,
-        elicitation_callback: user.ElicitationCallback | None = None,
+        elicitation_callback: callbacks.ElicitationCallback | None = None,
         elicitation_capabilities: types.ElicitationCapability | None = None,
-        sampling_callback: user.SamplingCallback | None = None,
+        sampling_callback: callbacks.SamplingCallback | None = None,
         sampling_capabilities: types.SamplingCapability | None = None,
-        list_roots_callback: user.RootsCallback | None = None,
-        logging_callback: user.LoggingCallback | None = None,
+        list_roots_callback: callbacks.RootsCallback | None = None,
+        logging_callback: callbacks.LoggingCallback | None = None,
         log_level: types.LoggingLevel | None = None,
-        message_handler: user.MessageHandler | None = None,
+        message_handler: callbacks.MessageHandler | None = None,
         client_info: types.Implementation | None = None,
         input_required_max_rounds: int = DEFAULT_MAX_ROUNDS,
         validate_tool_results: bool = True,
@@ -96,19 +121,15 @@ class Client:
         tasks: bool = True,
         raise_exceptions: bool = False,
     ) -> None:
-        self._target = normalize(server)
-        url = getattr(self._target, "url", None)
-        self.address = shown(url) if url else getattr(self._target, "name", None) or str(self._target)
-        # Makes the Exchange of a call that the program itself chooses to make.
-        # A server in this process would otherwise give a tool's caller all the rights of the process.
-        self.own_exchange = for_current_caller if callable(self._target) else Exchange
+        target = normalize(server)
+        self.address = address_of(target)
         self.total_timeout_seconds = total_timeout_seconds
         self.limits = limits
         self._read_timeout = read_timeout_seconds
         self._name = name
         self._max_rounds = input_required_max_rounds
         self._validates = validate_tool_results
-        self.callbacks = user.Callbacks(
+        self._callbacks = callbacks.Callbacks(
             elicitation=elicitation_callback,
             elicitation_capabilities=elicitation_capabilities,
             sampling=sampling_callback,
@@ -121,33 +142,23 @@ class Client:
         if tasks:
             self.extensions.setdefault(TasksClient.identifier, TasksClient())
         self.meta = self._declare(client_info, log_level or ("debug" if logging_callback else None))
-        self._tools = ToolIndex(limits, mirrors=url is not None)
-        self.cache = None if cache is None else ResultCache(cache, self._identity)
-        self._options = ConnectOptions(
+        options = ConnectOptions(
             limits=limits,
             mode=mode,
             headers=headers,
             auth=auth,
             trace=trace,
             raise_exceptions=raise_exceptions,
-            meta=self.meta,
-            header_parameters=self._tools.header_parameters,
-            on_notification=self._on_notification,
-            answer_directly=None if shared else self.answer,
             share_session=share_session,
-            on_private_change=self._on_own_change,
+            meta=self.meta,
+            answer_directly=None if shared else self.answer,
+            on_notification=self._on_notification,
         )
-        # Each gets an owner, and a list change of that principal's own session with an older server.
-        self.own_change_watchers: list[Callable[[str, str], None]] = []
-        self._connect = connector(self._target, self._options)
-        layers: list[Any] = [*tracing_middleware("client"), *(middleware or ()), self.cache]
-        self._timeouts = Timeouts(read_timeout_seconds, total_timeout_seconds, self.address)
-        self.handler: Handler = stack(filter(None, [*layers, self._timeouts, self._tools]), self._transmit)
-        # An extension that only declares something costs a call nothing.
-        wrapping = [found for found in self.extensions.values() if type(found).__call__ is not Extension.__call__]
-        self._to_completion = stack(wrapping, self._answer_rounds)
-        self._connection: Connection | None = None
-        self._resources = AsyncExitStack()
+        timeouts = Timeouts(read_timeout_seconds, total_timeout_seconds, self.address)
+        self.pipeline = Pipeline(target, options, middleware or (), cache, timeouts)
+        self.handler: Handler = self.pipeline.handler
+        self._whole_call = self._through(self.extensions.values())
+        self._running_extensions = AsyncExitStack()
         self._notices = Background()
         self._discovered: types.DiscoverResult | None = None
         for extension in self.extensions.values():
@@ -156,7 +167,7 @@ class Client:
     def _declare(self, info: types.Implementation | None, log_level: str | None) -> JSON:
         if log_level is not None and (log_level := log_level.lower()) not in keys.LOG_LEVELS:
             raise ValueError(f"log_level must be one of {', '.join(keys.LOG_LEVELS)}, not {log_level!r}")
-        capabilities = self.callbacks.capabilities()
+        capabilities = self._callbacks.capabilities()
         if self.extensions:
             capabilities["extensions"] = {name: extension.settings for name, extension in self.extensions.items()}
         info = info or types.Implementation(name="briskmcp", version=keys.PACKAGE_VERSION)
@@ -164,13 +175,11 @@ class Client:
         return {**fields, keys.CLIENT_CAPABILITIES: capabilities, **({keys.LOG_LEVEL: log_level} if log_level else {})}
 
     async def __aenter__(self) -> Self:
-        if self._connection is not None:
-            raise RuntimeError("This client is already open")
-        self._connection = self._connect()
+        self.pipeline.open()
         try:
             await self.discover()
             for extension in self.extensions.values():
-                await self._resources.enter_async_context(extension.running())
+                await self._running_extensions.enter_async_context(extension.running())
         except BaseException:
             await self.close()
             raise
@@ -180,21 +189,16 @@ class Client:
         await self.close()
 
     async def close(self) -> None:
-        """From any task, any number of times."""
+        """End the connection, and fail the calls under way. Any task may do it, any number of times."""
         try:
-            await self._resources.aclose()
+            await self._running_extensions.aclose()
         finally:
-            connection, self._connection = self._connection, None
-            if connection is not None:
-                self._timeouts.end_all()
-                try:
-                    await asyncio.sleep(0)  # calls and listeners in flight fail now, the same on every transport
-                finally:
-                    await connection.close()
+            await self.pipeline.close()
 
     # The server
 
     async def discover(self) -> types.DiscoverResult:
+        """Ask the server anew what it is and offers. Opening the client does this once."""
         try:
             result = await self.request("server/discover", cache_mode="bypass")
         except RemoteError as error:
@@ -215,19 +219,23 @@ class Client:
 
     @property
     def protocol_version(self) -> str:
+        """The revision that is spoken with the server, such as `2026-07-28`."""
         versions = self._server.supported_versions
         return keys.PROTOCOL_VERSION if keys.PROTOCOL_VERSION in versions or not versions else versions[0]
 
     @property
     def server_capabilities(self) -> types.ServerCapabilities:
+        """The features and extensions that the server offers."""
         return self._server.capabilities
 
     @property
     def instructions(self) -> str | None:
+        """The server's advice to a model on how to use it."""
         return self._server.instructions
 
     @property
     def server_info(self) -> types.Implementation | None:
+        """The name and version that the server gives itself, if it does."""
         try:
             return types.Implementation.model_validate((self._server.meta or {}).get(keys.SERVER_INFO))
         except ValueError:
@@ -238,12 +246,12 @@ class Client:
         """What callbacks are told the server is called."""
         return self._name or (self.server_info.name if self.server_info else self.address)
 
-    @property
-    def own_sessions(self) -> "OwnSessions | None":
-        """The principals' own sessions, if the server is a remote one of an older revision."""
-        return own_sessions_of(self._connection)
-
     def extension(self, kind: type[E]) -> E:
+        """Give this client's extension of that class.
+
+        Raises:
+            ValueError: It was given none.
+        """
         found = self.extensions.get(kind.identifier)
         if not isinstance(found, kind):
             raise ValueError(f"This client lacks that extension: pass extensions=[{kind.__name__}()]")
@@ -257,42 +265,58 @@ class Client:
         params: JSON | None = None,
         *,
         meta: JSON | None = None,
-        progress_callback: user.ProgressCallback | None = None,
+        progress_callback: ProgressCallback | None = None,
         read_timeout_seconds: float | None = None,
         cache_mode: CacheMode = "use",
-        detach: bool = False,
+        bypass: Extension | None = None,
     ) -> Result:
-        """Any method, as plain JSON, with its questions answered. A task is followed to its end, unless `detach`."""
+        """Call any method, answer its questions, and give its last result as plain JSON.
+
+        Args:
+            method: Such as `tools/call`, or one of an extension.
+            params: May hold dataclasses, pydantic models, dates and paths.
+            meta: Added to the request's `_meta`.
+            progress_callback: `(progress, total, message)`.
+            read_timeout_seconds: In place of the client's own, for this call.
+            cache_mode: `"refresh"` asks the server and keeps its result; `"bypass"` asks and keeps nothing.
+            bypass: An extension that is to leave this call alone, so that a result of its own type comes back as is.
+
+        Raises:
+            RemoteError: The server answered with an error.
+            TransportError: No usable answer came; see its `may_have_run`.
+        """
         if cache_mode not in ("use", "refresh", "bypass"):
             raise ValueError(f"cache_mode must be 'use', 'refresh' or 'bypass', not {cache_mode!r}")
         fields = {**self.meta, **plain(meta)} if meta else self.meta
-        if progress_callback is not None or methods.METHODS.get(method, methods.UNKNOWN).may_ask:
+        if progress_callback is not None or methods.facts_of(method).may_ask:
             # Even with no callback, progress shows that the server is alive.
             fields = {**fields, keys.PROGRESS_TOKEN: 0}
-        call = self.own_exchange(partial(self.callbacks.notice, progress=progress_callback))
-        call.read_timeout, call.cache_mode = read_timeout_seconds, cache_mode
-        result = await self._to_completion(Request(method, plain(params or {}), fields), call)
-        if result.get("resultType", "complete") != "complete":
-            if result["resultType"] == "task" and method == "tools/call" and TasksClient.identifier in self.extensions:
-                return result if detach else await self.extension(TasksClient).follow(result, call.notify)
-            raise InvalidResultError(f"unknown resultType {clip(result['resultType'])}", address=self.address)
+        request = Request(method, plain(params or {}), fields)
+        exchange = self.pipeline.new_exchange(partial(self._callbacks.notice, progress=progress_callback))
+        exchange.read_timeout, exchange.cache_mode = read_timeout_seconds, cache_mode
+        if bypass is not None:
+            others = [extension for extension in self.extensions.values() if extension is not bypass]
+            return await self._through(others)(request, exchange)
+        result = await self._whole_call(request, exchange)
+        require_complete(result, self.address)
         return result
-
-    def typed(self, result: Result, kind: type[R]) -> R:
-        try:
-            return msgspec.convert(result, kind)
-        except msgspec.ValidationError as error:
-            raise InvalidResultError(f"not a valid {kind.__name__}: {clip(str(error))}", address=self.address) from None
 
     async def call_tool(
         self,
         name: str,
         arguments: JSON | None = None,
         read_timeout_seconds: float | None = None,
-        progress_callback: user.ProgressCallback | None = None,
+        progress_callback: ProgressCallback | None = None,
         *,
         meta: JSON | None = None,
     ) -> types.CallToolResult:
+        """Call a tool, through its questions and its task if it has them. Its own failure is a result with `is_error`.
+
+        Cancelling this cancels the call on the server. The keywords are those of `request`.
+
+        Raises:
+            InvalidResultError: The tool ran, but its structured content does not fit its output schema.
+        """
         params = {"name": name, "arguments": arguments or {}}
         result = await self.request(
             "tools/call",
@@ -303,41 +327,56 @@ class Client:
         )
         return await self._checked(params, result, read_timeout_seconds)
 
-    async def _checked(self, params: JSON, result: Result, seconds: float | None = None) -> types.CallToolResult:
+    async def _checked(self, params: JSON, result: Result, seconds: float | None) -> types.CallToolResult:
         if self._validates and not result.get("isError"):
-            await self._tools.check_result(
-                self._fresh, Request("tools/call", params, self.meta), result, seconds or self._read_timeout
-            )
+            request = Request("tools/call", params, self.meta)
+            await self.pipeline.tools.check_result(self._uncached, request, result, seconds or self._read_timeout)
         return self.typed(result, types.CallToolResult)
 
-    async def start_task(self, name: str, arguments: JSON | None = None, **options: Any) -> Task | types.CallToolResult:
+    async def start_task(
+        self, name: str, arguments: JSON | None = None, **options: Unpack[RequestOptions]
+    ) -> Task | types.CallToolResult:
         """Call a tool, and leave its task running. The server decides: where it makes no task, this is the result."""
         params = {"name": name, "arguments": arguments or {}}
-        result = await self.request("tools/call", params, detach=True, **options)
-        return self.typed(result, Task) if result.get("resultType") == "task" else await self._checked(params, result)
+        if TasksClient.identifier in self.extensions:
+            outcome = await self.extension(TasksClient).start(params, **options)
+        else:
+            outcome = await self.request("tools/call", params, **options)
+        if isinstance(outcome, Task):
+            return outcome
+        return await self._checked(params, outcome, options.get("read_timeout_seconds"))
 
     async def get_task(self, task_id: str) -> Task:
+        """Look at a task as it is now, without waiting for it."""
         return await self.extension(TasksClient).get(task_id)
 
-    async def wait_task(
-        self, task_id: str, progress_callback: user.ProgressCallback | None = None
-    ) -> types.CallToolResult:
-        """Follow a task that any process started, answering its questions. Giving up leaves it running."""
-        result = await self.extension(TasksClient).wait(
-            task_id, partial(self.callbacks.notice, progress=progress_callback)
-        )
-        return self.typed(result, types.CallToolResult)
+    async def wait_task(self, task_id: str, progress_callback: ProgressCallback | None = None) -> types.CallToolResult:
+        """Follow a task that any process started, answering its questions. Giving up leaves it running.
+
+        Raises:
+            RemoteError: The task failed or was cancelled.
+            RequestTimeoutError: It outlasted `total_timeout_seconds`, or its server stayed out of reach.
+        """
+        notify = partial(self._callbacks.notice, progress=progress_callback)
+        return self.typed(await self.extension(TasksClient).wait(task_id, notify), types.CallToolResult)
 
     async def cancel_task(self, task_id: str) -> None:
+        """Ask the server to stop a task, which may still finish first."""
         await self.extension(TasksClient).cancel(task_id)
 
     async def get_prompt(
-        self, name: str, arguments: dict[str, str] | None = None, **options: Any
+        self, name: str, arguments: Mapping[str, str] | None = None, **options: Unpack[RequestOptions]
     ) -> types.GetPromptResult:
-        result = await self.request("prompts/get", {"name": name, "arguments": arguments or {}}, **options)
+        """Have the server fill in a prompt, and give its messages. The keywords are those of `request`."""
+        result = await self.request("prompts/get", {"name": name, "arguments": dict(arguments or {})}, **options)
         return self.typed(result, types.GetPromptResult)
 
-    async def read_resource(self, uri: object, **options: Any) -> types.ReadResourceResult:
+    async def read_resource(self, uri: str | Url, **options: Unpack[RequestOptions]) -> types.ReadResourceResult:
+        """Read a resource, from the cache while the server's `ttlMs` allows. The keywords are those of `request`.
+
+        Raises:
+            RemoteError: The server has no such resource.
+        """
         return self.typed(await self.request("resources/read", {"uri": str(uri)}, **options), types.ReadResourceResult)
 
     async def complete(
@@ -346,33 +385,56 @@ class Client:
         argument: dict[str, str],
         context_arguments: dict[str, str] | None = None,
     ) -> types.CompleteResult:
+        """Ask for values that an argument of a prompt or a resource template could have.
+
+        Args:
+            ref: The prompt or the template.
+            argument: `{"name": ..., "value": ...}`, with what the user has typed so far as the value.
+            context_arguments: The other arguments that have values already.
+        """
         context = {"context": {"arguments": context_arguments}} if context_arguments else {}
         result = await self.request("completion/complete", {"ref": ref.to_json(), "argument": argument, **context})
         return self.typed(result, types.CompleteResult)
 
-    async def list_tools(self, **options: Any) -> types.ListToolsResult:
-        """Every page; with `cursor=` or `all_pages=False`, one. The same holds for the other lists."""
-        return await self._list("tools/list", types.ListToolsResult, types.Tool, **options)
+    async def list_tools(
+        self, *, cursor: str | None = None, all_pages: bool = True, **options: Unpack[RequestOptions]
+    ) -> types.ListToolsResult:
+        """Give every well-formed tool; with a `cursor` or `all_pages=False`, one page."""
+        result = await self._list("tools/list", types.Tool, cursor, all_pages, options)
+        return self.typed(result, types.ListToolsResult)
 
-    async def list_prompts(self, **options: Any) -> types.ListPromptsResult:
-        return await self._list("prompts/list", types.ListPromptsResult, types.Prompt, **options)
+    async def list_prompts(
+        self, *, cursor: str | None = None, all_pages: bool = True, **options: Unpack[RequestOptions]
+    ) -> types.ListPromptsResult:
+        """Give every well-formed prompt; with a `cursor` or `all_pages=False`, one page."""
+        result = await self._list("prompts/list", types.Prompt, cursor, all_pages, options)
+        return self.typed(result, types.ListPromptsResult)
 
-    async def list_resources(self, **options: Any) -> types.ListResourcesResult:
-        return await self._list("resources/list", types.ListResourcesResult, types.Resource, **options)
+    async def list_resources(
+        self, *, cursor: str | None = None, all_pages: bool = True, **options: Unpack[RequestOptions]
+    ) -> types.ListResourcesResult:
+        """Give every well-formed resource; with a `cursor` or `all_pages=False`, one page."""
+        result = await self._list("resources/list", types.Resource, cursor, all_pages, options)
+        return self.typed(result, types.ListResourcesResult)
 
-    async def list_resource_templates(self, **options: Any) -> types.ListResourceTemplatesResult:
-        kind = types.ListResourceTemplatesResult
-        return await self._list("resources/templates/list", kind, types.ResourceTemplate, **options)
+    async def list_resource_templates(
+        self, *, cursor: str | None = None, all_pages: bool = True, **options: Unpack[RequestOptions]
+    ) -> types.ListResourceTemplatesResult:
+        """Give every well-formed resource template; with a `cursor` or `all_pages=False`, one page."""
+        result = await self._list("resources/templates/list", types.ResourceTemplate, cursor, all_pages, options)
+        return self.typed(result, types.ListResourceTemplatesResult)
 
-    async def _list(self, method: str, kind: type[R], item: type, cursor: str | None = None, **options: Any) -> R:
-        member = str(methods.METHODS[method].items)
-        if options.pop("all_pages", True) and cursor is None:
-            fetch, claim = partial(self.request, method, **options), for_current_caller().claim
-            result = await all_pages(fetch, member, limits=self.limits, claim=claim)
+    async def _list(
+        self, method: str, item: type, cursor: str | None, all_pages: bool, options: RequestOptions
+    ) -> Result:
+        member = str(methods.facts_of(method).items)
+        if all_pages and cursor is None:
+            fetch = partial(self.request, method, **options)
+            result = await pages.all_pages(fetch, member, limits=self.limits, claim=for_current_caller().claim)
         else:
             result = await self.request(method, {} if cursor is None else {"cursor": cursor}, **options)
         items = result.get(member)
-        return self.typed({**result, member: well_formed(items, item) if isinstance(items, list) else items}, kind)
+        return {**result, member: pages.well_formed(items, item)} if isinstance(items, list) else result
 
     def listen(
         self,
@@ -380,57 +442,46 @@ class Client:
         tools_list_changed: bool = False,
         prompts_list_changed: bool = False,
         resources_list_changed: bool = False,
-        resource_subscriptions: Sequence[str] = (),
+        resource_subscriptions: Sequence[str | Url] = (),
         extra: JSON | None = None,
     ) -> Subscription:
-        """`async with client.listen(...) as events: async for event in events`. `extra` is for extensions' filters."""
+        """Follow changes on the server: `async with client.listen(...) as events`, then `async for event in events`.
+
+        Args:
+            tools_list_changed: Whether to get `ToolsListChanged`.
+            prompts_list_changed: Whether to get `PromptsListChanged`.
+            resources_list_changed: Whether to get `ResourcesListChanged`.
+            resource_subscriptions: The URIs to get `ResourceUpdated` for.
+            extra: Members of the filter that extensions define, such as `{"taskIds": [...]}`.
+        """
         wanted = listen_filter(tools_list_changed, prompts_list_changed, resources_list_changed, resource_subscriptions)
         request = Request(methods.LISTEN, {"notifications": {**wanted, **(extra or {})}}, self.meta)
 
         def open_stream(notify: Notify) -> Awaitable[Result]:
-            return self.handler(request, self.own_exchange(notify))
+            return self.handler(request, self.pipeline.new_exchange(notify))
 
-        return Subscription(open_stream, lambda: self._connection is not None)
-
-    # The layers
+        return Subscription(open_stream, lambda: self.pipeline.connection is not None)
 
     def answer(self, questions: JSON) -> Awaitable[JSON]:
-        """The `inputResponses` for these `inputRequests`, from the callbacks."""
-        return self.callbacks.answer(self.name, questions)
+        """Put `inputRequests` to the callbacks, and give their `inputResponses`. It is for extensions."""
+        return self._callbacks.answer(self.name, questions)
+
+    # The layers above the pipeline
+
+    def _through(self, extensions: Iterable[Extension]) -> Handler:
+        # An extension that only declares something costs a call nothing.
+        wrapping = [extension for extension in extensions if type(extension).__call__ is not Extension.__call__]
+        return stack(wrapping, self._answer_rounds)
 
     def _answer_rounds(self, request: Request, exchange: Exchange) -> Awaitable[Result]:
         return run_rounds(self.handler, request, exchange, self.answer, self._max_rounds)
 
-    def _fresh(self, request: Request, exchange: Exchange) -> Awaitable[Result]:
-        call = self.own_exchange(self.callbacks.notice)
-        call.cache_mode = "refresh"
-        return self.handler(request, call)
-
-    def _transmit(self, request: Request, exchange: Exchange) -> Awaitable[Result]:
-        if self._connection is None:
-            message = "the client is not open: use `async with Client(...)`"
-            raise ConnectionClosedError(message, address=self.address, may_have_run=False)
-        if request.meta.get(keys.VERSION) != keys.PROTOCOL_VERSION:
-            # A caller's request speaks the caller's revision; this hop speaks ours.
-            fields = {keys.CLIENT_CAPABILITIES: {}, **request.meta, keys.VERSION: keys.PROTOCOL_VERSION}
-            request = request.replace(meta=fields)
-        return self._connection(request, exchange)
-
-    def _identity(self, exchange: Exchange) -> str | None:
-        credentials: str | None = getattr(self._connection, "identity", "")
-        caller = exchange.principal
-        if credentials is None or (caller is None and exchange.headers is not None):
-            return None  # anonymous callers over HTTP are not one person
-        return f"{credentials}\n{exchange.owner}\n{caller and digest(caller.token)}"
-
-    def _on_own_change(self, owner: str, method: str) -> None:
-        if self.cache is not None:
-            self.cache.notice(method, {})
-        for watcher in self.own_change_watchers:
-            watcher(owner, method)
+    def _uncached(self, request: Request, exchange: Exchange) -> Awaitable[Result]:
+        own = self.pipeline.new_exchange(self._callbacks.notice)
+        own.cache_mode = "refresh"
+        return self.handler(request, own)
 
     def _on_notification(self, method: str, params: JSON) -> None:
-        if self.cache is not None:
-            self.cache.notice(method, params)
-        if (self.callbacks.logging or self.callbacks.messages) and len(self._notices) < 10_000:
-            self._notices.spawn(self.callbacks.notice(method, params))
+        is_watched = self._callbacks.logging or self._callbacks.messages
+        if is_watched and len(self._notices) < _MAX_WAITING_NOTICES:
+            self._notices.spawn(self._callbacks.notice(method, params))

@@ -68,7 +68,7 @@ class Timeouts:
     def __init__(self, idle: float | None, total: float | None, address: str) -> None:
         self._idle = math.inf if idle is None else idle
         self._total = math.inf if total is None else total
-        self._address = address
+        self.address = address
         self._watches: set[_Watch] = set()
 
     def end_all(self) -> None:
@@ -88,11 +88,11 @@ class Timeouts:
             if not watch.expired or watch.task is None or watch.task.uncancel():
                 raise
             if watch.expired == _CLOSED:
-                raise ConnectionClosedError("the client was closed", address=self._address) from None
+                raise ConnectionClosedError("the client was closed", address=self.address) from None
             what = f"{request.method} {name_of(request.method, request.params) or ''}".strip()
             seconds = total if watch.expired == "total_timeout_seconds" else idle
             message = f"{what} timed out after {seconds:g} s ({watch.expired})"
-            raise RequestTimeoutError(message, address=self._address) from None
+            raise RequestTimeoutError(message, address=self.address) from None
         finally:
             self._watches.discard(watch)
             watch.timer.cancel()

@@ -188,7 +188,7 @@ class Replicas:
     async def _deliver(self, sender: str, key: str | None, server: str, method: str, params: JSON) -> None:
         if not self._has_own_copy(server):
             return  # it is down here, and its return is reported as a change of everything
-        if (cache := self._roster.get(server).client.cache) is not None:
+        if (cache := self._roster.get(server).client.pipeline.cache) is not None:
             cache.notice(method, params)
         if key is None:
             self._tell_watchers(Change(server, method, params))

@@ -9,10 +9,11 @@ from typing import Any, Self, TypeVar
 import msgspec
 
 from briskmcp import types
-from briskmcp.client.callbacks import ProgressCallback, invoke
+from briskmcp.client.callbacks import invoke
 from briskmcp.client.client import Client
 from briskmcp.client.subscriptions import Subscription, listen_filter
 from briskmcp.extensions.apps import EXTENSION_ID as APPS
+from briskmcp.extensions.base_client import ProgressCallback
 from briskmcp.host import names
 from briskmcp.host.config.load import load_config
 from briskmcp.host.events import Streams
@@ -154,7 +155,7 @@ class Host:
         upstream = self.roster.get(server)
         if upstream.has_run:
             # As the typed calls are sent, so that they reach the session whose lists and events these are.
-            exchange = upstream.client.own_exchange(exchange.notify)
+            exchange = upstream.client.pipeline.new_exchange(exchange.notify)
             fields = upstream.client.meta
             request = request.replace(meta=seeing_apps(fields) if request.declares(APPS) else fields)
         return self.roster.send(server, request, exchange)

@@ -16,6 +16,7 @@ from briskmcp.extensions.apps import AppsClient
 from briskmcp.host.config.load import ServerConfig
 from briskmcp.host.handles import Handles
 from briskmcp.host.known_tools import KnownTools
+from briskmcp.legacy.client.era import own_sessions_of
 from briskmcp.protocol import methods
 from briskmcp.protocol.budget import Budget, Claim
 from briskmcp.protocol.errors import (
@@ -117,7 +118,9 @@ class Upstream:
         except ValueError as error:
             self._become("invalid", str(error))
         else:
-            self.client.own_change_watchers.append(lambda owner, method: announce(Change(name, method, {}, owner)))
+            self.client.pipeline.private_change_watchers.append(
+                lambda owner, method: announce(Change(name, method, {}, owner))
+            )
 
     @property
     def tools(self) -> dict[str, JSON]:
@@ -135,7 +138,11 @@ class Upstream:
 
     def own_sessions_for(self, exchange: Exchange) -> "OwnSessions | None":
         """Where this caller's own session with the server is kept, if they get one."""
-        own = self.client.own_sessions if exchange.principal is not None and self.has_run else None
+        own = (
+            own_sessions_of(self.client.pipeline.connection)
+            if exchange.principal is not None and self.has_run
+            else None
+        )
         return own if own is not None and own.are_for(exchange) else None
 
     def goes_to_own_session(self, request: Request, exchange: Exchange) -> bool:
@@ -277,7 +284,7 @@ class Upstream:
 
     def _may_start_afresh(self, cause: Exception) -> bool:
         """Not under the calls that it may be busy with. Principals' own sessions go with it only if it hangs."""
-        own = self.client.own_sessions
+        own = own_sessions_of(self.client.pipeline.connection)
         return not self.active and (isinstance(cause, RequestTimeoutError) or own is None or not own.any_open)
 
     async def _run(self) -> MCPError:

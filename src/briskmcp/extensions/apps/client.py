@@ -1,7 +1,6 @@
 """Reading a server's apps, for a host that shows them."""
 
 import base64
-from typing import Any
 
 from briskmcp import types
 from briskmcp.extensions.apps.metadata import (
@@ -15,12 +14,22 @@ from briskmcp.extensions.apps.metadata import (
     ui_of,
 )
 from briskmcp.extensions.base import Extension
+from briskmcp.extensions.base_client import BaseClient
 from briskmcp.protocol.errors import InvalidResultError, clip
 from briskmcp.protocol.handler import JSON
 
 
 class App(types.Model, kw_only=True):
-    """An app as a host needs it."""
+    """An app as a host needs it.
+
+    Attributes:
+        uri: Its `ui://` resource.
+        html: The whole page.
+        csp: The origins that it asks to reach; `content_security_policy()` makes a policy of them.
+        permissions: The browser features that it asks for; `allow_attribute()` grants them.
+        domain: An origin of its own that it asks to be shown under.
+        prefers_border: Whether it would like the host to frame it; None leaves that to the host.
+    """
 
     uri: str
     html: str
@@ -52,20 +61,29 @@ class App(types.Model, kw_only=True):
         return "; ".join(name.replace("_", "-") for name in asked)
 
 
+def _app_of(tool: types.Tool) -> str:
+    if (uri := app_uri(tool.to_json())) is None:
+        raise ValueError(f"The tool {clip(tool.name)} has no app")
+    return uri
+
+
 class AppsClient(Extension):
     """The client's side: declares that this host can show apps, and reads them."""
 
     identifier = EXTENSION_ID
     settings = {"mimeTypes": [APP_MIME_TYPE]}
 
-    def attach(self, owner: Any) -> None:
+    def attach(self, owner: BaseClient) -> None:
         self._client = owner
 
     async def read_app(self, source: str | types.Tool) -> App:
-        """The app at a `ui://` URI, or that of a tool."""
-        uri = source if isinstance(source, str) else app_uri(source.to_json())
-        if uri is None:
-            raise ValueError(f"The tool {clip(getattr(source, 'name', source))} has no app")
+        """Read the app at a `ui://` URI, or that of a tool.
+
+        Raises:
+            ValueError: The tool has no app, or the URI has another scheme.
+            InvalidResultError: What the server has there is no app.
+        """
+        uri = _app_of(source) if isinstance(source, types.Tool) else source
         require_ui_scheme(uri)
         contents = (await self._client.read_resource(uri)).contents
         pages = [item for item in contents if (item.mime_type or "").replace(" ", "").lower() == APP_MIME_TYPE]

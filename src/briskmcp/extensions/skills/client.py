@@ -3,16 +3,18 @@
 import asyncio
 import base64
 import posixpath
-from typing import Any
+from typing import Any, TypeVar, Unpack
 from urllib.parse import quote, unquote
 
 from briskmcp import types
 from briskmcp.extensions.base import Extension
+from briskmcp.extensions.base_client import BaseClient, RequestOptions
 from briskmcp.extensions.skills.entries import EXTENSION_ID, MAX_BYTES, MAX_FILES, Skill, digest_of
 from briskmcp.protocol.errors import METHOD_NOT_FOUND, InvalidResultError, MCPError, clip
 from briskmcp.protocol.handler import JSON
 from briskmcp.protocol.pages import all_pages, well_formed
 
+T = TypeVar("T")
 _CACHE_BYTES = 2 * MAX_BYTES
 
 
@@ -25,7 +27,7 @@ class SkillsClient(Extension):
 
     identifier = EXTENSION_ID
 
-    def attach(self, owner: Any) -> None:
+    def attach(self, owner: BaseClient) -> None:
         self._client = owner
         self._verified: dict[tuple[str, int], bytes] = {}
 
@@ -39,7 +41,7 @@ class SkillsClient(Extension):
         """Whether the server declares the extension."""
         return self._server_settings is not None
 
-    async def list_skills(self, **options: Any) -> list[Skill]:
+    async def list_skills(self, **options: Unpack[RequestOptions]) -> list[Skill]:
         """Every well-formed entry, and none from a server without the extension. No file is fetched."""
         return await self._list("skills/list", "skills", {}, Skill, options) if self.offered else []
 
@@ -48,7 +50,7 @@ class SkillsClient(Extension):
         if not self.offered:
             raise MCPError(METHOD_NOT_FOUND, f"{self._client.address} serves no skills")
         result = await self._client.request("skills/get", {"uri": uri}, cache_mode="bypass")
-        skill: Skill = self._client.typed(result.get("skill"), Skill)
+        skill = self._client.typed(result.get("skill"), Skill)
         if unquote(skill.uri) != unquote(uri):
             raise self._failure(uri, f"the server answered with the entry of {clip(skill.uri)}")
         return skill
@@ -59,7 +61,7 @@ class SkillsClient(Extension):
             raise MCPError(METHOD_NOT_FOUND, f"{self._client.address} does not offer directory reads")
         return await self._list("resources/directory/read", "resources", {"uri": uri}, types.Resource, {})
 
-    async def _list(self, method: str, member: str, params: JSON, kind: type[Any], options: JSON) -> list[Any]:
+    async def _list(self, method: str, member: str, params: JSON, kind: type[T], options: RequestOptions) -> list[T]:
         result = await all_pages(lambda page: self._client.request(method, page, **options), member, params)
         return well_formed(result[member], kind)
 
@@ -69,7 +71,11 @@ class SkillsClient(Extension):
         return (await self.read_file(entry, entry.uri)).decode("utf-8-sig").replace("\r\n", "\n")
 
     async def read_file(self, skill: Skill, path: str) -> bytes:
-        """A verified file of a skill, by its URI or by its path from the skill's folder."""
+        """Fetch and verify a file of a skill, by its URI or by its path from the skill's folder.
+
+        Raises:
+            SkillVerificationError: It is outside the skill, or is not what `skill` says.
+        """
         uri = path if "://" in path else f"{skill.root}/{quote(posixpath.normpath(path))}"
         if not skill.holds(uri):
             raise self._failure(uri, "it is outside the skill's folder")

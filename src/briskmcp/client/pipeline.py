@@ -1,0 +1,106 @@
+"""The layers below a client's methods, which one round of a request goes through on its way to the connection."""
+
+import asyncio
+import dataclasses
+from collections.abc import Awaitable, Callable, Sequence
+
+from briskmcp.client.cache import CacheConfig, ResultCache
+from briskmcp.client.connect import PlainTarget, connector
+from briskmcp.client.timeouts import Timeouts
+from briskmcp.client.tool_index import ToolIndex
+from briskmcp.protocol import meta
+from briskmcp.protocol.errors import ConnectionClosedError
+from briskmcp.protocol.handler import (
+    JSON,
+    Exchange,
+    Handler,
+    Middleware,
+    Notify,
+    Request,
+    Result,
+    for_current_caller,
+    stack,
+)
+from briskmcp.runtime.rounds import digest
+from briskmcp.runtime.tracing import tracing_middleware
+from briskmcp.transport.connection import Connection, ConnectOptions, HttpTarget
+
+
+class Pipeline:
+    """From the outside in: tracing, the user's middleware, the cache, timeouts, the tool index and the connection.
+
+    Attributes:
+        handler: All of them, as one Handler.
+        connection: None while the client is not open.
+        new_exchange: Makes the Exchange of a call that the program itself chooses to make.
+        private_change_watchers: Each gets an owner, and the notification of a list that has changed for them alone.
+    """
+
+    def __init__(
+        self,
+        target: PlainTarget,
+        options: ConnectOptions,
+        middleware: Sequence[Middleware],
+        cache: CacheConfig | None,
+        timeouts: Timeouts,
+    ) -> None:
+        self.connection: Connection | None = None
+        # A server in this process would otherwise give a tool's caller all the rights of the process.
+        self.new_exchange: Callable[[Notify], Exchange] = for_current_caller if callable(target) else Exchange
+        self.private_change_watchers: list[Callable[[str, str], None]] = []
+        self.tools = ToolIndex(options.limits, mirrors=isinstance(target, HttpTarget))
+        self.cache = None if cache is None else ResultCache(cache, self._identity)
+        self._timeouts = timeouts
+        self._tell_client = options.on_notification
+        options = dataclasses.replace(
+            options,
+            header_parameters=self.tools.header_parameters,
+            on_notification=self._on_notification,
+            on_private_change=self._on_private_change,
+        )
+        self._connect = connector(target, options)
+        caching = [] if self.cache is None else [self.cache]
+        layers: list[Middleware] = [*tracing_middleware("client"), *middleware, *caching, timeouts, self.tools]
+        self.handler: Handler = stack(layers, self._transmit)
+
+    def open(self) -> None:
+        if self.connection is not None:
+            raise RuntimeError("This client is already open")
+        self.connection = self._connect()
+
+    async def close(self) -> None:
+        connection, self.connection = self.connection, None
+        if connection is not None:
+            self._timeouts.end_all()
+            try:
+                await asyncio.sleep(0)  # calls and listeners in flight fail now, the same on every transport
+            finally:
+                await connection.close()
+
+    def _transmit(self, request: Request, exchange: Exchange) -> Awaitable[Result]:
+        if self.connection is None:
+            message = "the client is not open: use `async with Client(...)`"
+            raise ConnectionClosedError(message, address=self._timeouts.address, may_have_run=False)
+        if request.meta.get(meta.VERSION) != meta.PROTOCOL_VERSION:
+            # A caller's request speaks the caller's revision; this connection speaks ours.
+            fields = {meta.CLIENT_CAPABILITIES: {}, **request.meta, meta.VERSION: meta.PROTOCOL_VERSION}
+            request = request.replace(meta=fields)
+        return self.connection(request, exchange)
+
+    def _identity(self, exchange: Exchange) -> str | None:
+        credentials = "" if self.connection is None else self.connection.identity
+        caller = exchange.principal
+        if credentials is None or (caller is None and exchange.headers is not None):
+            return None  # anonymous callers over HTTP are not one person
+        return f"{credentials}\n{exchange.owner}\n{caller and digest(caller.token)}"
+
+    def _on_private_change(self, owner: str, method: str) -> None:
+        if self.cache is not None:
+            self.cache.notice(method, {})
+        for watcher in self.private_change_watchers:
+            watcher(owner, method)
+
+    def _on_notification(self, method: str, params: JSON) -> None:
+        if self.cache is not None:
+            self.cache.notice(method, params)
+        self._tell_client(method, params)
