@@ -173,14 +173,14 @@ async def test_state_that_is_sealed_with_keys_from_settings_opens_no_store(tmp_p
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
     mcp = MCPServer("keys", request_state_security=RequestStateSecurity(keys=["k" * 32]))
     async with mcp.running():
-        assert await mcp.seal.open(await mcp.seal.seal("state", "a call", 60), "a call") == "state"
+        assert await mcp.worker.seal.open(await mcp.worker.seal.seal("state", "a call", 60), "a call") == "state"
     assert not list(tmp_path.iterdir())
 
 
 def asking_server(store, seen):
     async def watch(ctx: Context) -> str:
         await ctx.elicit_url("Go", "https://example.com")
-        seen.append(server.memory.used)
+        seen.append(server.worker.memory.used)
         return "done"
 
     server = MCPServer("s", store=store)

@@ -1,6 +1,9 @@
 """The Model Context Protocol for Python: server, client, host, gateway and command line."""
 
 from briskmcp.lazy import lazy_names
+from briskmcp.protocol.meta import PACKAGE_VERSION
+
+__version__ = PACKAGE_VERSION
 
 # Type checkers read the same names from __init__.pyi.
 __getattr__ = lazy_names(
@@ -44,11 +47,12 @@ __getattr__ = lazy_names(
         "server.items.paths": "PathEscapeError ResourceSecurity safe_join",
         "service.rate_limit": "RateLimit",
         "server.signature.resolve": "Elicit ListRoots Resolve Sample",
-        "service.seal": "RequestStateSecurity",
+        "worker.seal": "RequestStateSecurity",
         "service.service": "Service",
         "service.http.guard": "TransportSecuritySettings",
         "transport.stdio.child": "StdioServerParameters",
         "transport.connection": "WireEvent",
         "types": "Icon",
+        "worker.worker": "Worker get_worker",
     },
 )

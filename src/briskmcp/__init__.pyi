@@ -99,8 +99,11 @@ from briskmcp.server.signature.resolve import (
 from briskmcp.server.values.content import Audio as Audio, Image as Image
 from briskmcp.service.http.guard import TransportSecuritySettings as TransportSecuritySettings
 from briskmcp.service.rate_limit import RateLimit as RateLimit
-from briskmcp.service.seal import RequestStateSecurity as RequestStateSecurity
 from briskmcp.service.service import Service as Service
 from briskmcp.transport.connection import WireEvent as WireEvent
 from briskmcp.transport.stdio.child import StdioServerParameters as StdioServerParameters
 from briskmcp.types import Icon as Icon
+from briskmcp.worker.seal import RequestStateSecurity as RequestStateSecurity
+from briskmcp.worker.worker import Worker as Worker, get_worker as get_worker
+
+__version__: str

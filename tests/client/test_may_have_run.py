@@ -89,7 +89,7 @@ async def test_a_retry_that_lost_its_connection_may_have_taken_effect(http):
         first = asyncio.create_task(http.post(url, json=body, headers=headers_for(body)))
         await eventually(lambda: steps)
         first.cancel()
-        await eventually(lambda: mcp.active_calls == 0)
+        await eventually(lambda: mcp.worker.calls.used == 0)
         error = (await http.post(url, json=body, headers=headers_for(body))).json()["error"]
     assert error["code"] == -31410 and "may have taken effect" in error["message"] and steps == ["answered"]
 

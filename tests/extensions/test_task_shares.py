@@ -51,11 +51,11 @@ async def test_a_caller_whose_tasks_hold_their_share_of_memory_is_refused_and_an
     mcp = with_holder(build(limits=Limits(max_buffered_bytes=40 * MB)))
     async with mcp.running():
         task_ids = await start_until_refused(mcp, "eve", "max_buffered_bytes", "hold", text="x" * 3 * MB)
-        assert mcp.memory.used > len(task_ids) * 3 * MB > 20 * MB
+        assert mcp.worker.memory.used > len(task_ids) * 3 * MB > 20 * MB
         task_id = await start(mcp, "ada", "hold", text="x" * 3 * MB)
         mcp.gate.set()
         assert (await reaching(mcp, "ada", task_id))["status"] == "completed"
-        await eventually(lambda: mcp.memory.used == 0)
+        await eventually(lambda: mcp.worker.memory.used == 0)
 
 
 SERVER = """
@@ -120,7 +120,7 @@ async def test_a_task_whose_steps_outgrow_its_share_of_memory_fails_as_one_that_
     async with mcp.running():
         error = (await reaching(mcp, "eve", await start(mcp, "eve", "hoard")))["error"]
         assert error["code"] == INTERRUPTED and "max_buffered_bytes" in error["message"]
-        await eventually(lambda: mcp.memory.used == 0)
+        await eventually(lambda: mcp.worker.memory.used == 0)
 
 
 async def test_answers_count_as_memory_while_their_task_holds_them():
@@ -141,7 +141,7 @@ async def test_answers_count_as_memory_while_their_task_holds_them():
         (key,) = (await reaching(mcp, "eve", task_id, "input_required"))["inputRequests"]
         answers = {key: {"action": "accept", "content": {"name": "x" * MB}}}
         await mcp(Request("tasks/update", {"taskId": task_id, "inputResponses": answers}, meta), caller("eve"))
-        await eventually(lambda: mcp.memory.used > MB)
+        await eventually(lambda: mcp.worker.memory.used > MB)
 
 
 async def test_a_task_and_its_calls_in_process_see_its_owner_on_whichever_worker(tmp_path):
@@ -213,7 +213,7 @@ async def test_a_task_whose_caller_gave_up_before_it_had_its_id_does_not_run():
     async with mcp.running():
         starting = asyncio.create_task(start(mcp, "eve", "gated"))
         await asyncio.sleep(0)
-        assert mcp.memory.used
+        assert mcp.worker.memory.used
         starting.cancel()
-        await eventually(lambda: mcp.memory.used == 0)
+        await eventually(lambda: mcp.worker.memory.used == 0)
         assert mcp.events == []

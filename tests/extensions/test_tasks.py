@@ -302,7 +302,7 @@ async def test_tasks_beyond_the_running_bound_queue_in_order_and_beyond_the_queu
         for task in tasks:
             await client.wait_task(task.task_id)
         assert mcp.events == ["began0", "left0", "began2", "left2", "began3", "left3"]
-        await eventually(lambda: mcp.active_calls == 0)
+        await eventually(lambda: mcp.worker.calls.used == 0)
 
 
 async def test_a_task_that_waits_for_an_answer_lets_others_run():

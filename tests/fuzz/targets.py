@@ -77,7 +77,7 @@ def uri_templates(data):
 
 def sealed_state(data):
     try:
-        _loop.run_until_complete(_server.seal.open(data.decode("latin-1"), "another request"))
+        _loop.run_until_complete(_server.worker.seal.open(data.decode("latin-1"), "another request"))
     except MCPError:
         return
     raise AssertionError("state that was not sealed for this request opened")
@@ -116,7 +116,7 @@ TARGETS = {
         *_json({"properties": {"a": {"type": ["string", "null"], "x-mcp-header": "A"}}, "a": 1}),
     ],
     uri_templates: [b"x://{+a}/{b}{.c}{/d*}{;e:3}{?f,g*}{#h} x://1/2/3.4/5/6;e=7?g=8&f=%C3%A9#9"],
-    sealed_state: [_loop.run_until_complete(_server.seal.seal({}, "one request", 3600)).encode()],
+    sealed_state: [_loop.run_until_complete(_server.worker.seal.seal({}, "one request", 3600)).encode()],
     config_files: [
         b'\xef\xbb\xbf{"mcpServers": {"a": {"command": "x", "args": ["${A:-b}"], "env": {"K": 1},}, // note\n'
         b'"b": {"url": "http://h"}}}',

@@ -231,7 +231,7 @@ async def test_pins_are_taken_and_kept_up_to_date_with_no_caller(tmp_path):
     async with rig(tmp_path, {"files": files}, pins=True, store="memory://") as r:
 
         async def record_has(member, names):
-            return set(getattr(await read_record(r.gateway.store, "files"), member)) == names
+            return set(getattr(await read_record(r.gateway.worker.store, "files"), member)) == names
 
         await eventually(lambda: record_has("approved", {"read_file", "admin.delete", "move"}))
         files.add_tool(lambda: "new", "extra")
@@ -250,7 +250,7 @@ async def test_pins_are_written_back_when_redis_restarts_empty(tmp_path):
 
             async def is_recorded_as_held():
                 with contextlib.suppress(MCPError):
-                    return (await read_record(r.gateway.store, "files")).held
+                    return (await read_record(r.gateway.worker.store, "files")).held
 
             await client.call_tool("files__read_file")
             change_read_file(files)
@@ -276,7 +276,7 @@ async def test_an_emptied_store_approves_nothing_while_a_replica_knows_the_pins(
         assert not await holds_it_back(running)
         change_read_file(files)
         assert await holds_it_back(running)
-        await running.gateway.store.delete("pins:v1:files")
+        await running.gateway.worker.store.delete("pins:v1:files")
         if first == "running":
             assert await holds_it_back(running)
         async with rig(tmp_path, running.servers, **settings) as new:

@@ -380,7 +380,9 @@ async def test_the_events_of_a_principals_own_child_reach_only_that_principal(tm
 async def test_a_replica_of_release_0_1_0_is_told_nothing_that_it_would_pass_on_to_everybody(tmp_path):
     news = []
     async with replicas(tmp_path, 1) as (r,), Person(r.url, "ann") as ann:
-        await r.gateway.store.subscribe("replicas:v1", lambda message: message and news.append(json.loads(message)[1]))
+        await r.gateway.worker.store.subscribe(
+            "replicas:v1", lambda message: message and news.append(json.loads(message)[1])
+        )
         async with ann.listen(resource_subscriptions=["note://o/hers"]):
             await eventually(lambda: any(item["opened_own"] for item in news))
             earlier = len(news)
@@ -425,7 +427,7 @@ async def test_pins_hold_back_what_only_a_principals_own_child_offers(tmp_path):
                 await person.use("echo")
             assert "o__echo" not in await tool_names(person)
         assert await ops.use("echo", "a") == "a"
-        await approve(r.gateway.store, "o", (await read_record(r.gateway.store, "o")).held["echo"])
+        await approve(r.gateway.worker.store, "o", (await read_record(r.gateway.worker.store, "o")).held["echo"])
         assert await bob.use("echo", "b") == "b"
         assert "o__echo" not in await tool_names(ann)
 

@@ -127,7 +127,7 @@ async def test_a_stream_held_for_a_replica_ends_when_that_one_falls_silent(repli
         ann.listen(resource_subscriptions=["note://n/a"]),
     ):
         await eventually(lambda: two.gateway.host.streams.open)
-        monkeypatch.setattr(one.gateway.store, "publish", lambda *_: asyncio.sleep(0))
+        monkeypatch.setattr(one.gateway.worker.store, "publish", lambda *_: asyncio.sleep(0))
         await eventually(lambda: not two.gateway.host.streams.open, 60)
 
 

@@ -52,7 +52,7 @@ async def test_a_stream_that_follows_another_tells_of_what_changed_in_between(ht
         host = await Host(http, url).initialize()
         async with host.stream():
             await change(host, 1)
-        await eventually(lambda: mcp.subscriptions.count == 0)
+        await eventually(lambda: mcp.worker.subscriptions.count == 0)
         await mcp.notify_resource_updated("a://00001")
         async with host.stream() as stream:
             assert await asyncio.wait_for(anext(updates_of(stream)), 10) == "a://00001"
@@ -81,7 +81,7 @@ def counting_server(work, **options):
         return counting
 
     mcp = MCPServer("counting", store="memory://", middleware=[count], **options)
-    mcp.store.set, mcp.store.swap = counted(mcp.store.set), counted(mcp.store.swap)
+    mcp.worker.store.set, mcp.worker.store.swap = counted(mcp.worker.store.set), counted(mcp.worker.store.swap)
     return mcp
 
 

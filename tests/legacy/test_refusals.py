@@ -60,8 +60,8 @@ async def test_an_upstream_that_is_down_does_not_end_an_older_hosts_session(tmp_
 @pytest.mark.parametrize("path", ["/mcp", "/sse"])
 async def test_no_refusal_ends_an_older_hosts_session(path):
     mcp = make_server(max_message_size=2 * MB, max_buffered_bytes=8 * MB)
-    mcp.memory.take("somebody", 4 * MB)
-    mcp.memory.take("somebody else", 3 * MB)
+    mcp.worker.memory.take("somebody", 4 * MB)
+    mcp.worker.memory.take("somebody else", 3 * MB)
     async with serving(mcp.sse_app()) as url:
         seen = await outcomes(url.replace("/mcp", path), "overloaded", f"fine:{3 * MB}", f"fine:{2 * MB - 999}", "fine")
     assert seen == [-31503, -31413, -31503, "fine"]
@@ -96,7 +96,7 @@ async def test_idle_sessions_give_their_memory_to_whoever_needs_it_and_come_back
         for host in hosts:
             for number in range(40):
                 assert "result" in reply_in(await host.post(rpc("resources/subscribe", {"uri": f"a://{number:07000}"})))
-        assert MB // 2 < mcp.memory.used <= MB
+        assert MB // 2 < mcp.worker.memory.used <= MB
         assert [await host.status() for host in hosts] == [200] * 4
 
 
@@ -108,7 +108,7 @@ async def test_answers_count_for_as_long_as_their_call_keeps_them(http):
             answer = {"action": "accept", "content": {"text": "y" * MB}}
             await host.post({"jsonrpc": "2.0", "id": message["id"], "result": answer})
         assert "Limits.max_buffered_bytes" in json.dumps(message)
-        await eventually(lambda: mcp.memory.used < MB)
+        await eventually(lambda: mcp.worker.memory.used < MB)
 
 
 async def test_unanswered_questions_on_an_sse_stream_leave_room_for_others_and_end_with_it(http):
@@ -123,7 +123,7 @@ async def test_unanswered_questions_on_an_sse_stream_leave_room_for_others_and_e
             async with SseHost(http, origin, BOB) as bob:
                 await bob.post(call("fine"))
                 assert "result" in await bob.next()
-        await eventually(lambda: mcp.memory.used == 0)
+        await eventually(lambda: mcp.worker.memory.used == 0)
 
 
 async def test_an_answer_that_is_refused_ends_its_call(http):

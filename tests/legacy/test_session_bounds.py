@@ -60,7 +60,7 @@ async def test_a_stream_that_opened_while_the_store_was_away_still_gets_events(h
     async with serving(mcp) as url:
         host = await Host(http, url).initialize()
         async with host.stream():
-            monkeypatch.setattr(mcp.store, "swap", away)
+            monkeypatch.setattr(mcp.worker.store, "swap", away)
         async with host.stream() as stream:
             assert not await subscribes(host, "a://unrecorded")
             monkeypatch.undo()

@@ -244,12 +244,12 @@ async def test_a_burst_coalesces_and_only_the_stalled_listener_is_closed():
         with socket.create_connection(("127.0.0.1", urlsplit(url).port)) as stalled:
             stalled.sendall(http_head(body) + json.dumps(body).encode())
             async with client.listen(resource_subscriptions=[quiet]) as healthy:
-                await eventually(lambda: server.subscriptions.count == 2)
+                await eventually(lambda: server.worker.subscriptions.count == 2)
                 for _ in range(5000):  # each from a task of its own, so that they are no burst
                     await asyncio.create_task(server.notify_resource_updated(uri))
-                    if server.subscriptions.count == 1:
+                    if server.worker.subscriptions.count == 1:
                         break
-                await eventually(lambda: server.subscriptions.count == 1)
+                await eventually(lambda: server.worker.subscriptions.count == 1)
                 await client.call_tool("burst")
                 assert (await anext(healthy)).uri == quiet
                 await eventually(lambda: heard() >= 2)  # the first at once, and the last

@@ -102,7 +102,7 @@ def change_as_a_watcher_would() -> bool:
 
     (watcher := threading.Thread(target=watch)).start()
     watcher.join()
-    return "watched" in mcp.tools.items
+    return mcp.worker.registry.tool_named("watched") is not None
 
 
 @mcp.custom_route("/who", methods=["POST"])

@@ -11,6 +11,7 @@ from briskmcp.protocol.handler import JSON, Exchange, Handler, Request, Result
 from briskmcp.protocol.jsonrpc import check_meta, encode_error, encode_result, read_reply, read_request
 from briskmcp.protocol.limits import Limits
 from briskmcp.runtime.background import awaited, run_in
+from briskmcp.service.service import Service
 from briskmcp.transport.connection import Connection
 from briskmcp.transport.outgoing import encode_outgoing, restore
 
@@ -32,8 +33,8 @@ class InProcessConnection(Connection):
 
         if self._lifespan is None:
             self._lifespan = AsyncExitStack()
-            if hasattr(self._handler, "lifespan"):
-                await self._lifespan.enter_async_context(self._handler.lifespan.visit())
+            if isinstance(self._handler, Service):
+                await self._lifespan.enter_async_context(self._handler.worker.lifespan.visit())
             elif hasattr(self._handler, "running"):
                 await self._lifespan.enter_async_context(self._handler.running())
         wire_id, max_size = next(self._ids), self._max_size

@@ -18,13 +18,20 @@ def identifier_of(extension: "Extension") -> str:
 
 
 class Extension:
-    """A middleware plus the entry that it adds under `capabilities.extensions`."""
+    """A middleware with an entry under `capabilities.extensions`, for a server or a client. Subclass it.
+
+    On a server, `get_worker()` gives it the store and the seal in each of its methods, as in any middleware.
+
+    Attributes:
+        identifier: The key of its entry. Begin it with a domain of yours, reversed: `com.example/usage`.
+        settings: The value of its entry.
+    """
 
     identifier: str
     settings: JSON = {}
 
     def attach(self, owner: Any) -> None:
-        """Called once with the `MCPServer` or `Client` that it was given to."""
+        """Called once with the `MCPServer`, `Service` or `Client` that it was given to."""
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -32,5 +39,5 @@ class Extension:
         yield
 
     def __call__(self, request: Request, exchange: Exchange, call_next: Handler) -> Awaitable[Result]:
-        """Sees every request. A result from `call_next` may be shared: return a changed copy, never change it."""
+        """Sees every request: answer it, raise `MCPError`, or pass it on. What `call_next` gives is yours to change."""
         return call_next(request, exchange)

@@ -16,7 +16,7 @@ from briskmcp.protocol.handler import JSON, Exchange, Request, Result
 from briskmcp.protocol.sending import has_begun
 from briskmcp.runtime.rounds import INPUT_REQUIRED, binding, digest
 from briskmcp.service.relay import Relay
-from briskmcp.service.service import Service
+from briskmcp.worker.worker import Worker
 
 # A task's lifetime may grow after its id is handed out; its upstream is the one that expires it.
 _TASK_SECONDS = 90 * 24 * 3600
@@ -24,9 +24,9 @@ _MAX_ENDED_WORKERS = 1024
 
 
 class Binding:
-    def __init__(self, service: Service, roster: Roster, send: Send) -> None:
-        self.relay = Relay(service, send)
-        self._service = service
+    def __init__(self, worker: Worker, roster: Roster, send: Send) -> None:
+        self.relay = Relay(worker, send)
+        self._worker = worker
         self._roster = roster
         self._send = send
         self._ended: set[str] = set()
@@ -38,9 +38,9 @@ class Binding:
         if request.method == methods.LISTEN:
             return await self._listen(server, request, exchange)
         if params.get("requestState") is not None:
-            state, holder = await self._service.seal.open(params["requestState"], _call(server, request, exchange))
+            state, holder = await self._worker.seal.open(params["requestState"], _call(server, request, exchange))
             request = request.replace(params={**params, "requestState": state})
-        if holder and holder != self._service.worker_id:
+        if holder and holder != self._worker.id:
             result = await self.relay.forward(holder, server, request, exchange)
         else:
             result = await self._send(server, request, exchange)
@@ -53,12 +53,12 @@ class Binding:
         kind = result.get("resultType")
         if kind == INPUT_REQUIRED and result.get("requestState") is not None:
             value = [result["requestState"], holder or await self._holder(server)]
-            token = await self._service.seal.seal(value, _call(server, request, exchange), self._service.input_timeout)
+            token = await self._worker.seal.seal(value, _call(server, request, exchange), self._worker.input_timeout)
             return {**result, "requestState": token}
         if kind == "task":
             value, ttl = [result.get("taskId"), holder or await self._holder(server)], result.get("ttlMs")
             seconds = _TASK_SECONDS + (min(ttl / 1000, 40 * _TASK_SECONDS) if type(ttl) is int and ttl > 0 else 0)
-            return {**result, "taskId": await self._service.seal.seal(value, _task(server, exchange), seconds)}
+            return {**result, "taskId": await self._worker.seal.seal(value, _task(server, exchange), seconds)}
         return result
 
     async def _holder(self, server: str) -> str:
@@ -66,11 +66,11 @@ class Binding:
         if upstream is not None and upstream.is_stateless:
             return ""
         await self.relay.listen()
-        return self._service.worker_id
+        return self._worker.id
 
     async def _open_task(self, server: str, token: Any, exchange: Exchange) -> tuple[str, str]:
         try:
-            task_id, holder = await self._service.seal.open(token, _task(server, exchange))
+            task_id, holder = await self._worker.seal.open(token, _task(server, exchange))
         except MCPError as error:
             if error.code != INVALID_PARAMS:
                 raise
@@ -84,7 +84,7 @@ class Binding:
         token = request.params.get("taskId")
         task_id, holder = await self._open_task(server, token, exchange)
         request = request.replace(params={**request.params, "taskId": task_id})
-        if holder in ("", self._service.worker_id):
+        if holder in ("", self._worker.id):
             result = await self._send(server, request, exchange)
         else:
             result = await self._ask_holder(holder, server, request, exchange)

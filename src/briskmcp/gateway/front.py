@@ -2,9 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from briskmcp.gateway import search
@@ -16,69 +16,74 @@ from briskmcp.host.merged import Target
 from briskmcp.host.subject import COMPLETE, NAMED, TOOL, Subject, subject_of
 from briskmcp.protocol import errors, meta, methods
 from briskmcp.protocol.errors import MCPError
-from briskmcp.protocol.handler import AccessToken, Exchange, Request, Result
+from briskmcp.protocol.handler import Exchange, Request, Result
 from briskmcp.protocol.headers import HeaderParameter, decode_value
-from briskmcp.service.service import Service
+from briskmcp.worker.worker import Worker
 
 if TYPE_CHECKING:
     from briskmcp.gateway.metrics import Metrics
 
-# Holds the label of the one server that a request's path names. HTTP cannot carry such a name, so no caller sets it.
-ALONE = ":upstream"
 _REFUSALS = {errors.FORBIDDEN: "denied", errors.RATE_LIMITED: "rate_limited"}
-# The request that was counted from its headers, until its body turns out to say the same.
-_counted: ContextVar[list[tuple[Mapping[str, str], Use]] | None] = ContextVar("briskmcp.counted", default=None)
+
+
+@dataclass
+class _Admission:
+    """What a request was counted as from its headers. It pays once, for a body that says the same."""
+
+    use: Use | None
 
 
 class Front:
-    def __init__(self, service: Service, host: Host, gate: Gate, metrics: "Metrics | None") -> None:
+    def __init__(self, worker: Worker, host: Host, gate: Gate, metrics: "Metrics | None") -> None:
         self.audit: AuditLog | None = None
         self.searches = False
-        self._service = service
+        self._worker = worker
         self._host = host
         self._gate = gate
         self._metrics = metrics
 
-    def _alone(self, headers: Mapping[str, str] | None) -> str | None:
-        return self._host.roster.by_label[headers[ALONE]] if headers and ALONE in headers else None
+    def _alone(self, exchange: Exchange) -> str | None:
+        """The one server that the request's path names."""
+        return self._host.roster.by_label[exchange.route] if exchange.route else None
 
-    def _known_target(self, headers: Mapping[str, str] | None, kind: str, name: str) -> Target | None:
-        server = self._alone(headers)
+    def _known_target(self, exchange: Exchange, kind: str, name: str) -> Target | None:
+        server = self._alone(exchange)
         return self._host.merged.known_target(kind, name) if server is None else Target(server, name)
 
-    async def admit(self, headers: Mapping[str, str], caller: AccessToken | None) -> None:
+    async def admit(self, exchange: Exchange) -> _Admission | None:
         """Refuse what the headers alone rule out. Only the body can allow anything."""
+        headers, caller = exchange.headers or {}, exchange.principal
         policy, method = self._gate.policy, headers.get("mcp-method")
         if policy.is_empty or method is None or headers.get("mcp-protocol-version") != meta.PROTOCOL_VERSION:
-            return
-        use = Use(method, method, self._alone(headers))
+            return None
+        use = Use(method, method, self._alone(exchange))
         if method in NAMED:
             target = None
             with suppress(KeyError, ValueError):
-                target = self._known_target(headers, NAMED[method][0], decode_value(headers["mcp-name"]))
+                target = self._known_target(exchange, NAMED[method][0], decode_value(headers["mcp-name"]))
             if target is None:
-                return
+                return None
             use = Use(method, NAMED[method][0], *target)
         elif method == COMPLETE or method not in methods.METHODS:
-            return  # what it names is in the body; or it may be a notification
+            return None  # what it names is in the body; or it may be a notification
         try:
             policy.authorize(caller, use)
-            await policy.count(self._service, caller, use)
+            await policy.count(self._worker, caller, use)
         except MCPError as error:
             self._record(Entry(caller, use, _REFUSALS.get(error.code, "error"), error.code))
             raise
-        _counted.set([(headers, use)])
+        return _Admission(use)
 
     def header_parameters(self, request: Request, exchange: Exchange) -> Sequence[HeaderParameter]:
         name = request.params.get("name")
-        target = self._known_target(exchange.headers, TOOL, name) if type(name) is str else None
+        target = self._known_target(exchange, TOOL, name) if type(name) is str else None
         upstream = target and self._host.roster.upstreams.get(target.server)
         return upstream.known_tools.header_parameters(target.name) if target and upstream else ()
 
     async def __call__(self, request: Request, exchange: Exchange) -> Result:
         if self.audit is not None and self.audit.is_full:
             raise errors.unavailable("The gateway cannot write its audit log, so it takes no requests")
-        began, method, alone = time.perf_counter(), request.method, self._alone(exchange.headers)
+        began, method, alone = time.perf_counter(), request.method, self._alone(exchange)
         entry, searches = Entry(exchange.principal, Use(method, method, alone)), self.searches and alone is None
         try:
             if searches and method == TOOL and request.params.get("name") == search.CALL:
@@ -120,14 +125,14 @@ class Front:
         return request
 
     async def _decide(self, entry: Entry, use: Use, exchange: Exchange) -> None:
-        entry.use, policy, counted = use, self._gate.policy, _counted.get()
+        entry.use, policy, admission = use, self._gate.policy, exchange.admission
         if policy.is_empty:
             return
         policy.authorize(exchange.principal, use)
-        if counted and counted[0][0] is exchange.headers and counted[0][1] == use:
-            counted.clear()  # in place, so that it pays for one request even where the context is copied
+        if isinstance(admission, _Admission) and admission.use == use:
+            admission.use = None
         else:
-            await policy.count(self._service, exchange.principal, use)
+            await policy.count(self._worker, exchange.principal, use)
 
     async def _serve_unnamed(self, alone: str | None, request: Request, exchange: Exchange) -> Result:
         if alone is not None and request.method == methods.LISTEN:

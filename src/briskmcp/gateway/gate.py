@@ -15,7 +15,7 @@ from briskmcp.protocol import methods
 from briskmcp.protocol.errors import MCPError, TransportError, clip
 from briskmcp.protocol.handler import JSON, Exchange, Request, Result
 from briskmcp.protocol.upstream_errors import for_caller
-from briskmcp.service.service import Service
+from briskmcp.worker.worker import Worker
 
 logger = logging.getLogger("briskmcp.gateway")
 
@@ -27,13 +27,13 @@ def _called(server: str) -> str:
 
 
 class Gate:
-    def __init__(self, service: Service, host: Host) -> None:
+    def __init__(self, worker: Worker, host: Host) -> None:
         self.policy = Policy((), (), {})
         self.pins: Pins | None = None
-        self.binding = Binding(service, host.roster, self.send)
+        self.binding = Binding(worker, host.roster, self.send)
         # The default store is no sign of replicas: one file may be run twice, with different credentials.
-        self.replicas = Replicas(service, host) if service.store_url else None
-        self._service = service
+        self.replicas = Replicas(worker, host) if worker.store_url else None
+        self._worker = worker
         self._roster = host.roster
 
     async def __call__(self, server: str, request: Request, exchange: Exchange) -> Result:
@@ -43,7 +43,7 @@ class Gate:
             if method == methods.LISTEN:
                 request, exchange = self._readable(server, request, exchange)
         # One process has one user, who may as well have the upstream's own handles.
-        shared = self._service.shared or exchange.principal is not None
+        shared = self._worker.shared or exchange.principal is not None
         result = await (self.binding if shared else self.send)(server, request, exchange)
         if method == "server/discover":
             result = in_our_revision(result)

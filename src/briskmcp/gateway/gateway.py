@@ -4,9 +4,9 @@ import asyncio
 import importlib.util
 import logging
 import os
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 import msgspec
 
@@ -23,11 +23,11 @@ from briskmcp.gateway.verification import Tokens, verification
 from briskmcp.host.config.load import Config, ConfigError, load_config
 from briskmcp.host.host import Host
 from briskmcp.protocol.errors import UNAUTHORIZED, MCPError, printable
-from briskmcp.protocol.handler import AccessToken, Exchange, Request, Result
-from briskmcp.protocol.headers import HeaderParameter
+from briskmcp.protocol.handler import Exchange, Request, Result
 from briskmcp.protocol.limits import Limits
 from briskmcp.protocol.meta import PACKAGE_VERSION
 from briskmcp.protocol.methods import LISTEN
+from briskmcp.service.options import AppOptions
 from briskmcp.service.service import Service
 
 if TYPE_CHECKING:
@@ -59,21 +59,22 @@ class Gateway(Service):
             config.servers,
             startup_wait=startup_wait,
             gate=lambda server, request, exchange: self._gate(server, request, exchange),
-            memory=self.memory,
+            memory=self.worker.memory,
             shared=True,
             extensions=[AppsClient()],  # an older server hears only once what its callers can do
             limits=self.limits,
             read_timeout_seconds=_CALL_SECONDS,
         )
         host.streams.may_hear = self._may_hear
-        self.on_drain.append(host.streams.end_all)
+        self.worker.on_drain.append(host.streams.end_all)
         self.metrics: Metrics | None = None
         if importlib.util.find_spec("prometheus_client") is not None:
             from briskmcp.gateway import metrics
 
             self.metrics = metrics.Metrics(host)
-        self._gate: Gate = Gate(self, host)
-        self._front = Front(self, host, self._gate, self.metrics)
+        self._gate: Gate = Gate(self.worker, host)
+        self._front = Front(self.worker, host, self._gate, self.metrics)
+        self.worker.admit, self.worker.header_parameters = self._front.admit, self._front.header_parameters
         self._apply(settings)
 
     @classmethod
@@ -83,31 +84,26 @@ class Gateway(Service):
 
     def _serve(self, request: Request, exchange: Exchange) -> Any:
         if request.method == LISTEN and self.middleware:
-            exchange = with_polled_statuses(self, request, exchange)
+            exchange = with_polled_statuses(self.worker, request, exchange)
         if request.method == LISTEN and isinstance(self.token_verifier, Tokens):
             return self._listen_if_still_known(request, exchange)
         return self._front(request, exchange)
 
     async def _listen_if_still_known(self, request: Request, exchange: Exchange) -> Result:
         # An older client's stream listens anew with the token that opened it, which a reload may have removed.
+        assert self.token_verifier is not None
         if exchange.principal is not None and not await self.token_verifier.verify_token(exchange.principal.token):
             raise MCPError(UNAUTHORIZED, "The access token is no longer valid")
         return await self._front(request, exchange)
 
-    async def admit(self, headers: Mapping[str, str], principal: AccessToken | None) -> None:
-        await self._front.admit(headers, principal)
-
-    def header_parameters(self, request: Request, exchange: Exchange) -> Sequence[HeaderParameter]:
-        return self._front.header_parameters(request, exchange)
-
     def _may_hear(self, server: str, exchange: Exchange) -> bool:
         return self._gate.policy.allows(exchange.principal, Use(LISTEN, LISTEN, server))
 
-    def streamable_http_app(self, **options: Any) -> "HttpApp":
+    def streamable_http_app(self, **options: Unpack[AppOptions]) -> "HttpApp":
         """Raises ValueError for a `host` beyond loopback with no authentication, unless `allow_unauthenticated`."""
         from briskmcp.gateway.http_app import GatewayApp
 
-        return GatewayApp(self, **options)
+        return GatewayApp(self, options)
 
     @asynccontextmanager
     async def _running(self, service: Service) -> AsyncIterator[None]:
@@ -174,7 +170,7 @@ class Gateway(Service):
                 front.audit.close()
             front.audit = audit
         gate.policy = Policy(settings.rules, settings.rate_limits, self.host.roster.labels)
-        gate.pins = (gate.pins or Pins(self.store, self.host.roster, gate.send)) if settings.pins else None
+        gate.pins = (gate.pins or Pins(self.worker.store, self.host.roster, gate.send)) if settings.pins else None
         front.searches = settings.search
         self.settings = settings
 

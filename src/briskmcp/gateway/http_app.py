@@ -1,12 +1,12 @@
 """The gateway over HTTP: all servers at the endpoint, each alone below it, and health and metrics beside it."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from briskmcp.gateway.front import ALONE
 from briskmcp.protocol.codec import encode
 from briskmcp.protocol.errors import missing_extra
 from briskmcp.service.http.app import HttpApp
-from briskmcp.transport.asgi.messages import Receive, Scope, Send, respond, route_path
+from briskmcp.service.options import AppOptions
+from briskmcp.transport.asgi.messages import ROUTE, Receive, Scope, Send, respond, route_path
 from briskmcp.transport.http.client import is_loopback_host
 
 if TYPE_CHECKING:
@@ -23,11 +23,9 @@ def check_exposure(gateway: "Gateway", host: str, allow_unauthenticated: bool) -
 
 
 class GatewayApp(HttpApp):
-    def __init__(
-        self, gateway: "Gateway", *, host: str = "127.0.0.1", allow_unauthenticated: bool = False, **options: Any
-    ) -> None:
-        check_exposure(gateway, host, allow_unauthenticated)
-        super().__init__(gateway, host=host, **options)
+    def __init__(self, gateway: "Gateway", options: AppOptions) -> None:
+        check_exposure(gateway, options.get("host", "127.0.0.1"), options.get("allow_unauthenticated", False))
+        super().__init__(gateway, options)
         self._gateway = gateway
         self._below = self.path + "/"
 
@@ -37,7 +35,7 @@ class GatewayApp(HttpApp):
             label = labels.get(name) or (name if name in labels.values() else None)
             if label is not None and path != self._health_path:
                 self._endpoint.paths.add(path)
-                scope = {**scope, "headers": [*scope["headers"], (ALONE.encode(), label.lower().encode())]}
+                scope = {**scope, ROUTE: label.lower()}
         await super().__call__(scope, receive, send)
 
     async def _serve_unrouted(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -56,5 +54,5 @@ class GatewayApp(HttpApp):
         gateway = self._gateway
         servers = {name: {"state": s.state, "restarts": s.restarts} for name, s in gateway.host.status().items()}
         whole = all(server["state"] in ("ready", "disabled") for server in servers.values())
-        status = "draining" if gateway.draining else "ok" if whole else "degraded"
-        await respond(send, 503 if gateway.draining else 200, encode({"status": status, "servers": servers}))
+        status = "draining" if gateway.worker.draining else "ok" if whole else "degraded"
+        await respond(send, 503 if gateway.worker.draining else 200, encode({"status": status, "servers": servers}))

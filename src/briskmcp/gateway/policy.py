@@ -19,7 +19,7 @@ from briskmcp.protocol.errors import FORBIDDEN, MCPError, clip
 from briskmcp.protocol.handler import AccessToken
 from briskmcp.runtime.rounds import digest
 from briskmcp.service.rate_limit import count_request
-from briskmcp.service.service import Service
+from briskmcp.worker.worker import Worker
 
 # These use nothing by themselves: what they give is cut down to what the caller may use, or was made by a use.
 _SURROUNDING = frozenset([*names.LISTS, "server/discover", methods.LISTEN, TASK])
@@ -135,7 +135,7 @@ class Policy:
             what = clip(use.method) + (f" of {clip(use.name)}" if use.name and use.kind != TASK else "")
             raise MCPError(FORBIDDEN, f"The gateway's rules do not allow {what} for this caller")
 
-    async def count(self, service: Service, caller: AccessToken | None, use: Use) -> None:
+    async def count(self, worker: Worker, caller: AccessToken | None, use: Use) -> None:
         """Raises the 429 error when a limit is used up."""
         for key, (matcher, rate) in self._rates.items():
             if (
@@ -145,4 +145,4 @@ class Policy:
             ):
                 # One person has one allowance, whichever clients they use.
                 person = caller and [(caller.claims or {}).get("iss"), caller.subject or caller.client_id]
-                await count_request(service, f"rate:{key}:{digest(person)[:32]}", rate.limit, rate.per)
+                await count_request(worker, f"rate:{key}:{digest(person)[:32]}", rate.limit, rate.per)

@@ -21,7 +21,7 @@ from briskmcp.protocol.codec import encode
 from briskmcp.protocol.errors import MCPError
 from briskmcp.protocol.handler import JSON, AccessToken, Exchange, Request, Result, current_caller
 from briskmcp.runtime.backoff import Backoff
-from briskmcp.service.service import Service
+from briskmcp.worker.worker import Worker
 
 _CHANNEL = "replicas:v1"
 _HEARTBEAT_SECONDS = 2
@@ -87,8 +87,8 @@ def _task_ids(acknowledgement: JSON) -> list[str]:
 
 
 class Replicas:
-    def __init__(self, service: Service, host: Host) -> None:
-        self._service = service
+    def __init__(self, worker: Worker, host: Host) -> None:
+        self._worker = worker
         self._roster = host.roster
         self._streams = host.streams
         self._heard: dict[str, float] = {}  # when each other replica last spoke
@@ -141,7 +141,7 @@ class Replicas:
                 task.cancel()
 
     async def _keep_speaking(self, inbox: asyncio.Queue[bytes | None]) -> None:
-        store = self._service.store
+        store = self._worker.store
         while True:
             news, self._unsent = self._unsent, _News()
             self._has_news.clear()
@@ -150,7 +150,7 @@ class Replicas:
                 news.start_over = True
             try:
                 await store.subscribe(_CHANNEL, inbox.put_nowait)
-                await store.publish(_CHANNEL, encode([self._service.worker_id, news]))
+                await store.publish(_CHANNEL, encode([self._worker.id, news]))
             except MCPError:  # the store has logged it
                 self._unsent.start_over = True
                 await asyncio.sleep(_HEARTBEAT_SECONDS)
@@ -162,7 +162,7 @@ class Replicas:
     async def _hear(self, sender: str, news: _News) -> None:
         if news.start_over:
             await self._start_over()
-        if sender == self._service.worker_id:
+        if sender == self._worker.id:
             return
         self._heard[sender] = time.monotonic()
         for key, (server, request) in (news.opened | news.opened_own).items():
@@ -213,7 +213,7 @@ class Replicas:
 
         exchange, backoff = Exchange(notify, caller), Backoff()
         current_caller.set(exchange)  # this task serves that caller's stream
-        while not self._service.draining:
+        while not self._worker.draining:
             with suppress(MCPError):
                 await self._streams.listen_to_one(server, request, exchange, self._roster.send)
             await asyncio.sleep(backoff.next_pause())

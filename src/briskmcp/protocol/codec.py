@@ -2,8 +2,8 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterable
-from typing import Any, NoReturn
+from collections.abc import Iterable
+from typing import Any
 
 import msgspec
 
@@ -37,36 +37,6 @@ _ALWAYS_FINITE = frozenset([str, int, bool, type(None)])
 _FEW = 16
 _KEPT_MESSAGE = 2**20
 _ARRAYS = (list, tuple, set, frozenset)
-
-
-class Frozen(dict[str, Any]):
-    """A result that many requests share, encoded once. Copy it (`thaw`) to change it."""
-
-    __slots__ = ("json", "variants")
-
-    def __init__(self, result: dict[str, Any]) -> None:
-        super().__init__(result)
-        self.json = msgspec.Raw(encode(result))
-        self.variants: dict[object, Frozen] = {}
-
-    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise TypeError("This result is shared between requests: change a copy of it")
-
-    __setitem__ = __delitem__ = pop = popitem = clear = update = _refuse
-
-
-def thaw(result: dict[str, Any]) -> dict[str, Any]:
-    """The result itself, or a private deep copy of a shared one."""
-    return decode(result.json) if type(result) is Frozen else result
-
-
-def derived(result: dict[str, Any], key: object, make: Callable[[], dict[str, Any]]) -> dict[str, Any]:
-    """`make()`, a changed copy of `result`. Of a shared result it is made and encoded once for each `key`."""
-    if type(result) is not Frozen:
-        return make()
-    if key not in result.variants:
-        result.variants[key] = Frozen(make())
-    return result.variants[key]
 
 
 def parse(data: bytes, limits: Limits, claim: Claim = UNCOUNTED) -> Any:

@@ -68,15 +68,38 @@ class AccessToken(msgspec.Struct, kw_only=True):
 
 
 class Journal(Protocol):
-    """Where a caller that makes a call durable (the task runner) keeps its finished steps."""
+    """Where a layer that runs a call durably keeps the call's finished steps.
 
+    Attributes:
+        task_id: Names the call, on every run.
+        steps: The results of its finished steps.
+        expires_in: For how many seconds the call is kept.
+    """
+
+    task_id: str
     steps: JSON
     expires_in: float
 
-    async def record(self, key: str, value: Any) -> None: ...
+    async def record(self, key: str, value: Any) -> None:
+        """Keep a step's result."""
 
     async def rest(self) -> None:
         """No step is running, so a worker that is shutting down can stop the call here."""
+
+
+class Handover(Protocol):
+    """Offered with a call by a layer that can run the rest of it durably, for up to `ttl` seconds."""
+
+    ttl: float
+
+    def suits(self, request: Request) -> bool:
+        """Whether the sender of this round could follow the call there."""
+
+    async def take(self, request_state: str, exchange: "Exchange", drop: Callable[[], None] | None) -> Result:
+        """Go on with the call from `request_state`, with a Journal, and return what its caller gets instead.
+
+        `drop` ends a function that waits in memory; it is None for one that will run again.
+        """
 
 
 async def _tell_nobody(method: str, params: JSON) -> None:
@@ -98,9 +121,15 @@ class Exchange:
         cache_mode: On a client, whether this call may be answered from the cache.
         held: Given by a caller in this process who goes through the rounds. Whatever holds the call between two
             rounds adds a function that ends it, for when that caller gives up.
+        handover: Lets the function have the rest of this call run as a task.
+        route: What the URL's path names below the MCP endpoint, such as one server of a gateway; mostly empty.
+        admission: What `Worker.admit` returned for this HTTP request.
     """
 
-    __slots__ = ("address", "cache_mode", "claim", "headers", "held", "journal", "notify", "principal", "read_timeout")
+    __slots__ = (
+        *("address", "admission", "cache_mode", "claim", "handover", "headers", "held", "journal", "notify"),
+        *("principal", "read_timeout", "route"),
+    )
 
     def __init__(
         self,
@@ -113,6 +142,9 @@ class Exchange:
         read_timeout: float | None = None,
         cache_mode: CacheMode = "use",
         held: list[Callable[[], None]] | None = None,
+        handover: Handover | None = None,
+        route: str = "",
+        admission: object = None,
     ) -> None:
         self.notify: Notify = notify or _tell_nobody
         self.principal = principal
@@ -123,6 +155,9 @@ class Exchange:
         self.read_timeout = read_timeout
         self.cache_mode: CacheMode = cache_mode
         self.held = held
+        self.handover = handover
+        self.route = route
+        self.admission = admission
 
     @property
     def owner(self) -> str:
@@ -146,6 +181,9 @@ class Exchange:
             self.read_timeout,
             self.cache_mode,
             self.held,
+            self.handover,
+            self.route,
+            self.admission,
         )
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from briskmcp.protocol import meta
 from briskmcp.protocol.budget import SMALL, UNCOUNTED, Claim
-from briskmcp.protocol.codec import Frozen, encode
+from briskmcp.protocol.codec import encode
 from briskmcp.protocol.errors import (
     INTERNAL_ERROR,
     INVALID_PARAMS,
@@ -19,6 +19,7 @@ from briskmcp.protocol.errors import (
     forget_frames,
 )
 from briskmcp.protocol.handler import JSON, Request, RequestId, Result
+from briskmcp.protocol.shared_result import shared_behind
 
 _ID_AT_AN_END = re.compile(
     rb'\A\s*\{\s*(?:"(?:jsonrpc|method)"\s*:\s*"[^"\\]*"\s*,\s*)*"id"\s*:\s*(-?\d{1,18}|"[\w.:-]*")\s*,'
@@ -106,8 +107,9 @@ def encode_notification(method: str, params: JSON) -> bytes:
 
 def encode_result(request_id: RequestId, result: Result, max_size: int, claim: Claim = UNCOUNTED) -> bytes:
     """Raises MCPError for a result that cannot go on the wire. `claim` counts it until it has been read."""
+    shared = None if type(result) is dict else shared_behind(result)
     try:
-        data = encode({"jsonrpc": "2.0", "id": request_id, "result": result.json if type(result) is Frozen else result})
+        data = encode({"jsonrpc": "2.0", "id": request_id, "result": result if shared is None else shared.json})
     except (TypeError, ValueError, RecursionError) as error:
         raise MCPError(INTERNAL_ERROR, conceal(error, "Writing the result as UTF-8 JSON")) from None
     if len(data) > max_size:

@@ -17,12 +17,11 @@ from typing import Any, NamedTuple, NoReturn
 from briskmcp.protocol.budget import UNCOUNTED, Budget, Claim
 from briskmcp.protocol.codec import decode, encode
 from briskmcp.protocol.errors import MCPError, interrupted, invalid_params
-from briskmcp.protocol.handler import JSON, SECRET_HEADERS, Exchange, Request, Result
+from briskmcp.protocol.handler import JSON, SECRET_HEADERS, Exchange, Handover, Request, Result
 from briskmcp.runtime.background import start_clean
+from briskmcp.runtime.round_end import QUIET_TURNS
 from briskmcp.runtime.rounds import answers_in, binding, digest, require_capability
 
-# How many turns of the loop a round waits, after the latest question, for sibling tasks to ask theirs.
-_SETTLING_TURNS = 4
 # How long, and for how many calls, a last result is kept for a retry that is sent again.
 _REPEAT_SECONDS = 60
 _REPEAT_COUNT = 256
@@ -45,6 +44,8 @@ class AskingCall:
         self.pending: dict[str, Question] = {}
         self.busy = 0  # sections of the work that a round must not end in
         self.cancelled = False
+        self.handover = exchange.handover  # this worker's, also when a later round is relayed from another
+        self._next_round: asyncio.Future[None] | None = None
         self._asked: Counter[str] | None = None
         self._failure: MCPError | None = None
         self._changed: asyncio.Future[None] | None = None
@@ -79,6 +80,15 @@ class AskingCall:
         finally:
             self.pending.pop(key, None)
 
+    async def next_round(self) -> None:
+        """End this round even with nothing to ask, and wait for the next."""
+        if self._next_round is None:
+            self._next_round = asyncio.get_running_loop().create_future()
+        if self.cancelled:
+            self._next_round.cancel()
+        self.wake()
+        await asyncio.shield(self._next_round)
+
     async def fail(self, error: MCPError) -> NoReturn:
         """From inside the work: end the call with `error`."""
         self._failure = self._failure or error
@@ -90,16 +100,20 @@ class AskingCall:
     def cancel(self) -> None:
         self.cancelled = True
         self.task.cancel()
+        self._end_waits()
+
+    def _end_waits(self) -> None:
         for question in self.pending.values():
             question.answer.cancel()
+        if self._next_round is not None:
+            self._next_round.cancel()
 
     def _on_done(self, task: asyncio.Future[Result]) -> None:
         if self.cancelled:
             # Nobody will ask for it, and a cancellation that is never fetched keeps the work's frames alive.
             with suppress(asyncio.CancelledError):
                 task.exception()
-        for question in self.pending.values():  # asked by tasks that the work left behind
-            question.answer.cancel()
+        self._end_waits()  # of tasks that the work left behind
         self.wake()
 
     def wake(self) -> None:
@@ -113,6 +127,9 @@ class AskingCall:
             answer = self.pending.pop(key).answer
             if not answer.done():
                 answer.set_result(value)
+        waiting, self._next_round = self._next_round, None
+        if waiting is not None and not waiting.done():
+            waiting.set_result(None)
 
     def questions(self) -> JSON:
         return {key: question.request for key, question in self.pending.items()}
@@ -120,15 +137,16 @@ class AskingCall:
     async def outcome(self) -> Result | None:
         """The work's result, or None once it waits for answers. Cancelling this cancels the work."""
         try:
-            settled = seen = 0
+            quiet_turns = question_count = 0
             while self._failure is None and not self.task.done():
-                if self.pending and not self.busy:
-                    settled, seen = (settled + 1 if seen == len(self.pending) else 0), len(self.pending)
-                    if settled == _SETTLING_TURNS:
+                if (self.pending or self._next_round is not None) and not self.busy:
+                    quiet_turns = quiet_turns + 1 if len(self.pending) == question_count else 0
+                    question_count = len(self.pending)
+                    if quiet_turns == QUIET_TURNS:
                         return None
                     await asyncio.sleep(0)
                 else:
-                    settled = 0
+                    quiet_turns = 0
                     self._changed = asyncio.get_running_loop().create_future()
                     await self._changed
         except asyncio.CancelledError:
@@ -166,10 +184,11 @@ def _with_credentials(retry: Exchange, earlier: Exchange) -> Exchange:
 
 
 class Paused(NamedTuple):
-    """A round that ended with questions. `ticket` resumes the call."""
+    """A round that ended with questions; or with none, to go on under `handover`. `ticket` resumes the call."""
 
     ticket: str
     questions: JSON
+    handover: Handover | None
 
 
 class _Held:
@@ -281,7 +300,7 @@ class HeldCalls:
         held.round += 1
         held.call.exchange = held.call.exchange.redirect(None)
         self._expire_in(held.ttl, call_id, held)
-        return Paused(f"{call_id}.{held.round}", held.call.questions())
+        return Paused(f"{call_id}.{held.round}", held.call.questions(), held.call.handover)
 
     def _finish(self, call_id: str, held: _Held, outcome: Result | MCPError | None) -> None:
         if not self._stop_waiting(call_id) or outcome is None:

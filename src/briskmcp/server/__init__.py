@@ -15,7 +15,7 @@ __getattr__ = lazy_names(
         "server.items.paths": "PathEscapeError ResourceSecurity safe_join",
         "service.rate_limit": "RateLimit",
         "server.signature.resolve": "Elicit ListRoots Resolve Sample",
-        "service.seal": "RequestStateSecurity",
+        "worker.seal": "RequestStateSecurity",
         "service.service": "Service",
         "service.http.guard": "TransportSecuritySettings",
     },

@@ -26,5 +26,5 @@ from briskmcp.server.signature.resolve import (
 from briskmcp.server.values.content import Audio as Audio, Image as Image
 from briskmcp.service.http.guard import TransportSecuritySettings as TransportSecuritySettings
 from briskmcp.service.rate_limit import RateLimit as RateLimit
-from briskmcp.service.seal import RequestStateSecurity as RequestStateSecurity
 from briskmcp.service.service import Service as Service
+from briskmcp.worker.seal import RequestStateSecurity as RequestStateSecurity

@@ -3,14 +3,14 @@
 import asyncio
 import functools
 import math
-from collections.abc import Callable, Coroutine, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
 import typing_extensions
 
 from briskmcp import types
-from briskmcp.extensions.tasks import names as tasks
 from briskmcp.protocol import meta, methods
 from briskmcp.protocol.errors import invalid_params
 from briskmcp.protocol.handler import JSON, AccessToken, Request, RequestId
@@ -22,6 +22,8 @@ from briskmcp.server.asking.steps import inside_step, run_step
 from briskmcp.server.session import Session
 
 if TYPE_CHECKING:
+    from pydantic import AnyUrl
+
     from briskmcp.server.asking.elicitation import ElicitationResult
     from briskmcp.server.handles import Handles
     from briskmcp.server.mcpserver import MCPServer
@@ -95,7 +97,8 @@ class Context(Generic[LifespanT, _RequestT]):
     @property
     def task_id(self) -> str | None:
         """The task that this call runs as, if any. It is the same on every run, so it can be an idempotency key."""
-        return getattr(self._run.exchange.journal, "task_id", None)
+        journal = self._run.exchange.journal
+        return None if journal is None else journal.task_id
 
     @property
     def headers(self) -> Mapping[str, str] | None:
@@ -185,10 +188,10 @@ class Context(Generic[LifespanT, _RequestT]):
         await self.log("error", data, logger_name=logger_name)
 
     async def _announce(self, method: str, uri: str | None = None) -> None:
-        await self.mcp_server.subscriptions.announce(method, uri, by=self._run)
+        await self.mcp_server.worker.subscriptions.announce(method, uri, by=self._run)
 
     @from_any_thread
-    async def notify_resource_updated(self, uri: object) -> None:
+    async def notify_resource_updated(self, uri: "str | AnyUrl") -> None:
         await self._announce(methods.RESOURCE_UPDATED, str(uri))
 
     @from_any_thread
@@ -204,7 +207,7 @@ class Context(Generic[LifespanT, _RequestT]):
         await self._announce(methods.RESOURCES_CHANGED)
 
     @waits_from_any_thread
-    async def read_resource(self, uri: object) -> list[ReadResourceContents]:
+    async def read_resource(self, uri: "str | AnyUrl") -> list[ReadResourceContents]:
         """Read one of this server's resources, with the caller's rights."""
         return await self.mcp_server.read_resource(uri, self)
 
@@ -215,14 +218,19 @@ class Context(Generic[LifespanT, _RequestT]):
         return lacking(self._request.capabilities, methods.ELICIT, {"mode": mode}) is None
 
     async def _ask(self, method: str, params: JSON, parse: Callable[[JSON], T]) -> T:
+        with self._between_rounds():
+            answer: T = await self._run.ask(method, params, parse)
+            return answer
+
+    @contextmanager
+    def _between_rounds(self) -> Iterator[None]:
         if inside_step.get() is self._run:
-            raise RuntimeError("A step cannot ask a question: ask before or after ctx.step(...)")
+            raise RuntimeError("A step cannot ask a question or become a task: do that before or after ctx.step(...)")
         if self._run.task.done():
             raise RuntimeError("This call has ended, so its Context can no longer ask")
         self._count_question(+1)
         try:
-            answer: T = await self._run.ask(method, params, parse)
-            return answer
+            yield
         finally:
             self._count_question(-1)
 
@@ -276,17 +284,16 @@ class Context(Generic[LifespanT, _RequestT]):
 
     @waits_from_any_thread
     async def _step(self, name: str, work: functools.partial[Any], origin: Origin) -> Any:
-        return await run_step(self._run, self.mcp_server.threads, name, work, origin)
+        return await run_step(self._run, self.mcp_server.worker.threads, name, work, origin)
 
     @waits_from_any_thread
     async def become_task(self) -> None:
         """In a tool with `task="later"`: the rest runs as a task, if the client can follow one."""
-        extension: Any = self.mcp_server.extensions.get(tasks.IDENTIFIER)
-        mode = extension and extension.mode_of(self._request)
-        if not mode:
+        if not self._run.is_task_tool:
             raise RuntimeError('ctx.become_task() is for a tool with task="later"')
-        if mode == "later" and self._request.declares(tasks.IDENTIFIER):
-            await self._ask(tasks.BECOME_TASK, {"ttl": extension.ttl}, dict)
+        if self._run.handover is not None:
+            with self._between_rounds():
+                await self._run.hand_over()
 
     @property
     def input_responses(self) -> dict[str, types.InputResponse] | None:
@@ -311,7 +318,7 @@ class Context(Generic[LifespanT, _RequestT]):
     def _handles(self) -> "Handles":
         from briskmcp.server.handles import Handles
 
-        return Handles(self.mcp_server.store, self._run.exchange)
+        return Handles(self.mcp_server.worker.store, self._run.exchange)
 
     @from_any_thread
     async def create_handle(self, value: Any, *, ttl: float = 3600, prefix: str = "h") -> str:

@@ -4,37 +4,78 @@ import base64
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
-from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, Unpack, overload
 
 from briskmcp import types
 from briskmcp.extensions.base import Extension
 from briskmcp.protocol import methods
 from briskmcp.protocol.errors import MCPError, ResourceError, ResourceNotFoundError
-from briskmcp.protocol.handler import JSON, Exchange, Middleware, Request, Result, for_current_caller
-from briskmcp.protocol.headers import HeaderParameter
+from briskmcp.protocol.handler import JSON, Middleware, Request, Result, for_current_caller
 from briskmcp.protocol.limits import DEFAULT_LIMITS, Limits
-from briskmcp.protocol.uri_template import UriTemplate
-from briskmcp.runtime.threads import ThreadPool
+from briskmcp.server.asking.questions import Questions
 from briskmcp.server.context import Context, ReadResourceContents
 from briskmcp.server.dispatch import Dispatcher
 from briskmcp.server.items.catalog import CacheHint, Catalog
-from briskmcp.server.items.completions import Completer
-from briskmcp.server.items.options import PromptOptions, ResourceOptions, ToolOptions, access, checked, definition
+from briskmcp.server.items.options import PROMPT_POSITIONS, TOOL_POSITIONS, ResourceOptions, by_name
 from briskmcp.server.items.paths import ResourceSecurity
-from briskmcp.server.items.resources import Resource
-from briskmcp.server.signature.function import Function
-from briskmcp.service.lifespan import in_every_worker
+from briskmcp.server.registry import Items
 from briskmcp.service.service import Service, caller_source
+from briskmcp.worker.lifespan import in_every_worker
+from briskmcp.worker.registry import ItemOptions, ToolOptions
 
 if TYPE_CHECKING:
+    from pydantic import AnyUrl
+
+    from briskmcp.auth.verify.settings import AuthSettings
+    from briskmcp.auth.verify.verifiers import TokenVerifier
     from briskmcp.extensions.apps import AppOptions
-    from briskmcp.service.seal import RequestStateSecurity
+    from briskmcp.worker.seal import RequestStateSecurity
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 
+class _SessionManager(NamedTuple):
+    run: Callable[[], AbstractAsyncContextManager[None]]
+
+
 class MCPServer(Service):
+    """An MCP server that is made of your functions.
+
+        mcp = MCPServer("weather")
+
+        @mcp.tool
+        def forecast(city: str) -> str:
+            "Tomorrow's weather in a city."
+            return "Rain"
+
+        mcp.run()
+
+    It serves this revision and the older ones, on stdio or HTTP, and on any number of replicas that share a `store`.
+
+    Args:
+        name: Names it to clients, and its keys in the store.
+        title: A name for people.
+        description: What it is for.
+        instructions: What a model should know to use it well.
+        website_url: Its home page.
+        icons: For a host to show.
+        version: Of your server, not of the protocol.
+        lifespan: Given the server, returns an async context manager that is open while it runs. What it yields is
+            `ctx.request_context.lifespan_context`.
+        middleware: Each is `async (request, exchange, call_next) -> result`. The first is the outermost.
+        extensions: Middleware with an entry under `capabilities.extensions`. Ours add themselves on first use.
+        store: `sqlite:///PATH`, `redis://HOST` or `memory://`. The default is `BRISKMCP_STORE`, or else a file in the
+            user's state folder.
+        limits: Bounds on size, count and time.
+        page_size: The most items in a page of a list. By default there is one page.
+        cache_hints: By method: how long clients may keep its results.
+        token_verifier: Checks the bearer token of each HTTP request.
+        auth: What clients are told about logging in, and the scopes that every request needs.
+        resource_security: Which values a resource template refuses.
+        request_state_security: Your own keys for sealing `requestState`.
+        log_level: What `run` logs to stderr, unless the program has set up logging. None leaves logging alone.
+    """
+
     def __init__(
         self,
         name: str | None = None,
@@ -52,8 +93,8 @@ class MCPServer(Service):
         limits: Limits = DEFAULT_LIMITS,
         page_size: int | None = None,
         cache_hints: Mapping[str, CacheHint] | None = None,
-        token_verifier: Any = None,
-        auth: Any = None,
+        token_verifier: "TokenVerifier | None" = None,
+        auth: "AuthSettings | None" = None,
         resource_security: ResourceSecurity | None = None,
         request_state_security: "RequestStateSecurity | None" = None,
         log_level: str | None = "INFO",
@@ -66,16 +107,12 @@ class MCPServer(Service):
             website_url=website_url,
             icons=icons,
         )
-        if page_size is not None and page_size < 1:
-            raise ValueError("page_size must be 1 or more, or None for one page")
-        self.page_size = page_size
-        self.cache_hints = _with_defaults(cache_hints or {})
-        dispatcher = self._dispatcher = Dispatcher(self)
+        self.title, self.description, self.instructions = title, description, instructions
+        self.website_url, self.icons, self.version = website_url, icons, version
         super().__init__(
-            dispatcher.dispatch,
+            lambda request, exchange: self._dispatcher.dispatch(request, exchange),
             info.to_json(),
             lifespan=lifespan,
-            middleware=middleware,
             store=store,
             source=caller_source(),
             limits=limits,
@@ -84,16 +121,14 @@ class MCPServer(Service):
             request_state_security=request_state_security,
             log_level=log_level,
         )
-        self.title, self.description, self.instructions = title, description, instructions
-        self.website_url, self.icons, self.version = website_url, icons, version
-        self.threads = ThreadPool(limits.threads)
-        self.tools, self.prompts = dispatcher.tools, dispatcher.prompts
-        self.resources, self.templates = dispatcher.resources, dispatcher.templates
-        self.resource_at = dispatcher.resource_at
-        self.subscriptions.may_read = dispatcher.may_read
-        self._resource_security = resource_security or ResourceSecurity()
-        for extension in extensions or ():
-            self.add_extension(extension)
+        worker = self.worker
+        self._items = worker.registry = Items(
+            self, page_size, cache_hints or {}, resource_security or ResourceSecurity()
+        )
+        self._questions = Questions(worker, lambda run: Context(self, run))
+        self._dispatcher = Dispatcher(worker, self._items, self._questions, lambda: self.instructions)
+        worker.header_parameters, worker.subscriptions.may_read = self._items.header_parameters, self._items.may_read
+        self._add_layers(middleware or (), extensions or ())  # only now, since an extension may add items
 
     def __class_getitem__(cls, lifespan_type: Any) -> type["MCPServer"]:
         """`MCPServer[AppState]` is accepted, as in the official SDK."""
@@ -106,112 +141,110 @@ class MCPServer(Service):
     @overload
     def tool(self, name: str | None = None, *args: Any, **options: Unpack[ToolOptions]) -> Callable[[F], F]: ...
     def tool(self, name: Any = None, *args: Any, **options: Any) -> Any:
-        """Decorate a function as a tool, with or without options."""
+        """Decorate a function as a tool, with or without options.
+
+        Its type hints give the input and output schemas, and its docstring the description. A plain `def` runs in a
+        thread. A parameter of type `Context` is filled in by the server.
+
+        Args:
+            name: By default the function's.
+            *args: `title`, `description`, `annotations`, `icons`, `meta` and `structured_output`, by position.
+            title: A name for people.
+            description: Replaces the docstring.
+            annotations: Hints for the host, such as `readOnlyHint`.
+            icons: For a host to show.
+            meta: The definition's `_meta`.
+            structured_output: False sends only content blocks. By default the return type decides.
+            input_schema: Replaces the schema that the signature gives.
+            output_schema: Replaces the schema that the return type gives.
+            timeout: Seconds after which the call ends with an error, not counting the user's time to answer.
+            replay: Whether it may run again from the top, after a question or a crash. By default only a tool with
+                `readOnlyHint` does.
+            task: True runs it as a task for clients that can follow one, "required" refuses the others, and "later"
+                leaves the moment to `ctx.become_task()`.
+            scopes: What a caller's token must have.
+            hidden: Leaves it out of the list for callers that lack those scopes.
+            app: The `ui://` URI of the app that shows its result.
+            visibility: Who may call it: "model", "app" or both.
+        """
         return _decorator(self.add_tool, name, args, options)
 
     def add_tool(
         self, fn: Callable[..., Any], name: str | None = None, *args: Any, **options: Unpack[ToolOptions]
     ) -> None:
-        from briskmcp.server.items.tools import Tool
+        """Add a function as a tool, also while the server runs. The options are those of `tool`.
 
-        self._check_change("add_tool")
-        given, function = checked(ToolOptions, args, options), Function(fn, self.threads, self.limits)
-        if given.get("app") is not None or given.get("visibility") is not None:
-            from briskmcp.extensions.apps import Apps, tool_meta
-
-            given["meta"] = tool_meta(given.get("meta"), given.get("app"), given.get("visibility"))
-            self.extension(Apps)
-        hints = given.get("annotations")
-        members = {
-            "annotations": types.ToolAnnotations(**hints) if isinstance(hints, dict) else hints,
-            "inputSchema": given.get("input_schema"),
-            "outputSchema": given.get("output_schema"),
-        }
-        tool = Tool(
-            function,
-            definition(function, name, given) | members,
-            structured_output=given.get("structured_output"),
-            timeout=given.get("timeout"),
-            replay=given.get("replay"),
-            **access(given),
-        )
-        if given.get("task"):
-            from briskmcp.extensions.tasks import Tasks
-
-            self.extension(Tasks).enable(tool, given["task"])
-        self.tools.add(tool)
+        Raises:
+            ValueError: There is a tool of that name.
+            TypeError: The function's signature cannot be served.
+            RuntimeError: Other workers answer on the same address, and would lack it. See `in_every_worker`.
+        """
+        self._items.add_tool(fn, name, by_name(TOOL_POSITIONS, args, options))
 
     def remove_tool(self, name: str) -> None:
-        self._check_change("remove_tool")
-        self.tools.remove(name)
+        """Remove a tool, and tell listening clients. Calls that have begun go on."""
+        self._items.remove_tool(name)
 
     @overload
     def prompt(self, name: F, /) -> F: ...
     @overload
-    def prompt(self, name: str | None = None, *args: Any, **options: Unpack[PromptOptions]) -> Callable[[F], F]: ...
+    def prompt(self, name: str | None = None, *args: Any, **options: Unpack[ItemOptions]) -> Callable[[F], F]: ...
     def prompt(self, name: Any = None, *args: Any, **options: Any) -> Any:
-        """Decorate a function as a prompt, with or without options."""
+        """Decorate a function as a prompt. It returns text, a `Message`, or a list of them.
+
+        The options are `title`, `description`, `icons`, `meta`, `scopes`, `hidden` and `replay`, as for `tool`, but a
+        prompt is replayed unless `replay=False`.
+        """
         return _decorator(self.add_prompt, name, args, options)
 
     def add_prompt(
-        self, fn: Callable[..., Any], name: str | None = None, *args: Any, **options: Unpack[PromptOptions]
+        self, fn: Callable[..., Any], name: str | None = None, *args: Any, **options: Unpack[ItemOptions]
     ) -> None:
-        from briskmcp.server.items.prompts import Prompt
-
-        self._check_change("add_prompt")
-        given, function = checked(PromptOptions, args, options), Function(fn, self.threads, self.limits)
-        replay = given.get("replay") is not False
-        self.prompts.add(Prompt(function, definition(function, name, given), replay, **access(given)))
+        """Add a function as a prompt, also while the server runs. The options are those of `prompt`."""
+        self._items.add_prompt(fn, name, by_name(PROMPT_POSITIONS, args, options))
 
     def remove_prompt(self, name: str) -> None:
-        self._check_change("remove_prompt")
-        self.prompts.remove(name)
+        """Remove a prompt, and tell listening clients."""
+        self._items.remove_prompt(name)
 
     def resource(self, uri: str, **options: Unpack[ResourceOptions]) -> Callable[[F], F]:
-        """Decorate a function as a resource. `uri` may be an RFC 6570 template."""
+        """Decorate a function as a resource. It returns text, bytes, or anything that JSON can carry.
+
+        Args:
+            uri: A fixed URI, or an RFC 6570 template whose variables are the function's parameters.
+            **options: Those of `prompt`, and `name`, `mime_type`, `annotations`, `security` (which values a template
+                refuses), `ttl` (for how many seconds clients may keep it) and `cache_scope`.
+        """
         if not isinstance(uri, str):
             raise TypeError('A resource needs its URI: @mcp.resource("scheme://path")')
         decorator: Callable[[F], F] = _decorator(self.add_resource, uri, (), options)
         return decorator
 
     def add_resource(self, fn: Callable[..., Any], uri: str, **options: Unpack[ResourceOptions]) -> None:
-        self._check_change("add_resource")
-        given, function = checked(ResourceOptions, (), options), Function(fn, self.threads, self.limits)
-        template, default, ttl = UriTemplate(uri), self.cache_hints["resources/read"], given.get("ttl")
-        ttl_ms = default.ttl_ms if ttl is None else round(ttl * 1000)
-        mime_type = given.get("mime_type") or ("text/plain" if function.returns is str else None)
-        members = {"mimeType": mime_type, "annotations": given.get("annotations")}
-        resource = Resource(
-            function,
-            template,
-            definition(function, given.get("name"), given) | members,
-            hint=CacheHint(ttl_ms, given.get("cache_scope") or default.scope),
-            security=given.get("security") or self._resource_security,
-            replay=given.get("replay") is not False,
-            **access(given),
-        )
-        (self.templates if template.variables else self.resources).add(resource)
+        """Add a function as a resource, also while the server runs. The options are those of `resource`."""
+        self._items.add_resource(fn, uri, options)
 
     def remove_resource(self, uri: str) -> None:
-        self._check_change("remove_resource")
-        (self.templates if uri in self.templates.items else self.resources).remove(uri)
+        """Remove a resource or a template, as it was written, and tell listening clients."""
+        self._items.remove_resource(uri)
 
     def add_app(self, uri: str, html: str | os.PathLike[str], **options: Unpack["AppOptions"]) -> None:
         """Serve HTML text, or the file at a path, as the app that tools name with `app=uri`."""
         from briskmcp.extensions.apps import Apps
 
-        self._check_change("add_app")
+        self._items.check_change("add_app")
         self.extension(Apps).add_html_resource(uri, html, **options)
 
     def add_skills(self, folder: str | os.PathLike[str], *, prefix: str = "") -> None:
         """Serve the skills in a folder, as `skill://PREFIX/NAME/SKILL.md`."""
         from briskmcp.extensions.skills import Skills
 
-        self._check_change("add_skills")
+        self._items.check_change("add_skills")
         self.extension(Skills).add_folder(folder, prefix=prefix)
 
     def add_extension(self, extension: Extension) -> None:
-        self._check_change("add_extension")
+        """Add an extension inside those that are there. Raises ValueError if one has its identifier."""
+        self._items.check_change("add_extension")
         super().add_extension(extension)
 
     @overload
@@ -219,11 +252,10 @@ class MCPServer(Service):
     @overload
     def completion(self, /) -> Callable[[F], F]: ...
     def completion(self, fn: Any = None, /) -> Any:
-        """Decorate the one function `(ref, argument, context)` that suggests values."""
+        """Decorate the one function `(ref, argument, context)` that suggests values for prompts and templates."""
         if fn is None:
             return self.completion
-        self._check_change("completion")
-        self._dispatcher.completer = Completer(fn, self.threads)
+        self._items.set_completer(fn)
         return fn
 
     def in_every_worker(self) -> AbstractContextManager[None]:
@@ -233,64 +265,68 @@ class MCPServer(Service):
         """
         return in_every_worker()
 
-    def _check_change(self, method: str) -> None:
-        if self.lifespan.would_differ():
-            raise RuntimeError(
-                f"{method}() would change only this process, and other workers answer on the same address. Call it "
-                "at import, in the lifespan or in a task that the lifespan starts, which every worker runs; or serve "
-                "with one worker. If every worker does run this code, put it in `with mcp.in_every_worker():`"
-            )
-
     # Announcing changes
 
-    async def notify_resource_updated(self, uri: object) -> None:
-        await self.subscriptions.announce(methods.RESOURCE_UPDATED, str(uri))
+    async def notify_resource_updated(self, uri: "str | AnyUrl") -> None:
+        """Tell the clients that subscribed to `uri`, on every replica, to read it again."""
+        await self.worker.subscriptions.announce(methods.RESOURCE_UPDATED, str(uri))
 
     async def notify_tools_changed(self) -> None:
-        await self.subscriptions.announce(methods.TOOLS_CHANGED)
+        """Tell listening clients on every replica to list the tools again. Adding and removing do so by themselves."""
+        await self.worker.subscriptions.announce(methods.TOOLS_CHANGED)
 
     async def notify_prompts_changed(self) -> None:
-        await self.subscriptions.announce(methods.PROMPTS_CHANGED)
+        """Tell listening clients on every replica to list the prompts again."""
+        await self.worker.subscriptions.announce(methods.PROMPTS_CHANGED)
 
     async def notify_resources_changed(self) -> None:
-        await self.subscriptions.announce(methods.RESOURCES_CHANGED)
+        """Tell listening clients on every replica to list the resources again."""
+        await self.worker.subscriptions.announce(methods.RESOURCES_CHANGED)
 
-    # What a Service asks of its Handler
-
-    def header_parameters(self, request: Request, exchange: Exchange) -> Sequence[HeaderParameter]:
-        name = request.params.get("name")
-        tool = self.tools.items.get(name) if type(name) is str else None
-        return tool.header_parameters if tool is not None and tool.visible_to(exchange) else ()
-
-    async def stop_work(self) -> None:
-        await super().stop_work()
-        await self._dispatcher.questions.close()
+    async def _stop_work(self) -> None:
+        await super()._stop_work()
+        await self._questions.close()
 
     # Using the server from your own code, with no middleware in between. Within a request, it acts for that caller
 
     async def list_tools(self) -> list[types.Tool]:
-        return [types.Tool.model_validate(tool) for tool in _listed(self.tools)]
+        """The tools that the current caller may see; outside a request, all."""
+        return [types.Tool.model_validate(tool) for tool in _listed(self._items.tools)]
 
     async def list_prompts(self) -> list[types.Prompt]:
-        return [types.Prompt.model_validate(prompt) for prompt in _listed(self.prompts)]
+        """The prompts that the current caller may see; outside a request, all."""
+        return [types.Prompt.model_validate(prompt) for prompt in _listed(self._items.prompts)]
 
     async def list_resources(self) -> list[types.Resource]:
-        return [types.Resource.model_validate(resource) for resource in _listed(self.resources)]
+        """The resources with a fixed URI that the current caller may see; outside a request, all."""
+        return [types.Resource.model_validate(resource) for resource in _listed(self._items.resources)]
 
     async def list_resource_templates(self) -> list[types.ResourceTemplate]:
-        return [types.ResourceTemplate.model_validate(template) for template in _listed(self.templates)]
+        """The resource templates that the current caller may see; outside a request, all."""
+        return [types.ResourceTemplate.model_validate(template) for template in _listed(self._items.templates)]
 
     async def call_tool(self, name: str, arguments: JSON, context: Context | None = None) -> types.CallToolResult:
+        """Call a tool with the current caller's rights and no middleware. Its failure is a result with `is_error`.
+
+        With the `context` of the call that does this, the tool can ask that call's client and report its progress.
+        """
         result = await self._call_directly("tools/call", {"name": name, "arguments": arguments}, context)
         return types.CallToolResult.model_validate(result)
 
     async def get_prompt(
         self, name: str, arguments: JSON | None = None, context: Context | None = None
     ) -> types.GetPromptResult:
+        """Render a prompt with the current caller's rights and no middleware. `context` is as for `call_tool`."""
         result = await self._call_directly("prompts/get", {"name": name, "arguments": arguments}, context)
         return types.GetPromptResult.model_validate(result)
 
-    async def read_resource(self, uri: object, context: Context | None = None) -> list[ReadResourceContents]:
+    async def read_resource(self, uri: "str | AnyUrl", context: Context | None = None) -> list[ReadResourceContents]:
+        """Read a resource with the current caller's rights and no middleware. `context` is as for `call_tool`.
+
+        Raises:
+            ResourceNotFoundError: There is none at `uri`.
+            ResourceError: Its function failed.
+        """
         try:
             result = await self._call_directly("resources/read", {"uri": str(uri)}, context)
         except MCPError as error:
@@ -310,19 +346,20 @@ class MCPServer(Service):
         request = Request(method, params)
         if context is None:
             # It declares no capability, so a function that asks fails instead of waiting for ever.
-            result = await self._dispatcher.dispatch(request, for_current_caller())
+            with self.worker.as_current():
+                result = await self._dispatcher.dispatch(request, for_current_caller())
         else:
             # As a part of the outer call, whose rights, questions and progress it shares.
-            item = self._dispatcher.item_for(request, context._run.exchange)
+            item = self._items.item_for(request, context._run.exchange)
             result = await item.run(request, Context(self, context._run))
         if result.get("resultType") == "input_required":
             raise TypeError("A function that returns an InputRequiredResult can only be called by a client")
         return result
 
     @property
-    def session_manager(self) -> SimpleNamespace:
+    def session_manager(self) -> _SessionManager:
         """The official SDK's spelling of `running()` is `session_manager.run()`."""
-        return SimpleNamespace(run=self.running)
+        return _SessionManager(self.running)
 
 
 def _listed(catalog: Catalog[Any]) -> list[JSON]:
@@ -339,12 +376,3 @@ def _decorator(add: Callable[..., None], first: Any, args: tuple[Any, ...], opti
         return function
 
     return register
-
-
-def _with_defaults(given: Mapping[str, CacheHint]) -> Mapping[str, CacheHint]:
-    hints = {method: CacheHint() for method, facts in methods.METHODS.items() if facts.cacheable}
-    if unknown := given.keys() - hints.keys():
-        raise ValueError(f"cache_hints names {sorted(unknown)}; the cacheable methods are {list(hints)}")
-    if not all(isinstance(hint, CacheHint) for hint in given.values()):
-        raise TypeError("cache_hints maps a method to a CacheHint, such as CacheHint(ttl_ms=60_000)")
-    return {**hints, **given}

@@ -29,7 +29,7 @@ from briskmcp.protocol.handler import (
 )
 from briskmcp.protocol.upstream_errors import for_caller
 from briskmcp.runtime.background import Background
-from briskmcp.service.service import Service
+from briskmcp.worker.worker import Worker
 
 if TYPE_CHECKING:  # a server that stands alone never loads these
     from briskmcp.service.relay_route import Route
@@ -101,8 +101,8 @@ async def _notify(route: "Route", serving: asyncio.Task[Any], method: str, param
 class Relay:
     """Both ends: `forward` sends a retry to its holder, and `resume` serves those that other workers send here."""
 
-    def __init__(self, service: Service, resume: Resume) -> None:
-        self._service = service
+    def __init__(self, worker: Worker, resume: Resume) -> None:
+        self._worker = worker
         self._resume = resume
         self._numbers = itertools.count()
         self._inboxes: dict[int, _Inbox] = {}
@@ -112,9 +112,9 @@ class Relay:
 
     async def listen(self) -> None:
         """Be reachable for other workers from now on."""
-        if self._listening != self._service.worker_id:
-            await self._service.store.subscribe(f"relay:{self._service.worker_id}", self._receive)
-            self._listening = self._service.worker_id
+        if self._listening != self._worker.id:
+            await self._worker.store.subscribe(f"relay:{self._worker.id}", self._receive)
+            self._listening = self._worker.id
 
     def close(self) -> None:
         """Stop serving what other workers have sent here."""
@@ -124,12 +124,12 @@ class Relay:
     def _mail(self) -> "Mail":
         from briskmcp.store.mail import Mail
 
-        return Mail(lambda: self._service.store)
+        return Mail(lambda: self._worker.store)
 
-    def _route(self, worker: str, number: int, account: str = "") -> "Route":
+    def _route(self, peer: str, number: int, account: str = "") -> "Route":
         from briskmcp.service.relay_route import Route
 
-        return Route(self._service, self._mail, worker, number, account)
+        return Route(self._worker, self._mail, peer, number, account)
 
     def _receive(self, message: bytes | None) -> None:
         if message is None:
@@ -138,6 +138,7 @@ class Relay:
         if kind == "retry" or (kind == "parcel" and body[0] == "retry"):
             task = self._background.spawn(self._serve(self._route(sender, number), kind, body))
             self._serving[sender, number] = task
+            self._worker.finish_first(task)
             task.add_done_callback(lambda _: self._serving.pop((sender, number), None))
         elif kind == "cancel":
             if (sender, number) in self._serving:
@@ -147,11 +148,11 @@ class Relay:
 
     # The forwarding side
 
-    async def forward(self, worker: str, ticket: str, request: Request, exchange: Exchange) -> Result:
-        """The outcome of `resume(ticket, request, exchange)` on `worker`, which gets no token or secret header."""
+    async def forward(self, peer: str, ticket: str, request: Request, exchange: Exchange) -> Result:
+        """The outcome of `resume(ticket, request, exchange)` on `peer`, which gets no token or secret header."""
         await self.listen()
         number = next(self._numbers)
-        route = self._route(worker, number, exchange.account)
+        route = self._route(peer, number, exchange.account)
         retry, outcome = await self._retry(ticket, request, exchange), None
         self._inboxes[number] = _Inbox(exchange.claim)
         try:
@@ -174,7 +175,7 @@ class Relay:
             request,
             principal and msgspec.structs.replace(principal, token=""),
             None if headers is None else {name: value for name, value in headers.items() if name not in SECRET_HEADERS},
-            await self._service.store.now() + (_SILENT_BEATS - 1) * _BEAT_SECONDS,
+            await self._worker.store.now() + (_SILENT_BEATS - 1) * _BEAT_SECONDS,
             exchange.address,
             _VERSION,
         )
@@ -212,7 +213,7 @@ class Relay:
                     kind, body = await self._inboxes[number].get()
             except TimeoutError:
                 beats += 1
-                await self._route(self._service.worker_id, number).signal("echo")
+                await self._route(self._worker.id, number).signal("echo")
                 continue
             if kind != "echo":
                 return kind, body
@@ -223,7 +224,6 @@ class Relay:
 
     async def _serve(self, route: "Route", kind: str, body: Any) -> None:
         heartbeat = self._background.spawn(_beat(route))
-        self._service.active_calls += 1  # so that shutdown waits for it
         try:
             await self._answer(route, kind, body)
         except Exception as cause:
@@ -231,25 +231,24 @@ class Relay:
             reply = {**error.to_json(), "status": error.http_status, "headers": dict(error.http_headers)}
             await route.reply("error", encode(reply))
         finally:
-            self._service.active_calls -= 1
             heartbeat.cancel()
 
     async def _answer(self, route: "Route", kind: str, body: Any) -> None:
         if kind == "parcel":
             _, parcel, account = body
-            with Claim(self._service.memory, account) as claim:
+            with Claim(self._worker.memory, account) as claim:
                 async with self._mail.collect(parcel, claim) as content:
                     retry = msgspec.convert(content, _Retry)
                 await self._run(route, retry, claim)
             return
         retry = msgspec.convert(body, _Retry)
         route.takes_parcels = retry.version >= _VERSION
-        with Claim(self._service.memory, account_of(retry.principal, retry.address)) as claim:
+        with Claim(self._worker.memory, account_of(retry.principal, retry.address)) as claim:
             claim.add(weight_of(body))
             await self._run(route, retry, claim)
 
     async def _run(self, route: "Route", retry: _Retry, claim: Claim) -> None:
-        if await self._service.store.now() > retry.give_up_at:
+        if await self._worker.store.now() > retry.give_up_at:
             logger.warning("A relayed retry came too late to be run: this worker or the store was held up")
             raise unavailable("The request reached the worker that holds the call too late; send it again")
         serving = asyncio.current_task()
@@ -262,7 +261,7 @@ class Relay:
             data = encode(await self._resume(retry.ticket, retry.request, exchange))
         except TransportError as error:
             raise for_caller(error, retry.request.method, "The server behind this one", logger) from None
-        if len(data) > (limit := self._service.limits.max_message_size):
+        if len(data) > (limit := self._worker.limits.max_message_size):
             raise interrupted(f"its result is {len(data)} bytes, and the limit is {limit} (Limits.max_message_size)")
         try:
             claim.add_result(len(data))

@@ -10,9 +10,9 @@ import msgspec
 from briskmcp.protocol.codec import encode
 from briskmcp.protocol.errors import interrupted
 from briskmcp.protocol.handler import JSON
-from briskmcp.service.service import Service
 from briskmcp.store import StoreError
 from briskmcp.store.mail import MOST_WITHOUT_PARCELS, SMALL, Mail
+from briskmcp.worker.worker import Worker
 
 # How long a holder tries to be heard, besides the time that the caller may take to read.
 _PATIENCE_SECONDS = 60
@@ -24,14 +24,14 @@ _UNREAD = 8 * 1024
 class Route:
     """`account` is the caller's, against which the other worker counts a parcel."""
 
-    def __init__(self, service: Service, mail: Mail, worker: str, number: int, account: str) -> None:
+    def __init__(self, worker: Worker, mail: Mail, peer: str, number: int, account: str) -> None:
         self.takes_parcels = True
-        self._service = service
-        self._mail = mail
         self._worker = worker
+        self._mail = mail
+        self._peer = peer
         self._number = number
         self._account = account
-        self._patience = _PATIENCE_SECONDS + service.limits.write_timeout
+        self._patience = _PATIENCE_SECONDS + worker.limits.write_timeout
         self._unread = 0
         self._in_order = asyncio.Lock()
 
@@ -82,5 +82,5 @@ class Route:
         await self._publish("parcel", [kind, parcel, self._account])
 
     async def _publish(self, kind: str, body: Any) -> None:
-        message = encode([kind, self._service.worker_id, self._number, body])
-        await self._service.store.publish(f"relay:{self._worker}", message)
+        message = encode([kind, self._worker.id, self._number, body])
+        await self._worker.store.publish(f"relay:{self._peer}", message)

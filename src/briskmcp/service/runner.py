@@ -9,13 +9,17 @@ from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, Any
 
 from briskmcp.protocol.limits import DEFAULT_LIMITS
+from briskmcp.protocol.options import check_options
 from briskmcp.service import process
 from briskmcp.service.executor import DaemonExecutor
+from briskmcp.service.options import AppOptions, RunOptions
 from briskmcp.service.service import Service
 from briskmcp.transport.stdio.stderr import STDERR
 
 if TYPE_CHECKING:
     import uvicorn
+
+    from briskmcp.service.http.app import HttpApp
 
 logger = logging.getLogger("briskmcp.service")
 
@@ -23,7 +27,7 @@ logger = logging.getLogger("briskmcp.service")
 _EXIT_SECONDS = 2
 
 
-def run(service: Service, transport: str, options: dict[str, Any]) -> None:
+def run(service: Service, transport: str, options: RunOptions) -> None:
     if transport not in ("stdio", "streamable-http", "sse"):
         raise ValueError(f"The transport must be 'stdio', 'streamable-http' or 'sse', not {transport!r}")
     if transport == "stdio" and options:
@@ -39,7 +43,7 @@ def run(service: Service, transport: str, options: dict[str, Any]) -> None:
         _run_to_end(loop, main)
     # A signal asks the whole process to end. A host that has gone is a reason only for what the server started.
     process.exit_in_spite_of(process.holding_up_exit() - (set() if signals.heard else programs_threads))
-    if executor.unfinished or service.memory.used:  # a plain function that is stuck still holds its request
+    if executor.unfinished or service.worker.memory.used:  # a plain function that is stuck still holds its request
         process.close_files_at_exit()
     signals.tell_program()
 
@@ -48,7 +52,7 @@ def _over_stdio(service: Service) -> tuple[Coroutine[Any, Any, None], process.Ex
     from briskmcp.service.stdio import serve_stdio
 
     def on_signal() -> None:
-        if service.lifespan.starting:
+        if service.worker.lifespan.starting:
             signals.pass_on()  # there is nothing to end in good order yet, and a start may hang
         stop.set()
 
@@ -61,7 +65,7 @@ def _over_stdio(service: Service) -> tuple[Coroutine[Any, Any, None], process.Ex
 
 
 def _over_http(
-    service: Service, transport: str, options: dict[str, Any]
+    service: Service, transport: str, options: RunOptions
 ) -> tuple[Coroutine[Any, Any, None], process.ExitSignals]:
     def on_signal() -> None:
         server.should_exit = True
@@ -71,7 +75,7 @@ def _over_http(
         with signals:
             await server.serve()
 
-    server, signals = _http_server(service, transport, **options), process.ExitSignals(on_signal)
+    server, signals = _http_server(service, transport, options), process.ExitSignals(on_signal)
     return serve(), signals
 
 
@@ -141,20 +145,21 @@ def uvicorn_options(service: Service | None) -> dict[str, Any]:
     }
 
 
-def app_for(service: Service, transport: str, **options: Any) -> Any:
+def app_for(service: Service, transport: str, options: AppOptions) -> "HttpApp":
     return service.sse_app(**options) if transport == "sse" else service.streamable_http_app(**options)
 
 
-def _http_server(
-    service: Service, transport: str, host: str = "127.0.0.1", port: int = 8000, **options: Any
-) -> "uvicorn.Server":
+def _http_server(service: Service, transport: str, options: RunOptions) -> "uvicorn.Server":
     import uvicorn
 
-    app = app_for(service, transport, host=host, **options)
+    check_options(options, RunOptions, hint="sizes are set with limits=")
+    for_app = options.copy()
+    host, port = for_app.setdefault("host", "127.0.0.1"), for_app.pop("port", 8000)
+    app = app_for(service, transport, for_app)
     return uvicorn.Server(uvicorn.Config(app, host=host, port=port, **uvicorn_options(service)))
 
 
-async def serve_http(service: Service, transport: str, **options: Any) -> None:
+async def serve_http(service: Service, transport: str, options: RunOptions) -> None:
     """On the program's own event loop. The signals are uvicorn's."""
     with process.uvicorns_signals_stay_here():
-        await _http_server(service, transport, **options).serve()
+        await _http_server(service, transport, options).serve()

@@ -1,52 +1,64 @@
-"""A Handler with all that serving it takes: a name, limits, a store, a lifespan and the transports."""
+"""A Handler with all that serving it takes: a name, layers, a lifespan and the transports."""
 
-import asyncio
-import logging
+import copy
+import inspect
 import os
-import sys
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar, Unpack
 
 from briskmcp.extensions.base import Extension, identifier_of
-from briskmcp.protocol import meta
-from briskmcp.protocol.budget import Budget
-from briskmcp.protocol.codec import Frozen, thaw
-from briskmcp.protocol.errors import UNAUTHORIZED, MCPError, RemoteError, TransportError, as_mcp_error, unavailable
-from briskmcp.protocol.handler import (
-    JSON,
-    AccessToken,
-    Exchange,
-    Handler,
-    Middleware,
-    Request,
-    Result,
-    current_caller,
-    stack,
-)
-from briskmcp.protocol.headers import HeaderParameter
+from briskmcp.protocol.handler import JSON, Exchange, Handler, Middleware, Request, Result
 from briskmcp.protocol.limits import DEFAULT_LIMITS, Limits
-from briskmcp.protocol.methods import LISTEN
-from briskmcp.protocol.upstream_errors import for_caller
 from briskmcp.runtime.background import Background
-from briskmcp.runtime.rounds import is_retry
-from briskmcp.runtime.tracing import tracing_middleware
-from briskmcp.service.lifespan import Lifespan
-from briskmcp.service.subscriptions import Subscriptions
+from briskmcp.service.options import AppOptions, RunOptions
+from briskmcp.worker.worker import Worker
 
 if TYPE_CHECKING:
+    from briskmcp.auth.verify.settings import AuthSettings
+    from briskmcp.auth.verify.verifiers import TokenVerifier
     from briskmcp.service.http.app import HttpApp
-    from briskmcp.service.seal import RequestStateSecurity, Seal
-    from briskmcp.store import Store
-
-logger = logging.getLogger("briskmcp.service")
+    from briskmcp.worker.seal import RequestStateSecurity
 
 E = TypeVar("E", bound=Extension)
 F = TypeVar("F", bound=Callable[..., Any])
 
 
+class CustomRoute(NamedTuple):
+    """The arguments of a Starlette `Route`."""
+
+    path: str
+    endpoint: Callable[..., Any]
+    methods: list[str]
+    name: str | None
+    include_in_schema: bool
+
+
 class Service:
-    """Serves any Handler. `MCPServer` is the Service whose Handler calls your functions."""
+    """Serves any Handler on every transport. `MCPServer` is the Service whose Handler calls your functions.
+
+    Args:
+        handler: Answers each request.
+        info: The `serverInfo` of every result, with at least a `name`.
+        lifespan: Given the server, returns an async context manager that is open while it runs.
+        middleware: Each is `async (request, exchange, call_next) -> result`. The first is the outermost.
+        extensions: Middleware with an entry under `capabilities.extensions`. They lie inside `middleware`.
+        store: `sqlite:///PATH`, `redis://HOST` or `memory://`. The default is `BRISKMCP_STORE`, or else a file in the
+            user's state folder. Replicas need the same one.
+        source: The program's file, which tells apart the default stores of servers with one name.
+        limits: Bounds on size, count and time.
+        token_verifier: Checks the bearer token of each HTTP request.
+        auth: What clients are told about logging in, and the scopes that every request needs.
+        request_state_security: Your own keys for sealing `requestState`.
+        log_level: What `run` logs to stderr, unless the program has set up logging. None leaves logging alone.
+
+    Attributes:
+        name: The name in `info`.
+        extensions: Those that were given or added, by identifier.
+        lifespan_context: What the lifespan yielded.
+        routes: What `custom_route` has added.
+        worker: The store, the seal and all else that layers share.
+    """
 
     def __init__(
         self,
@@ -59,8 +71,8 @@ class Service:
         store: str | None = None,
         source: str = "",
         limits: Limits = DEFAULT_LIMITS,
-        token_verifier: Any = None,
-        auth: Any = None,
+        token_verifier: "TokenVerifier | None" = None,
+        auth: "AuthSettings | None" = None,
         request_state_security: "RequestStateSecurity | None" = None,
         log_level: str | None = "INFO",
     ) -> None:
@@ -69,90 +81,44 @@ class Service:
         self.token_verifier = token_verifier
         self.auth = auth
         self.log_level = log_level
-        self.middleware = list(middleware or ())
+        self.middleware: list[Middleware] = []
         self.extensions: dict[str, Extension] = {}
-        self.routes: list[JSON] = []
+        self.routes: list[CustomRoute] = []
         self.lifespan_context: Any = {}
-        self.store_url = store or os.environ.get("BRISKMCP_STORE") or None
-        # Whether other processes may answer for this one. A stdio server on the default store stands alone.
-        self.shared = self.store_url is not None
-        self.subscriptions = Subscriptions(self)
-        self.lifespan = Lifespan(self._run_lifespan)
-        self.memory = Budget(limits.memory, "bytes in memory", "Limits.max_buffered_bytes")
-        self.active_calls = 0
-        self._calls = Budget(limits.max_concurrent_calls, "calls running", "Limits.max_concurrent_calls")
-        self.draining = False
-        self.result_meta = {meta.SERVER_INFO: info}
-        self.worker_id = ""
-        # For what keeps streams of its own: called when shutdown begins.
-        self.on_drain: list[Callable[[], object]] = []
-        self._inner = self._handler = handler
+        self.worker = Worker(
+            handler, info, self._run, limits=limits, store=store, source=source, state_security=request_state_security
+        )
         self._user_lifespan = lifespan
-        self._source = source
-        self._state_security = request_state_security
-        self._store: Store | None = None
-        self._seal: Seal | None = None
         self._resources: AsyncExitStack | None = None
         self._starting = Background()
-        if self.store_url is not None:
-            _ = self.store  # a wrong setting should fail now; this opens no connection
-        for extension in extensions or ():
-            self.add_extension(extension)
-        self._build_stack()
+        self._add_layers(middleware or (), extensions or ())
 
-    async def __call__(self, request: Request, exchange: Exchange) -> Result:
-        if self.draining:
-            raise unavailable("The server is shutting down; send the request again")
-        try:
-            exchange.claim.require_as_much_again()
-        except MCPError:
-            if not is_retry(request.params) and not request.method.startswith("tasks/"):  # those end work
-                raise
-        account, counted = exchange.account, request.method != LISTEN
-        if counted:
-            self._calls.take(account)
-            self.active_calls += 1
-        outer = current_caller.set(exchange)
-        try:
-            if not self.lifespan.running:
-                await self.lifespan.start()
-            result = await self._handler(request, exchange)
-            return result if type(result) is Frozen else self.stamp(result)
-        except MCPError as error:
-            # Another server's 401 is about our credentials, and must not send our own caller to log in.
-            if isinstance(error, TransportError) or (isinstance(error, RemoteError) and error.code == UNAUTHORIZED):
-                raise for_caller(error, request.method, "The server behind this one", logger) from None
-            raise
-        except Exception as error:
-            raise as_mcp_error(error, request.method) from error
-        finally:
-            current_caller.reset(outer)
-            if counted:
-                self._calls.give_back(account)
-                self.active_calls -= 1
+    def __call__(self, request: Request, exchange: Exchange) -> Coroutine[Any, Any, Result]:
+        """One round of one request, through the limits and all layers. So a Service is a Handler too."""
+        return self.worker(request, exchange)
 
-    def stamp(self, result: Result) -> Result:
-        """Add what every result carries."""
-        stamped = {"resultType": "complete", "_meta": self.result_meta, **result}
-        if "_meta" in result:
-            stamped["_meta"] = {**self.result_meta, **(result["_meta"] or {})}
-        return stamped
-
-    def _build_stack(self) -> None:
-        layers: list[Middleware] = [*tracing_middleware("server"), *self.middleware]
-        if self.middleware:
-            layers.append(_private_copy)
-        self._handler = stack([*layers, *self.extensions.values()], self._inner)
+    # Layers
 
     def add_extension(self, extension: Extension) -> None:
+        """Add an extension inside those that are there.
+
+        Raises:
+            ValueError: One with its identifier is there already.
+        """
         if identifier_of(extension) in self.extensions:
             raise ValueError(f"The extension {extension.identifier} was added twice")
         self.extensions[extension.identifier] = extension
-        extension.attach(self)
-        self._build_stack()
-        if self._resources is not None:
-            starting = self._resources.enter_async_context(extension.running())
-            self.lifespan.loop.call_soon_threadsafe(self._starting.spawn, starting)  # a plain function may add it
+        try:
+            with self.worker.as_current():
+                extension.attach(self)
+        except BaseException:
+            del self.extensions[extension.identifier]
+            raise
+        self._stack_layers()
+        if self._resources is not None:  # a plain function may add it, from its thread
+            self.worker.lifespan.loop.call_soon_threadsafe(
+                self._starting.spawn, self._start(extension, self._resources)
+            )
 
     def extension(self, kind: type[E]) -> E:
         """The extension of this class, added with its defaults if it is not there yet."""
@@ -162,131 +128,117 @@ class Service:
         assert isinstance(found, kind)
         return found
 
-    def behind(self, extension: Extension) -> Handler:
-        """What `call_next` is for this extension, for work that it starts by itself."""
-        layers = list(self.extensions.values())
-        return stack(layers[layers.index(extension) + 1 :], self._inner)
+    def _add_layers(self, middleware: Sequence[Middleware], extensions: Sequence[Extension]) -> None:
+        self.middleware += middleware
+        for extension in [*(layer for layer in middleware if isinstance(layer, Extension)), *extensions]:
+            self.add_extension(extension)
+        self._stack_layers()
 
-    @property
-    def store(self) -> "Store":
-        if self._store is None:
-            from briskmcp.store import default_url, open_store
+    def _stack_layers(self) -> None:
+        inner = [extension for extension in self.extensions.values() if extension not in self.middleware]
+        self.worker.use([*self.middleware, *inner, *([self._declare_extensions] if self.extensions else [])])
 
-            self._store = open_store(self.store_url or default_url(self.name, self._source), self.name)
-        return self._store
+    def _declare_extensions(self, request: Request, exchange: Exchange, call_next: Handler) -> Awaitable[Result]:
+        async def discover() -> Result:
+            result = await call_next(request, exchange)
+            capabilities = result.get("capabilities") or {}
+            ours = {name: copy.deepcopy(extension.settings) for name, extension in self.extensions.items()}
+            return {**result, "capabilities": {**capabilities, "extensions": capabilities.get("extensions", {}) | ours}}
 
-    @property
-    def seal(self) -> "Seal":
-        if self._seal is None:
-            from briskmcp.service.seal import Seal
+        return discover() if request.method == "server/discover" else call_next(request, exchange)
 
-            self._seal = Seal(self.name, lambda: self.store, self._state_security)
-        return self._seal
-
-    @property
-    def input_timeout(self) -> float:
-        return (self._state_security and self._state_security.ttl) or self.limits.input_timeout
-
-    def header_parameters(self, request: Request, exchange: Exchange) -> Sequence[HeaderParameter]:
-        """The arguments of this `tools/call` that must be mirrored in headers."""
-        return ()
-
-    async def admit(self, headers: Mapping[str, str], principal: AccessToken | None) -> None:
-        """Override it to refuse an HTTP request, by raising MCPError, before its body is read."""
+    # The lifespan
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         """Run the lifespan now, rather than from the first request until the process ends."""
-        await self.lifespan.acquire()
+        await self.worker.lifespan.acquire()
         try:
             yield
         finally:
-            await self.lifespan.release()
+            await self.worker.lifespan.release()
 
     @asynccontextmanager
-    async def _run_lifespan(self) -> AsyncIterator[None]:
-        self.worker_id = os.urandom(12).hex()
-        self._build_stack()
-        for layer in self.middleware:
-            if hasattr(layer, "attach"):
-                layer.attach(self)
+    async def _run(self) -> AsyncIterator[None]:
+        self._stack_layers()
         async with AsyncExitStack() as resources:
-            resources.push_async_callback(self._close)
             if self._user_lifespan is not None:
                 self.lifespan_context = await resources.enter_async_context(self._user_lifespan(self))
-            resources.push_async_callback(self.stop_work)
+            resources.push_async_callback(self._stop_work)
             for extension in list(self.extensions.values()):
-                await resources.enter_async_context(extension.running())
+                await self._start(extension, resources)
             self._resources = resources
             yield
 
-    async def stop_work(self) -> None:
+    async def _start(self, extension: Extension, resources: AsyncExitStack) -> None:
+        with self.worker.as_current():
+            await resources.enter_async_context(extension.running())
+
+    async def _stop_work(self) -> None:
         """End all that outlives a request, while what the lifespan opened is still there."""
         self._resources = None
-        await self.subscriptions.close()
+        await self.worker.subscriptions.close()
 
-    async def _close(self) -> None:
-        if self._store is not None:
-            await self._store.close()
-
-    async def drain(self, grace: float) -> None:
-        """Take no new call, end the streams, and wait up to `grace` seconds for the calls that run."""
-        self.draining = True
-        for callback in self.on_drain:
-            callback()
-        self.subscriptions.end_all()
-        deadline = asyncio.get_running_loop().time() + grace
-        await asyncio.sleep(0)
-        while (self.active_calls or self.subscriptions.count) and asyncio.get_running_loop().time() < deadline:
-            await asyncio.sleep(0.01)
+    # Transports
 
     def custom_route(
         self, path: str, methods: list[str], name: str | None = None, include_in_schema: bool = True
     ) -> Callable[[F], F]:
-        """Serve a Starlette endpoint beside the MCP one. It is not behind the token verifier."""
+        """Decorate a Starlette endpoint to serve it beside the MCP one. It is not behind the token verifier."""
 
         def register(endpoint: F) -> F:
-            route = {"path": path, "endpoint": endpoint, "methods": methods, "name": name}
-            self.routes.append({**route, "include_in_schema": include_in_schema})
+            self.routes.append(CustomRoute(path, endpoint, methods, name, include_in_schema))
             return endpoint
 
         return register
 
-    def streamable_http_app(self, **options: Any) -> "HttpApp":
-        """The ASGI app. Options: `streamable_http_path`, `json_response`, `transport_security`, `health_path`."""
+    def streamable_http_app(self, **options: Unpack[AppOptions]) -> "HttpApp":
+        """The ASGI app, to give to any ASGI server or to mount in another app.
+
+        Args:
+            **options: `streamable_http_path` ("/mcp"), `json_response` (never answer a call with a stream),
+                `transport_security` (the hosts and origins to accept besides loopback), and `health_path`
+                ("/health"; None for none).
+        """
         from briskmcp.service.http.app import HttpApp
 
-        return HttpApp(self, **options)
+        return HttpApp(self, options)
 
-    def sse_app(self, *, sse_path: str = "/sse", message_path: str = "/messages/", **options: Any) -> "HttpApp":
-        """The same app, with the two endpoints of the deprecated HTTP+SSE transport as well."""
-        return self.streamable_http_app(sse_path=sse_path, message_path=message_path, **options)
+    def sse_app(self, **options: Unpack[AppOptions]) -> "HttpApp":
+        """The same app, with the deprecated HTTP+SSE transport too, at `sse_path` ("/sse") and `message_path`."""
+        options.setdefault("sse_path", "/sse")
+        return self.streamable_http_app(**options)
 
-    def run(self, transport: Literal["stdio", "streamable-http", "sse"] = "stdio", **options: Any) -> None:
-        """Serve until stopped. Over HTTP the options are `host`, `port` and those of `streamable_http_app`."""
+    def run(
+        self, transport: Literal["stdio", "streamable-http", "sse"] = "stdio", **options: Unpack[RunOptions]
+    ) -> None:
+        """Serve until stopped. This takes over the process: its event loop, signals and exit.
+
+        Args:
+            transport: "sse" serves Streamable HTTP and the deprecated HTTP+SSE transport side by side.
+            **options: Over HTTP: `host` ("127.0.0.1"), `port` (8000), and those of `streamable_http_app`.
+        """
         from briskmcp.service.runner import run
 
         run(self, transport, options)
 
     async def run_stdio_async(self) -> None:
+        """Serve on stdin and stdout from the running event loop, until stdin closes."""
         from briskmcp.service.stdio import serve_stdio
 
         await serve_stdio(self)
 
-    def run_streamable_http_async(self, **options: Any) -> Awaitable[None]:
+    async def run_streamable_http_async(self, **options: Unpack[RunOptions]) -> None:
+        """Serve over HTTP from the running event loop, until stopped. The options are those of `run`."""
         from briskmcp.service.runner import serve_http
 
-        return serve_http(self, "streamable-http", **options)
-
-
-async def _private_copy(request: Request, exchange: Exchange, call_next: Handler) -> Result:
-    # Users' middleware may change a result in place, so it never gets a shared one.
-    return thaw(await call_next(request, exchange))
+        await serve_http(self, "streamable-http", options)
 
 
 def caller_source() -> str:
     """The file whose code is creating a server."""
-    frame: Any = sys._getframe(1)
+    frame = inspect.currentframe()
+    assert frame is not None
     while frame.f_back is not None and frame.f_globals.get("__name__", "").startswith("briskmcp."):
         frame = frame.f_back
     return os.path.abspath(frame.f_globals.get("__file__") or ".")

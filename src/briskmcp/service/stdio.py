@@ -33,7 +33,7 @@ logger = logging.getLogger("briskmcp.service")
 _MAX_GRACE_SECONDS = 3
 
 
-class _Call:
+class _StdioCall:
     __slots__ = ("request_id", "send", "task")
 
     def __init__(self, send: Callable[[bytes], Awaitable[None]], request_id: RequestId) -> None:
@@ -51,10 +51,11 @@ class _Call:
 class StdioEdge:
     def __init__(self, service: Service, stop: asyncio.Event) -> None:
         self._service = service
+        self._worker = service.worker
         self._limits = service.limits
-        self._calls: dict[RequestId, _Call] = {}
+        self._calls: dict[RequestId, _StdioCall] = {}
         self._lines = LineSplitter(self._limits.max_message_size, self._on_line, self._on_oversize)
-        self._streams = StandardStreams(self._lines.feed, self._on_end, service.memory)
+        self._streams = StandardStreams(self._lines.feed, self._on_end, self._worker.memory)
         self._older: Duplex | None = None
         self._ended = stop
         self._loop = asyncio.get_running_loop()
@@ -65,11 +66,11 @@ class StdioEdge:
             await self._ended.wait()
             await asyncio.sleep(0)  # the last lines' calls begin
             try:
-                await self._service.drain(min(self._limits.shutdown_grace, _MAX_GRACE_SECONDS))
+                await self._worker.drain(min(self._limits.shutdown_grace, _MAX_GRACE_SECONDS))
                 await self._abort_calls()
                 await self._streams.close(_MAX_GRACE_SECONDS)
             finally:
-                self._service.draining = False
+                self._worker.draining = False
 
     async def _abort_calls(self) -> None:
         tasks = [call.task for call in self._calls.values()]
@@ -92,7 +93,7 @@ class StdioEdge:
         self._refuse(guess_id(ends), too_large(self._limits.max_message_size))
 
     def _on_line(self, line: bytes) -> None:
-        with Claim(self._service.memory, "") as claim:
+        with Claim(self._worker.memory, "") as claim:
             try:
                 message = parse(line, self._limits, claim)
             except MCPError as error:
@@ -130,7 +131,7 @@ class StdioEdge:
         if self._older is None:
             from briskmcp.legacy.server.duplex import Duplex
 
-            self._older = Duplex(self._service, self._send)
+            self._older = Duplex(self._worker, self._send)
         self._older.receive(message, Exchange(claim=claim))
 
     async def _send(self, message: bytes) -> None:
@@ -142,7 +143,7 @@ class StdioEdge:
             # Answering under the same id would end the call that rightly has it.
             self._refuse(None, MCPError(INVALID_REQUEST, f"A request with the id {clip(request.id)} is still running"))
             return
-        call = self._calls[request.id] = _Call(self._send, request.id)
+        call = self._calls[request.id] = _StdioCall(self._send, request.id)
         call.task = self._loop.create_task(self._answer(request, call, claim.keep()))
 
     def _cancel(self, request_id: RequestId) -> None:
@@ -152,12 +153,12 @@ class StdioEdge:
             # In a later turn, since a task that is cancelled before its start would never release its claim.
             self._loop.call_soon(call.task.cancel)
 
-    async def _answer(self, request: Request, call: _Call, claim: Claim) -> None:
+    async def _answer(self, request: Request, call: _StdioCall, claim: Claim) -> None:
         with claim:
             if call.send is None:
                 return
             try:
-                result = await self._service(request, Exchange(call.notify, claim=claim))
+                result = await self._worker(request, Exchange(call.notify, claim=claim))
                 reply = encode_result(request.id, result, self._limits.max_message_size, claim)
             except (Exception, SystemExit, asyncio.CancelledError) as error:
                 if call.send is None:

@@ -49,7 +49,7 @@ async def _review(gateway: Gateway, patterns: tuple[str, ...]) -> None:
     try:
         held: dict[str, tuple[str, JSON | None, JSON]] = {}
         for server, label in gateway.host.roster.labels.items():
-            record = await pins.read_record(gateway.store, server)
+            record = await pins.read_record(gateway.worker.store, server)
             held |= {public_name(label, n): (server, record.approved.get(n), tool) for n, tool in record.held.items()}
         for pattern in patterns:
             if not fnmatch.filter(held, pattern):
@@ -57,14 +57,14 @@ async def _review(gateway: Gateway, patterns: tuple[str, ...]) -> None:
         for name, (server, before, tool) in held.items():
             if not patterns or any(fnmatch.fnmatch(name, pattern) for pattern in patterns):
                 if patterns:
-                    await pins.approve(gateway.store, server, tool)
+                    await pins.approve(gateway.worker.store, server, tool)
                 say(f"{'Approved' if patterns else 'Held back'}: {name}")
                 for line in list(difflib.unified_diff(_lines(before), _lines(tool), lineterm=""))[2:]:
                     say(line)
         if not held:
             say("No tool is held back.")
     finally:
-        await gateway.store.close()
+        await gateway.worker.store.close()
 
 
 def _lines(tool: JSON | None) -> list[str]:

@@ -10,6 +10,7 @@ from briskmcp.cli.server_file import existing_spec
 from briskmcp.cli.server_loading import load_server
 from briskmcp.cli.serving import given_options, http_options, security_settings
 from briskmcp.service import process
+from briskmcp.service.options import AppOptions
 from briskmcp.service.runner import app_for, log_to_stderr, uvicorn_options
 from briskmcp.transport.stdio.standard_streams import claim
 
@@ -56,10 +57,8 @@ def _serve(file: str, transport: Any, **options: Any) -> None:
     process.exit_in_spite_of(process.holding_up_exit(), now=True)
 
 
-def _app_options(
-    host: str, path: str | None, json_response: bool, allow_host: Any, allow_origin: Any
-) -> dict[str, Any]:
-    options = {
+def _app_options(host: str, path: str | None, json_response: bool, allow_host: Any, allow_origin: Any) -> AppOptions:
+    options: AppOptions = {
         "host": host,
         "json_response": json_response,
         "transport_security": security_settings(allow_host, allow_origin),
@@ -70,6 +69,6 @@ def _app_options(
 def worker_app() -> Any:
     file, transport, workers, settings = json.loads(os.environ[_SETTINGS])
     server = load_server(file)
-    server.lifespan.is_one_of_many = workers > 1
+    server.worker.lifespan.is_one_of_many = workers > 1
     log_to_stderr(server.log_level)
-    return app_for(server, transport, **_app_options(**settings))
+    return app_for(server, transport, _app_options(**settings))

@@ -1,10 +1,11 @@
 """Serving apps: their pages as resources, and each client's view of the tools."""
 
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
+from functools import partial
 from pathlib import Path
-from typing import Any, TypedDict, TypeVar, Unpack
+from typing import Any, Protocol, TypedDict, TypeVar, Unpack, cast
 
 from briskmcp import types
 from briskmcp.extensions.apps.metadata import (
@@ -13,21 +14,25 @@ from briskmcp.extensions.apps.metadata import (
     ORIGIN,
     ResourceCsp,
     ResourcePermissions,
-    Visibility,
     app_uri,
     object_at,
     require_ui_scheme,
     visible_to_model,
 )
 from briskmcp.extensions.base import Extension
-from briskmcp.protocol.codec import derived
 from briskmcp.protocol.errors import clip
 from briskmcp.protocol.handler import JSON, Exchange, Handler, Request, Result
+from briskmcp.protocol.options import check_options
+from briskmcp.protocol.shared_result import derived
+from briskmcp.worker.registry import ListedResourceOptions, Registry, ToolOptions
+from briskmcp.worker.worker import get_registry
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 
 class AppOptions(TypedDict, total=False):
+    """The keywords of `MCPServer.add_app`."""
+
     name: str | None
     title: str | None
     description: str | None
@@ -45,7 +50,12 @@ def _shows_apps(extensions: JSON) -> bool:
     return isinstance(kinds, list) and APP_MIME_TYPE in kinds
 
 
-def client_supports_apps(ctx: Any) -> bool:
+class _Declares(Protocol):
+    @property
+    def client_capabilities(self) -> types.ClientCapabilities: ...
+
+
+def client_supports_apps(ctx: _Declares) -> bool:
     """Whether the caller behind a `Context` can show an app."""
     return _shows_apps(ctx.client_capabilities.extensions or {})
 
@@ -104,67 +114,66 @@ class Apps(Extension):
     identifier = EXTENSION_ID
 
     def __init__(self) -> None:
-        self._server: Any = None
-        self._waiting: list[Callable[[], None]] = []
+        self._registry: Registry | None = None
+        self._waiting: list[Callable[[Registry], None]] = []
 
-    def attach(self, owner: Any) -> None:
-        self._server = owner
+    def attach(self, owner: object) -> None:
+        """Add the pages and tools that it has been given so far."""
+        self._registry = get_registry("Apps")
         for register in self._waiting:
-            register()
+            register(self._registry)
 
-    def _when_attached(self, register: Callable[[], None]) -> None:
-        if self._server is None:
+    def _when_attached(self, register: Callable[[Registry], None]) -> None:
+        if self._registry is None:
             self._waiting.append(register)
         else:
-            register()
+            register(self._registry)
 
     def add_html_resource(self, uri: str, html: str | os.PathLike[str], **options: Unpack[AppOptions]) -> None:
         """Serve a page as an app. A file is read at each request, so an edit shows at once."""
         require_ui_scheme(uri)
-        if unknown := sorted(options.keys() - AppOptions.__annotations__.keys()):
-            raise TypeError(f"Unknown option {unknown[0]!r}. An app's are: {', '.join(AppOptions.__annotations__)}")
+        check_options(options, AppOptions)
         rest: JSON = {**options, "name": options.get("name") or uri}
         meta, read = _resource_meta(rest), _page_reader(html)
-        self._when_attached(lambda: self._server.add_resource(read, uri, mime_type=APP_MIME_TYPE, meta=meta, **rest))
+        resource = cast(ListedResourceOptions, {**rest, "mime_type": APP_MIME_TYPE, "meta": meta})
+        self._when_attached(lambda registry: registry.add_resource(read, uri, resource))
 
-    def tool(
-        self, *, resource_uri: str, visibility: Sequence[Visibility] | None = None, **options: Any
-    ) -> Callable[[F], F]:
+    def tool(self, *, resource_uri: str, name: str | None = None, **options: Unpack[ToolOptions]) -> Callable[[F], F]:
         """The official SDK's spelling of `@mcp.tool(app=...)`."""
         require_ui_scheme(resource_uri)
 
         def register(fn: F) -> F:
-            self._when_attached(lambda: self._server.add_tool(fn, app=resource_uri, visibility=visibility, **options))
+            self._when_attached(lambda registry: registry.add_tool(fn, name, {**options, "app": resource_uri}))
             return fn
 
         return register
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        # Only now, so that a tool and its app can be registered in either order.
-        for tool in self._server.tools:
-            if (uri := app_uri(tool.definition)) is not None:
-                resource = self._server.resource_at(uri)
-                if resource is None or resource.definition.get("mimeType") != APP_MIME_TYPE:
-                    raise ValueError(
-                        f"Tool {tool.key} names the app {uri}, but no resource of type {APP_MIME_TYPE} "
-                        "has that URI: register it with add_app()"
-                    )
+        """Check that each tool's app is there. Only now, so that the two can be registered in either order."""
+        registry = get_registry("Apps")
+        for tool in registry.all_tools():
+            if (uri := app_uri(tool.definition)) is not None and registry.mime_type_at(uri) != APP_MIME_TYPE:
+                raise ValueError(
+                    f"Tool {tool.key} names the app {uri}, but no resource of type {APP_MIME_TYPE} "
+                    "has that URI: register it with add_app()"
+                )
         yield
 
     def __call__(self, request: Request, exchange: Exchange, call_next: Handler) -> Awaitable[Result]:
+        """Leave the tools that only an app may call out of the list for clients that show no apps."""
         if request.method == "tools/list":
             return self._list_tools(request, exchange, call_next)
         return call_next(request, exchange)
 
     async def _list_tools(self, request: Request, exchange: Exchange, call_next: Handler) -> Result:
-        page = await call_next(request, exchange)
         shows_apps = _shows_apps(object_at(request.capabilities, "extensions"))
-        return derived(page, (EXTENSION_ID, shows_apps), lambda: self._for_client(page, shows_apps))
+        return derived(await call_next(request, exchange), (EXTENSION_ID, shows_apps), partial(_for_client, shows_apps))
 
-    def _for_client(self, page: Result, shows_apps: bool) -> Result:
-        """A host that knows nothing of apps would offer every listed tool to its model."""
-        if all(visible_to_model(tool.definition) for tool in self._server.tools):
-            return page
-        tools = page["tools"] if shows_apps else list(filter(visible_to_model, page["tools"]))
-        return {**page, "tools": tools, "cacheScope": "private"}
+
+def _for_client(shows_apps: bool, page: Result) -> Result:
+    """A host that knows nothing of apps would offer every listed tool to its model."""
+    if all(visible_to_model(tool.definition) for tool in get_registry("Apps").all_tools()):
+        return page
+    tools = page["tools"] if shows_apps else list(filter(visible_to_model, page["tools"]))
+    return {**page, "tools": tools, "cacheScope": "private"}

@@ -8,16 +8,18 @@ import posixpath
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager, suppress
 from functools import partial
-from typing import Any
 from urllib.parse import unquote
 
 from briskmcp import types
 from briskmcp.extensions.base import Extension
 from briskmcp.extensions.skills.entries import EXTENSION_ID
 from briskmcp.extensions.skills.folder import SCHEME, Folder, Snapshot, uri_of
-from briskmcp.protocol.codec import base64_text
+from briskmcp.protocol.codec import base64_text, decode, encode
 from briskmcp.protocol.errors import ResourceNotFoundError, clip, invalid_params, printable
 from briskmcp.protocol.handler import JSON, Exchange, Handler, Request, Result
+from briskmcp.worker.lifespan import Lifespan, in_every_worker
+from briskmcp.worker.registry import Registry
+from briskmcp.worker.worker import get_registry, get_worker
 
 logger = logging.getLogger("briskmcp.extensions")
 
@@ -27,13 +29,14 @@ _TYPES = {**mimetypes.types_map, ".md": _MARKDOWN, ".yaml": "application/yaml", 
 
 
 class Skills(Extension):
-    """The server's side. `mcp.add_skills` adds it by itself."""
+    """Serves the skills in `folders`. `mcp.add_skills` adds it by itself."""
 
     identifier = EXTENSION_ID
     settings = {"directoryRead": True}
+    _registry: Registry
 
     def __init__(self, *folders: str | os.PathLike[str]) -> None:
-        self._server: Any = None
+        self._lifespan: Lifespan | None = None  # until it is attached
         self._folders = [Folder(folder, "") for folder in folders]
         self._snapshot = Snapshot()
         self._scanning = asyncio.Lock()
@@ -45,10 +48,11 @@ class Skills(Extension):
         """What the last look at the disk left out, and why. Each is logged once too."""
         return list(self._snapshot.problems)
 
-    def attach(self, owner: Any) -> None:
-        self._server = owner
-        # As resources, the files are there for every client, and for `ctx.read_resource`.
-        owner.add_resource(self._read, SCHEME + "{+path}", name="skill_file", description="A file of a skill.")
+    def attach(self, owner: object) -> None:
+        """Add the files as resources, so that they are there for every client and for `ctx.read_resource`."""
+        self._registry, self._lifespan = get_registry("Skills"), get_worker().lifespan
+        files = SCHEME + "{+path}"
+        self._registry.add_resource(self._read, files, {"name": "skill_file", "description": "A file of a skill."})
         self._load()
 
     def add_folder(self, folder: str | os.PathLike[str], *, prefix: str = "") -> None:
@@ -57,16 +61,17 @@ class Skills(Extension):
         self._load()
 
     def _load(self) -> None:
-        if self._server is None:
+        if self._lifespan is None:
             return
-        if self._server.lifespan.running:
-            self._server.resources.changed()  # the next listing scans, off the event loop
+        if self._lifespan.running:
+            self._registry.resources_changed()  # the next listing scans, off the event loop
         else:
             self._publish(self._scan())
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        self._scanning = asyncio.Lock()  # this run may be on another event loop
+        """Get ready for this run, which may be on another event loop."""
+        self._scanning = asyncio.Lock()
         yield
 
     def _scan(self) -> Snapshot:
@@ -93,16 +98,17 @@ class Skills(Extension):
             {(place, entry["frontmatter"]["description"]) for place, entry in snapshot.skills.items()}
             for snapshot in (old, new)
         )
-        with self._server.in_every_worker():  # each looks at the folder by itself
+        with in_every_worker():  # each looks at the folder by itself
             for place, _ in before - after:
-                self._server.remove_resource(uri_of(place))
+                self._registry.remove_resource(uri_of(place))
             for place, description in sorted(after - before):
-                options = {"name": new.skills[place]["frontmatter"]["name"], "description": description}
-                self._server.add_resource(
-                    partial(self._read, path=place), uri_of(place), mime_type=_MARKDOWN, **options
+                name, read = new.skills[place]["frontmatter"]["name"], partial(self._read, path=place)
+                self._registry.add_resource(
+                    read, uri_of(place), {"name": name, "description": description, "mime_type": _MARKDOWN}
                 )
 
     def __call__(self, request: Request, exchange: Exchange, call_next: Handler) -> Awaitable[Result]:
+        """Answer the methods of skills, and look at the disk again before resources are listed."""
         if request.method in self._methods or request.method == "resources/list":
             return self._answer(request, exchange, call_next)
         return call_next(request, exchange)
@@ -110,18 +116,21 @@ class Skills(Extension):
     async def _answer(self, request: Request, exchange: Exchange, call_next: Handler) -> Result:
         snapshot = await self._refresh()
         if request.method in self._methods:
-            return self._methods[request.method](snapshot, request.params)
+            # A copy, since the layers outside may change it.
+            return dict(decode(encode(self._methods[request.method](snapshot, request.params))))
         return await call_next(request, exchange)
 
     def _list(self, snapshot: Snapshot, params: JSON) -> Result:
-        return self._page("skills", list(snapshot.skills.values()), params) | self._hint()
+        return self._page("skills", list(snapshot.skills.values()), params) | self._registry.cache_members(
+            "skills/list"
+        )
 
     def _get(self, snapshot: Snapshot, params: JSON) -> Result:
         place = _place(params)
         if place not in snapshot.skills:
             why = f": {snapshot.broken[place]}" if place in snapshot.broken else ""
             raise invalid_params(f"No skill is served at {clip(params['uri'])}{why}")
-        return {"skill": snapshot.skills[place], **self._hint()}
+        return {"skill": snapshot.skills[place], **self._registry.cache_members("skills/list")}
 
     def _children(self, snapshot: Snapshot, params: JSON) -> Result:
         parent = _place(params)
@@ -130,17 +139,13 @@ class Skills(Extension):
         places = [place for place in (*snapshot.files, *snapshot.directories) if posixpath.dirname(place) == parent]
         return self._page("resources", [_described(snapshot, place) for place in places], params)
 
-    def _hint(self) -> JSON:
-        members: JSON = self._server.cache_hints["skills/list"].members()
-        return members
-
     def _page(self, member: str, items: list[JSON], params: JSON) -> Result:
         # The cursor is the last URI of the page before, so it holds on any replica and across edits.
         cursor = params.get("cursor")
         if cursor is not None and not (isinstance(cursor, str) and cursor.startswith(SCHEME)):
             raise invalid_params(f"Invalid cursor {clip(cursor)}: send a nextCursor as received, or none")
         rest = sorted((item for item in items if item["uri"] > (cursor or "")), key=lambda item: item["uri"])
-        shown = rest[: self._server.page_size]
+        shown = rest[: self._registry.page_size]
         return {member: shown, **({"nextCursor": shown[-1]["uri"]} if len(shown) < len(rest) else {})}
 
     async def _read(self, path: str) -> types.ResourceContents:

@@ -14,8 +14,7 @@ from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
 from msgspec.structs import replace
 
-from briskmcp.extensions.tasks.names import BECOME_TASK
-from briskmcp.extensions.tasks.records import ANSWER, CALL, STEP, Call, State, read_call, read_state
+from briskmcp.extensions.tasks.records import ANSWER, CALL, STEP, State, StoredCall, read_call, read_state
 from briskmcp.extensions.tasks.share import Share
 from briskmcp.protocol import methods
 from briskmcp.protocol.codec import decode, encode
@@ -28,7 +27,7 @@ from briskmcp.store.base import StoreError
 from briskmcp.store.tasks import Notes, Then
 
 if TYPE_CHECKING:
-    from briskmcp.extensions.tasks.worker import Worker
+    from briskmcp.extensions.tasks.runner import Runner
 
 logger = logging.getLogger("briskmcp.extensions")
 
@@ -52,18 +51,18 @@ class Job:
 
     task: asyncio.Task[None]
     state: State
-    call: Call
+    call: StoredCall
     expires_in: float
 
-    def __init__(self, worker: "Worker", task_id: str, holder: str, attempts: int = 0) -> None:
+    def __init__(self, runner: "Runner", task_id: str, holder: str, attempts: int = 0) -> None:
         self.task_id = task_id
         self.holder = holder
         self.steps: JSON = {}
-        self.share = Share(worker.places, worker.server.memory)
+        self.share = Share(runner.places, runner.worker.memory)
         self.stored = False
         self.running = False  # as against queued, or waiting for an answer
         self.stopped: Literal["lost", "shutdown", "finished", None] = None
-        self._worker = worker
+        self._runner = runner
         self._attempts = attempts
         self._address = ""
         self._slots = ExitStack()
@@ -75,7 +74,7 @@ class Job:
 
     # The two ways in
 
-    def admit(self, call: Call, weight: int, address: str) -> None:
+    def admit(self, call: StoredCall, weight: int, address: str) -> None:
         """Count the task against its caller's limits, or raise the refusal."""
         self.share.take(account_of(call.principal, address), weight)
         self.call, self._address = call, address
@@ -104,18 +103,18 @@ class Job:
 
     async def _create(self, notes: Notes, stored: asyncio.Future[None]) -> bool:
         """Whether the store may have it now. A failure goes to `stored`."""
-        worker, was_sent = self._worker, False
+        runner, was_sent = self._runner, False
         try:
-            if worker.slots.is_free(self.share.account):
+            if runner.slots.is_free(self.share.account):
                 await self._take_slots()
             else:
                 self.state.message = _QUEUED
             self._attempts = int(self.running or self.call.held)
-            await worker.attend()
+            await runner.attend()
             if not await self._count(_ENVELOPE_BYTES):
-                raise MCPError(RATE_LIMITED, worker.quota.complaint)
+                raise MCPError(RATE_LIMITED, runner.quota.complaint)
             was_sent = True
-            await worker.table.create(
+            await runner.table.create(
                 self.task_id, self.holder, encode(self.state), notes, self._attempts, self.state.ttl
             )
             self.stored = True
@@ -145,19 +144,19 @@ class Job:
                 return
         except asyncio.CancelledError:
             if self.stopped != "lost":
-                await self._worker.table.write(self.task_id, self.holder, None, {}, self._attempts, "release")
+                await self._runner.table.write(self.task_id, self.holder, None, {}, self._attempts, "release")
             return
         if why := self._why_not_resume(self.call):
             await self._fail(_interrupted(why))
         else:
             await self._run(self.call.principal, {} if self.call.over_http else None)
 
-    def _why_not_resume(self, call: Call) -> str | None:
-        if call.replay and not self._worker.replays(self.state.tool):
+    def _why_not_resume(self, call: StoredCall) -> str | None:
+        if call.replay and not self._runner.replays(self.state.tool):
             return f"its server was restarted with a changed tool. {_NOT_RUN_AGAIN}"
         if self._attempts and not call.replay:
             return f"its worker died or lost touch with the store. {_NOT_RUN_AGAIN}"
-        if self._attempts >= self._worker.settings.max_attempts:
+        if self._attempts >= self._runner.settings.max_attempts:
             return f"its worker died {self._attempts} times in a row, so it was given up (Tasks.max_attempts)."
         return None
 
@@ -165,16 +164,16 @@ class Job:
         """Until then it holds only its lease. False if the task is over."""
         while True:
             with suppress(MCPError):  # no room, or no store
-                async with self._worker.loading:  # one at a time, since its size is not known before
+                async with self._runner.loading:  # one at a time, since its size is not known before
                     self.share.require_again()
                     return await self._load()
             await asyncio.sleep(_RETRY_SECONDS)
 
     async def _load(self) -> bool:
-        worker = self._worker
-        await worker.attend()
-        await worker.server.store.now()  # from here on, that cannot fail
-        state, notes = await worker.table.read(self.task_id), await worker.table.notes(self.task_id)
+        runner = self._runner
+        await runner.attend()
+        await runner.worker.store.now()  # from here on, that cannot fail
+        state, notes = await runner.table.read(self.task_id), await runner.table.notes(self.task_id)
         if state is None or CALL not in notes:
             return False
         self.state, call = read_state(state), read_call(notes[CALL])
@@ -207,8 +206,8 @@ class Job:
                 if self.state.message == _QUEUED:
                     await self._become("working")
                 await self._write_or_stop()
-            result = await run_rounds(self._worker.handler, self.call.request, exchange, self._answers, sys.maxsize)
-            size = len(encode_result(0, result, self._worker.server.limits.max_message_size - _ENVELOPE_BYTES))
+            result = await run_rounds(self._runner.handler, self.call.request, exchange, self._answers, sys.maxsize)
+            size = len(encode_result(0, result, self._runner.worker.limits.max_message_size - _ENVELOPE_BYTES))
             self.share.keep(2 * size)  # as it is and encoded, until the store has taken it
         except asyncio.CancelledError:
             await self._leave(begun)
@@ -222,14 +221,14 @@ class Job:
 
     async def _take_slots(self) -> None:
         # A task's last attempt shares its worker with no other's, so only the one that kills it is given up.
-        worker, account = self._worker, self.share.account
-        if 0 < self._attempts == worker.settings.max_attempts - 1:
-            await worker.last_attempt.acquire()
-            self._slots.callback(worker.last_attempt.release)
-        await worker.slots.acquire(account)
-        self._slots.callback(worker.slots.release, account)
+        runner, account = self._runner, self.share.account
+        if 0 < self._attempts == runner.settings.max_attempts - 1:
+            await runner.last_attempt.acquire()
+            self._slots.callback(runner.last_attempt.release)
+        await runner.slots.acquire(account)
+        self._slots.callback(runner.slots.release, account)
         # Each brings a thread, or a few dozen long tasks would keep every plain function of the server waiting.
-        self._slots.enter_context(worker.server.threads.spare(account))
+        self._slots.enter_context(runner.worker.threads.spare(account))
         self.running = True
 
     def _free_slots(self) -> None:
@@ -264,13 +263,13 @@ class Job:
     # Writing
 
     async def _become(self, status: str, message: str | None = None, questions: JSON | None = None) -> None:
-        self.state.become(await self._worker.server.store.now(), status, message, questions)
+        self.state.become(await self._runner.worker.store.now(), status, message, questions)
 
     async def _time_left(self) -> float:
-        return self.state.time_left(await self._worker.server.store.now())
+        return self.state.time_left(await self._runner.worker.store.now())
 
     async def _count(self, size: int) -> bool:
-        return await self._worker.quota.take("task-quota", self.state.owner, self._address, size)
+        return await self._runner.quota.take("task-quota", self.state.owner, self._address, size)
 
     async def _write(self, notes: Notes | None = None, then: Then = "keep") -> bool:
         """The notes, or else the state. It waits out a store that is down; False means that the lease is gone."""
@@ -278,7 +277,7 @@ class Job:
             state = None if notes else encode(self.state)
             while True:
                 with suppress(StoreError):
-                    return await self._worker.table.write(
+                    return await self._runner.table.write(
                         self.task_id, self.holder, state, notes or {}, self._attempts, then
                     )
                 if await self._time_left() <= 0:
@@ -304,11 +303,11 @@ class Job:
             self.steps[key] = value
 
     async def rest(self) -> None:
-        if self._worker.stopping:
+        if self._runner.stopping:
             await self._halt("shutdown")
 
     async def _notify(self, method: str, params: JSON) -> None:
-        now = await self._worker.server.store.now()
+        now = await self._runner.worker.store.now()
         # A run that starts from the top again repeats progress that has been shown.
         shown = self.state.progress
         if method != methods.PROGRESS or self.stopped or (shown and params["progress"] <= shown["progress"]):
@@ -320,7 +319,7 @@ class Job:
         self.state.progress = decode(encode(progress))  # what JSON cannot carry fails here, in the function
         self.state.become(now, self.state.status, message, self.state.questions)
         if self._reporter is None:
-            self._reporter = self._worker.background.spawn(self._report())
+            self._reporter = self._runner.background.spawn(self._report())
 
     async def _report(self) -> None:
         written = None
@@ -341,17 +340,14 @@ class Job:
         """A key on the wire names the question and how often it has come up: unique, and the same on every run."""
         answers, waiting = dict[str, Any](), {}
         for key, question in questions.items():
-            if question["method"] == BECOME_TASK:
-                answers[key] = {}
-            else:
-                self._asked[name := digest([key, question])[:16]] += 1
-                waiting[f"{name}-{self._asked[name]}"] = key
+            self._asked[name := digest([key, question])[:16]] += 1
+            waiting[f"{name}-{self._asked[name]}"] = key
         # A run that starts from the top again passes earlier questions, while a later one is open and may be answered.
         self._reached.update(waiting)
         while waiting:
             self._answered = asyncio.Event()
             try:
-                notes = await self._worker.table.notes(self.task_id, [ANSWER + name for name in waiting])
+                notes = await self._runner.table.notes(self.task_id, [ANSWER + name for name in waiting])
             except StoreError:
                 await asyncio.sleep(_RETRY_SECONDS)
                 continue

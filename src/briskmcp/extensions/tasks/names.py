@@ -14,8 +14,6 @@ FINAL = ("completed", "failed", "cancelled")
 
 # Ours. The specification carries progress only as text, so its numbers travel under this `_meta` key.
 PROGRESS = "briskmcp/progress"
-# Ours, and never on the wire: the question with which `ctx.become_task` stops a call.
-BECOME_TASK = "briskmcp/becomeTask"
 
 
 def require_tasks(request: Request, why: str) -> None:

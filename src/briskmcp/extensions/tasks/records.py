@@ -13,7 +13,7 @@ CALL, STEP, ANSWER = "call", "step:", "answer:"
 _SHORTEST_POLL_SECONDS = 0.025
 
 
-class Call(msgspec.Struct):
+class StoredCall(msgspec.Struct):
     """It holds no token and no header's value: a task is kept for a long time, and any header may be a secret."""
 
     request: Request
@@ -75,7 +75,7 @@ class State(_Outline):
 
 
 read_state = msgspec.json.Decoder(State).decode
-read_call = msgspec.json.Decoder(Call).decode
+read_call = msgspec.json.Decoder(StoredCall).decode
 
 
 def read_outline(data: bytes) -> State:

@@ -42,7 +42,7 @@ class _InProcessLink(ChannelLink):
                 _sender.reset(unset)
 
         super().__init__(Channel(to_server, options.limits, service.name))
-        self._duplex = Duplex(service, to_client)
+        self._duplex = Duplex(service.worker, to_client)
         self._lifespan = lifespan
 
     async def __call__(self, request: Request, exchange: Exchange) -> Result:
@@ -59,11 +59,11 @@ class _InProcessLink(ChannelLink):
 
 
 def connector(service: Any, options: ConnectOptions) -> Callable[[], OlderConnection]:
-    if not hasattr(service, "lifespan"):
+    if not hasattr(service, "worker"):
         raise ValueError(f"mode={options.mode!r} needs a URL, a command or a server object; a Handler has no handshake")
 
     async def open_link(opener: Exchange) -> _InProcessLink:
-        await (lifespan := AsyncExitStack()).enter_async_context(service.lifespan.visit())
+        await (lifespan := AsyncExitStack()).enter_async_context(service.worker.lifespan.visit())
         return _InProcessLink(service, options, lifespan, opener)
 
     def ways(opener: Exchange) -> list[OpenLink]:

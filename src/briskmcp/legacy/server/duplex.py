@@ -8,13 +8,14 @@ from typing import Any
 from briskmcp.legacy.revisions import FIRST, INITIALIZE
 from briskmcp.legacy.server.events import STREAM_BYTES, Events, Send
 from briskmcp.legacy.server.front import REQUEST_BYTES, Front, is_answer
-from briskmcp.legacy.server.session import Greeting, Service, Session, read_greeting
+from briskmcp.legacy.server.session import Greeting, Session, read_greeting
 from briskmcp.protocol.budget import UNCOUNTED
 from briskmcp.protocol.errors import MCPError, cut_short
 from briskmcp.protocol.handler import JSON, Exchange, RequestId
 from briskmcp.protocol.jsonrpc import encode_error, encode_notification
 from briskmcp.protocol.methods import CANCELLED
 from briskmcp.runtime.background import Background
+from briskmcp.worker.worker import Worker
 
 
 class _Call:
@@ -40,12 +41,12 @@ class Duplex:
     whoever sends `initialize`, and see nobody's ContextVars.
     """
 
-    def __init__(self, service: Service, send: Send, opener: Exchange | None = None) -> None:
-        self._service = service
+    def __init__(self, worker: Worker, send: Send, opener: Exchange | None = None) -> None:
+        self._worker = worker
         self._send = send
-        self._front = Front(service)
+        self._front = Front(worker)
         self._session = Session(Greeting(FIRST))
-        self._session.count_in(service.memory, "" if opener is None else opener.account, STREAM_BYTES)
+        self._session.count_in(worker.memory, "" if opener is None else opener.account, STREAM_BYTES)
         self._opener = opener
         self._tasks = Background(None if opener is None else contextvars.copy_context())
         self._greeter: Exchange | None = None
@@ -72,7 +73,7 @@ class Duplex:
         elif self._greeter is not None and not self._listening:
             # At any message after the handshake, since not every host sends notifications/initialized.
             self._listening = True
-            self._tasks.spawn(Events(self._service, self._session, self._opener or self._greeter).run(self._send))
+            self._tasks.spawn(Events(self._worker, self._session, self._opener or self._greeter).run(self._send))
         claim = caller.claim.keep()
         answering = self._tasks.spawn(self._answer(message, call, caller.redirect(call.notify)), is_request=True)
         answering.add_done_callback(lambda _: claim.release())

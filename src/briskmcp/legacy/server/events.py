@@ -10,12 +10,13 @@ from collections.abc import Awaitable, Callable
 from briskmcp.legacy.revisions import without
 from briskmcp.legacy.server.listen import Listen
 from briskmcp.legacy.server.pages import Page, place_of
-from briskmcp.legacy.server.session import Service, Session
+from briskmcp.legacy.server.session import Session
 from briskmcp.protocol import meta
 from briskmcp.protocol.errors import MCPError, unavailable
 from briskmcp.protocol.handler import JSON, Exchange
 from briskmcp.protocol.jsonrpc import encode_notification
 from briskmcp.runtime.background import Background
+from briskmcp.worker.worker import Worker
 
 Send = Callable[[bytes], Awaitable[None]]
 
@@ -29,9 +30,9 @@ class Events:
     """`caller` opened the stream. With `missed`, the stream follows one that has ended."""
 
     def __init__(
-        self, service: Service, session: Session, caller: Exchange, name: str = "", *, missed: bool = False
+        self, worker: Worker, session: Session, caller: Exchange, name: str = "", *, missed: bool = False
     ) -> None:
-        self._service = service
+        self._worker = worker
         self._session = session
         self._caller = caller
         self._name = name
@@ -95,7 +96,7 @@ class Events:
     def _new_listen(self) -> Listen:
         assert self._tasks is not None
         return Listen(
-            self._service,
+            self._worker,
             self._session,
             self._caller,
             self._tasks,

@@ -13,7 +13,7 @@ from briskmcp.legacy import revisions
 from briskmcp.legacy.server import pages, shapes
 from briskmcp.legacy.server.events import Send
 from briskmcp.legacy.server.refusals import try_listening
-from briskmcp.legacy.server.session import QUESTION_FEATURES, Running, Service, Session, Settings, new_question_id
+from briskmcp.legacy.server.session import QUESTION_FEATURES, Running, Session, Settings, new_question_id
 from briskmcp.protocol import errors, meta, methods
 from briskmcp.protocol.budget import Claim
 from briskmcp.protocol.codec import weight_of
@@ -29,6 +29,7 @@ from briskmcp.protocol.jsonrpc import (
     read_request,
 )
 from briskmcp.runtime.rounds import RETRY_MEMBERS, require_capability, run_rounds
+from briskmcp.worker.worker import Worker
 
 MAX_BATCH = 100
 # What a request takes while it waits in a task of its own, besides its message.
@@ -71,9 +72,9 @@ def _with_growing_progress(exchange: Exchange) -> Exchange:
 class Front:
     """`send` carries a message of the server's own to the client; it is None where the transport cannot."""
 
-    def __init__(self, service: Service) -> None:
-        self._service = service
-        self._max_size = service.limits.max_message_size
+    def __init__(self, worker: Worker) -> None:
+        self._worker = worker
+        self._max_size = worker.limits.max_message_size
         self._own_methods = {
             revisions.INITIALIZE: self._initialize,
             revisions.PING: self._ping,
@@ -142,7 +143,7 @@ class Front:
                 ask = partial(self._ask_all, request, session, exchange.claim, send)
                 if meta.PROGRESS_TOKEN in request.meta:
                     exchange = _with_growing_progress(exchange)
-                result = await run_rounds(self._service, request, exchange, ask, _MAX_ROUNDS)
+                result = await run_rounds(self._worker, request, exchange, ask, _MAX_ROUNDS)
                 result = shapes.reshape(method, result, session.version)
         except asyncio.CancelledError:
             if running.task.cancelling() > running.cancelled:
@@ -191,7 +192,7 @@ class Front:
         answer = session.questions[question_id] = asyncio.get_running_loop().create_future()
         try:
             await send(encode_request(question_id, method, shapes.question(method, params, session.version), {}))
-            async with asyncio.timeout(self._service.input_timeout):
+            async with asyncio.timeout(self._worker.input_timeout):
                 reply = await answer
         except (TimeoutError, asyncio.CancelledError) as cause:
             await send(encode_notification(methods.CANCELLED, {"requestId": question_id}))
@@ -208,8 +209,8 @@ class Front:
     # The methods that only that era has
 
     async def _initialize(self, request: Request, session: Session, exchange: Exchange) -> Result:
-        discovered = await self._service(Request("server/discover", {}, request.meta, request.id), exchange)
-        return shapes.initialize_result(discovered, self._service.name, session.version)
+        discovered = await self._worker(Request("server/discover", {}, request.meta, request.id), exchange)
+        return shapes.initialize_result(discovered, self._worker.name, session.version)
 
     async def _ping(self, request: Request, session: Session, exchange: Exchange) -> Result:
         return {}
@@ -225,7 +226,7 @@ class Front:
         return {}
 
     async def _subscribe(self, request: Request, session: Session, exchange: Exchange) -> Result:
-        uri, limit = request.params.get("uri"), self._service.limits.max_subscriptions
+        uri, limit = request.params.get("uri"), self._worker.limits.max_subscriptions
         if type(uri) is not str or len(uri) > _MAX_URI_LENGTH:
             raise invalid_params(f"{request.method} needs a `uri` string of at most {_MAX_URI_LENGTH} characters")
 
@@ -250,7 +251,7 @@ class Front:
         await session.change(add)
         try:
             if not session.events:  # no listen is here to be refused
-                await try_listening(self._service, session, exchange, [uri])
+                await try_listening(self._worker, session, exchange, [uri])
             await session.settled(uri)
         except MCPError:
             if is_new:

@@ -17,7 +17,6 @@ from msgspec.structs import replace
 
 from briskmcp.legacy.revisions import SESSION_HEADER
 from briskmcp.legacy.server.duplex import Duplex
-from briskmcp.legacy.server.session import Service
 from briskmcp.legacy.server.session_id import key_of
 from briskmcp.legacy.server.sessions import not_found
 from briskmcp.legacy.server.statuses import BodyEnds, is_for_the_transport
@@ -33,6 +32,7 @@ from briskmcp.store import StoreError
 from briskmcp.store.mail import MOST_WITHOUT_PARCELS, SMALL, Mail
 from briskmcp.transport.asgi.call import HttpCall, OpenCalls
 from briskmcp.transport.asgi.messages import HEADERS, Receive, Scope, Send, refuse, route_path
+from briskmcp.worker.worker import Worker
 
 _LEASE_SECONDS = 60
 _COLLECTION_SECONDS = 30
@@ -69,18 +69,18 @@ def _stand_in(stream: HttpCall, scopes: list[str] | None) -> Exchange:
 
 
 class SseEndpoints:
-    def __init__(self, service: Service, calls: OpenCalls, sse_path: str, message_path: str) -> None:
-        self._service = service
+    def __init__(self, worker: Worker, calls: OpenCalls, sse_path: str, message_path: str) -> None:
+        self._worker = worker
         self._calls = calls
         self._sse_path = sse_path
         self._message_path = message_path
         self._streams: dict[str, _Stream] = {}
         self._channel = ""
-        most = min(service.limits.max_sessions, service.limits.max_streams)
+        most = min(worker.limits.max_sessions, worker.limits.max_streams)
         self._open = Budget(most, "open sessions", "Limits.max_sessions, Limits.max_streams")
-        self._mail = Mail(lambda: service.store)
+        self._mail = Mail(lambda: worker.store)
         self._background = Background()
-        service.on_drain.append(lambda: self._background.spawn(self._end_streams()))
+        worker.on_drain.append(lambda: self._background.spawn(self._end_streams()))
 
     def serve(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None] | None:
         """None for a request that is not for this transport, since the paths may be the MCP endpoint's too."""
@@ -91,7 +91,7 @@ class SseEndpoints:
         if (method, path) == ("POST", self._message_path):
             names = parse_qs(scope["query_string"].decode("latin-1")).get("session_id")
             if names:
-                ends = BodyEnds(receive, self._service.limits)
+                ends = BodyEnds(receive, self._worker.limits)
                 call = HttpCall(self._calls, scope, ends.receive, send)
                 return call.run(lambda call: self._post(call, names[0], ends))
         return None
@@ -101,10 +101,10 @@ class SseEndpoints:
         return refuse(send, MCPError(INVALID_REQUEST, message, http_status=405, http_headers={"allow": "GET"}))
 
     async def _stream(self, call: HttpCall, prefix: str) -> None:
-        service, account = self._service, call.exchange().account
+        worker, account = self._worker, call.exchange().account
         call.method, call.may_stream = LISTEN, False
-        await service.admit(call.headers, call.principal)
-        if service.draining:
+        await call.pass_through(worker.admit)
+        if worker.draining:
             raise unavailable("The server is shutting down; open the stream again")
         self._open.take(account)
         try:
@@ -113,13 +113,13 @@ class SseEndpoints:
             self._open.give_back(account)
 
     async def _serve_session(self, call: HttpCall, prefix: str) -> None:
-        service, opener, name = self._service, call.exchange(), os.urandom(16).hex()
+        worker, opener, name = self._worker, call.exchange(), os.urandom(16).hex()
 
         async def send(message: bytes) -> None:
             await call.write(sse.encode_event(message))
 
         key = key_of(name, opener.owner)
-        stream = self._streams[key] = _Stream(call, Duplex(service, send, opener), asyncio.Event())
+        stream = self._streams[key] = _Stream(call, Duplex(worker, send, opener), asyncio.Event())
         try:
             await self._lease(key)
             call.may_stream = True
@@ -131,15 +131,15 @@ class SseEndpoints:
                     await self._lease(key)
         finally:
             del self._streams[key]
-            if not service.draining:
-                self._background.spawn(service.store.delete(f"sse:{key}"))
+            if not worker.draining:
+                self._background.spawn(worker.store.delete(f"sse:{key}"))
             await stream.duplex.close()
 
     async def _lease(self, key: str) -> None:
         self._channel = self._channel or f"sse:2:{os.urandom(12).hex()}"  # not sooner, since workers may be forks
         with suppress(StoreError):  # POSTs that reach this replica need no store
-            await self._service.store.subscribe(self._channel, self._receive)
-            await self._service.store.set(f"sse:{key}", self._channel.encode(), _LEASE_SECONDS)
+            await self._worker.store.subscribe(self._channel, self._receive)
+            await self._worker.store.set(f"sse:{key}", self._channel.encode(), _LEASE_SECONDS)
 
     async def _post(self, call: HttpCall, name: str, ends: BodyEnds) -> None:
         """A refusal goes on the stream, since an error status would end the session."""
@@ -147,8 +147,8 @@ class SseEndpoints:
         caller, message = call.exchange(), None
         key, scopes = key_of(name, caller.owner), None if call.principal is None else call.principal.scopes
         try:
-            await self._service.admit(call.headers, call.principal)
-            message = parse(await call.read_body(), self._service.limits, call.claim)
+            await call.pass_through(self._worker.admit)
+            message = parse(await call.read_body(), self._worker.limits, call.claim)
             if key in self._streams:
                 self._streams[key].duplex.receive(message, caller)
             else:
@@ -163,19 +163,19 @@ class SseEndpoints:
                 raise
             else:
                 letter = _Letter(key, scopes, message_id, refusal=(error.code, error.message))
-                await self._service.store.publish(channel, encode(letter))
+                await self._worker.store.publish(channel, encode(letter))
 
     async def _refuse(self, stream: _Stream, message_id: RequestId | None, error: MCPError) -> None:
         """There may be no room to keep even this, so a host that does not read it loses its session."""
         if message_id is not None:
             try:
-                async with asyncio.timeout(self._service.limits.write_timeout):
+                async with asyncio.timeout(self._worker.limits.write_timeout):
                     await stream.duplex.refuse(message_id, error)
             except TimeoutError:
                 stream.call.abort()
 
     async def _channel_of(self, key: str) -> str:
-        channel = await self._service.store.get(f"sse:{key}")
+        channel = await self._worker.store.get(f"sse:{key}")
         if channel is None:
             raise not_found()
         return channel.decode()
@@ -195,7 +195,7 @@ class SseEndpoints:
 
     async def _publish(self, channel: str, news: object) -> None:
         try:
-            await self._service.store.publish(channel, encode(news))
+            await self._worker.store.publish(channel, encode(news))
         except StoreError as error:
             if error.may_have_written:
                 raise interrupted("the store did not answer while the request was passed to another replica") from None

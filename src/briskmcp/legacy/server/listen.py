@@ -9,11 +9,12 @@ from collections.abc import Callable, Iterator
 
 from briskmcp.legacy.server.pages import Page
 from briskmcp.legacy.server.refusals import refused_among
-from briskmcp.legacy.server.session import Service, Session
+from briskmcp.legacy.server.session import Session
 from briskmcp.protocol import methods
 from briskmcp.protocol.errors import METHOD_NOT_FOUND, MCPError, is_temporary
 from briskmcp.protocol.handler import JSON, Exchange
 from briskmcp.runtime.background import Background
+from briskmcp.worker.worker import Worker
 
 _BACKOFF_SECONDS = (0.05, 5)
 # A replaced listen ends after this time, or once so many later ones have been acknowledged along the same way.
@@ -27,7 +28,7 @@ class Listen:
 
     def __init__(
         self,
-        service: Service,
+        worker: Worker,
         session: Session,
         caller: Exchange,
         tasks: Background,
@@ -39,7 +40,7 @@ class Listen:
     ) -> None:
         self.page: Page | None = None
         self.settled = asyncio.Event()  # the page is in force, or has been refused
-        self._service = service
+        self._worker = worker
         self._session = session
         self._caller = caller
         self._tasks = tasks
@@ -97,7 +98,7 @@ class Listen:
                     self.settled.set()
                 if error.code == METHOD_NOT_FOUND:
                     return
-            if self._service.draining:
+            if self._worker.draining:
                 return
             if self._in_force in (task, None):
                 self._in_force, self._missed = None, True
@@ -124,18 +125,18 @@ class Listen:
                 self._put_in_force(task)
                 self._settle(params.get("notifications") or {}, refused)
 
-        service, session, uris = self._service, self._session, list(page.uris)
+        worker, session, uris = self._worker, self._session, list(page.uris)
         caller = self._caller.redirect(notify)
         with caller.claim.another() as caller.claim:
             caller.claim.add(_LISTEN_BYTES)
             try:
-                await service(session.listen_request(uris, with_lists=self._with_lists), caller)
+                await worker(session.listen_request(uris, with_lists=self._with_lists), caller)
             except MCPError as error:
                 if began or not uris or is_temporary(error):
                     raise
-                refused |= await refused_among(service, session, caller, uris)
+                refused |= await refused_among(worker, session, caller, uris)
                 allowed = [uri for uri in uris if uri not in refused]
-                await service(session.listen_request(allowed, with_lists=self._with_lists), caller)
+                await worker(session.listen_request(allowed, with_lists=self._with_lists), caller)
 
     def _put_in_force(self, task: asyncio.Task[None] | None) -> None:
         old, self._in_force = self._in_force, task

@@ -3,15 +3,16 @@
 import asyncio
 from contextlib import suppress
 
-from briskmcp.legacy.server.session import Service, Session
+from briskmcp.legacy.server.session import Session
 from briskmcp.protocol import methods
 from briskmcp.protocol.errors import MCPError, is_temporary
 from briskmcp.protocol.handler import JSON, Exchange
+from briskmcp.worker.worker import Worker
 
 _PATIENCE_SECONDS = 10
 
 
-async def try_listening(service: Service, session: Session, caller: Exchange, uris: list[str]) -> None:
+async def try_listening(worker: Worker, session: Session, caller: Exchange, uris: list[str]) -> None:
     """Open a listen and leave it at once. Raises the MCPError that it is refused with."""
 
     async def notify(method: str, params: JSON) -> None:
@@ -21,15 +22,15 @@ async def try_listening(service: Service, session: Session, caller: Exchange, ur
     prober = caller.redirect(notify)
     with suppress(TimeoutError), caller.claim.another() as prober.claim:
         async with asyncio.timeout(_PATIENCE_SECONDS) as deadline:
-            await service(session.listen_request(uris, with_lists=True), prober)
+            await worker(session.listen_request(uris, with_lists=True), prober)
 
 
-async def refused_among(service: Service, session: Session, caller: Exchange, uris: list[str]) -> dict[str, MCPError]:
+async def refused_among(worker: Worker, session: Session, caller: Exchange, uris: list[str]) -> dict[str, MCPError]:
     """The URIs to leave out, and why. Raises an MCPError that no URI is to blame for."""
 
     async def refusal_of(some: list[str]) -> MCPError | None:
         try:
-            await try_listening(service, session, caller, some)
+            await try_listening(worker, session, caller, some)
         except MCPError as error:
             if is_temporary(error):
                 raise
@@ -43,7 +44,7 @@ async def refused_among(service: Service, session: Session, caller: Exchange, ur
             return await by_halving(some[:half]) | await by_halving(some[half:])
         return dict.fromkeys(some, error)
 
-    await try_listening(service, session, caller, [])
+    await try_listening(worker, session, caller, [])
     refused = await by_halving(uris)
     # The rest may be refused only together, as too many. Then the newest give way.
     rest = [uri for uri in uris if uri not in refused]

@@ -2,8 +2,8 @@
 
 import asyncio
 import os
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, Protocol
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -11,36 +11,13 @@ from briskmcp.legacy.revisions import LAST, REVISIONS, without_tasks
 from briskmcp.legacy.server.pages import NO_URIS, Pages
 from briskmcp.protocol import meta, methods
 from briskmcp.protocol.budget import Budget
-from briskmcp.protocol.handler import JSON, AccessToken, Exchange, Request, RequestId, Result
+from briskmcp.protocol.handler import JSON, Request, RequestId
 from briskmcp.protocol.jsonrpc import id_of
-from briskmcp.protocol.limits import Limits
 
 if TYPE_CHECKING:
     from briskmcp.legacy.server.events import Events
-    from briskmcp.store import Store
 
 QUESTION_FEATURES = {"elicitation": ("form", "url"), "sampling": ("tools", "context"), "roots": ()}
-
-
-class Service(Protocol):
-    """What this package needs of `briskmcp.service.service.Service`."""
-
-    name: str
-    limits: Limits
-    memory: Budget
-    draining: bool
-    worker_id: str
-    on_drain: list[Callable[[], object]]
-
-    @property
-    def store(self) -> "Store": ...
-
-    @property
-    def input_timeout(self) -> float: ...
-
-    async def __call__(self, request: Request, exchange: Exchange) -> Result: ...
-
-    async def admit(self, headers: Mapping[str, str], principal: AccessToken | None) -> None: ...
 
 
 class Greeting(msgspec.Struct, array_like=True):

@@ -21,7 +21,7 @@ from msgspec.structs import replace
 from briskmcp.legacy.revisions import SESSION_NOT_FOUND
 from briskmcp.legacy.server import session_id
 from briskmcp.legacy.server.record import kib_of
-from briskmcp.legacy.server.session import Greeting, Service, Settings
+from briskmcp.legacy.server.session import Greeting, Settings
 from briskmcp.legacy.server.shared_session import SharedSession
 from briskmcp.protocol.budget import Budget, Claim
 from briskmcp.protocol.codec import decode, encode
@@ -31,6 +31,7 @@ from briskmcp.runtime.background import Background
 from briskmcp.store import StoreError
 from briskmcp.store.mail import Mail
 from briskmcp.store.quota import Quota
+from briskmcp.worker.worker import Worker
 
 _CHANNEL = "sessions:1"
 _LEAST_QUOTA = 100_000  # KiB; a low Limits.max_sessions limits sessions at one time, not sessions in a day
@@ -49,29 +50,29 @@ def not_found() -> MCPError:
 class Sessions:
     """One replica's table. An idle session gives way to anybody, since it can come back; a busy one is its caller's."""
 
-    def __init__(self, service: Service) -> None:
-        self.service = service
-        self.timeout = service.limits.session_timeout
+    def __init__(self, worker: Worker) -> None:
+        self.worker = worker
+        self.timeout = worker.limits.session_timeout
         self.background = Background()
-        self.mail = Mail(lambda: service.store)
+        self.mail = Mail(lambda: worker.store)
         self.epoch = 0  # grows whenever news may have been missed
         self._by_key: dict[str, SharedSession] = {}
         self._by_id: dict[tuple[str, str], SharedSession] = {}
         # The least recently used first, each with the claim through which a lack of memory removes it.
         self._idle: OrderedDict[SharedSession, Claim] = OrderedDict()
-        self._busy = Budget(service.limits.max_sessions, "sessions in use", "Limits.max_sessions")
+        self._busy = Budget(worker.limits.max_sessions, "sessions in use", "Limits.max_sessions")
         self._listening: str | None = None
         self._name = os.urandom(12).hex()
         self._retry_at = 0.0
-        quota = max(_LEAST_QUOTA, service.limits.max_sessions)
+        quota = max(_LEAST_QUOTA, worker.limits.max_sessions)
         complaint = f"One caller's sessions have used their {quota} KiB of the store (Limits.max_sessions)"
-        self._quota = Quota(service.store, quota, self.timeout, complaint)
+        self._quota = Quota(worker.store, quota, self.timeout, complaint)
 
     async def create(self, greeting: Greeting, caller: Exchange) -> str:
         name = session_id.issue(greeting, caller.owner, await self._time_of_issue())
         session = self._admit(name, caller)
         session.used_at = session.renewed_at = time.monotonic()
-        if self._listening == self.service.worker_id:
+        if self._listening == self.worker.id:
             session.synced = self.epoch
         elif time.monotonic() > self._retry_at:
             session.loading = self.background.spawn(self._load(session))
@@ -80,7 +81,7 @@ class Sessions:
     async def _time_of_issue(self) -> float:
         with suppress(TimeoutError, StoreError):
             async with asyncio.timeout(_LOOK_UP_SECONDS if time.monotonic() > self._retry_at else 0):
-                return await self.service.store.now()
+                return await self.worker.store.now()
         return time.time()  # the store has never been reached, and a session works without it
 
     def cached(self, name: str, caller: Exchange) -> SharedSession | None:
@@ -103,7 +104,7 @@ class Sessions:
                 await self._look_up(session)
             if session.settings.ended:
                 raise not_found()
-            self.service.memory.require(session.account, 0)  # for the subscriptions that came with it
+            self.worker.memory.require(session.account, 0)  # for the subscriptions that came with it
         except BaseException:
             self.leave(session)
             raise
@@ -138,7 +139,7 @@ class Sessions:
             self._set_idle(session)
 
     def _set_idle(self, session: SharedSession) -> None:
-        claim = self._idle[session] = Claim(self.service.memory, session.account)
+        claim = self._idle[session] = Claim(self.worker.memory, session.account)
         claim.yield_to_others(partial(self._forget, session))
 
     def _forget(self, session: SharedSession) -> None:
@@ -152,7 +153,7 @@ class Sessions:
             raise not_found()
         self._make_room(caller.account)
         session = SharedSession(self, name, session_id.key_of(name, caller.owner), caller, *content)
-        session.count_in(self.service.memory, session.account, _SESSION_BYTES + _BYTES_PER_CHARACTER * len(name))
+        session.count_in(self.worker.memory, session.account, _SESSION_BYTES + _BYTES_PER_CHARACTER * len(name))
         self._by_id[session.entry] = self._by_key[session.key] = session
         self._set_idle(session)
         return session
@@ -170,7 +171,7 @@ class Sessions:
 
     async def count(self, settings: Settings, owner: str, address: str) -> Settings:
         """Take from the owner's quota what this record needs and has not yet had."""
-        period, size = int(await self.service.store.now() // self.timeout), kib_of(settings)
+        period, size = int(await self.worker.store.now() // self.timeout), kib_of(settings)
         counted = settings.counted if settings.period == period else 0
         if size > counted and not await self._quota.take(f"session-quota:{period}", owner, address, size - counted):
             raise unavailable(self._quota.complaint)
@@ -178,14 +179,14 @@ class Sessions:
 
     async def listen(self) -> None:
         # The store drops its subscribers when the service stops, and each start has a new worker id.
-        if self._listening != (worker := self.service.worker_id):
-            await self.service.store.subscribe(_CHANNEL, self._receive)
-            if self._listening != worker:
-                self._listening = worker
+        if self._listening != (worker_id := self.worker.id):
+            await self.worker.store.subscribe(_CHANNEL, self._receive)
+            if self._listening != worker_id:
+                self._listening = worker_id
                 self.epoch += 1
 
     async def publish(self, key: str, kind: str, body: Any = None) -> None:
-        await self.service.store.publish(_CHANNEL, encode([self._name, key, kind, body]))
+        await self.worker.store.publish(_CHANNEL, encode([self._name, key, kind, body]))
 
     def _receive(self, news: bytes | None) -> None:
         if news is None:

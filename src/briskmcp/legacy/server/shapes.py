@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from briskmcp.legacy.revisions import (
@@ -17,9 +16,10 @@ from briskmcp.legacy.revisions import (
 )
 from briskmcp.legacy.server.statuses import is_for_the_transport
 from briskmcp.protocol import errors, meta, methods
-from briskmcp.protocol.codec import derived, encode
+from briskmcp.protocol.codec import encode
 from briskmcp.protocol.errors import MCPError
 from briskmcp.protocol.handler import JSON, Result
+from briskmcp.protocol.shared_result import derived
 
 _MODERN_MEMBERS = frozenset(["resultType", "ttlMs", "cacheScope", "_meta"])
 # The members of a listed item, by the revision that brought each.
@@ -32,7 +32,7 @@ def _each(items: Any, change: Callable[[JSON, str], JSON], version: str) -> Any:
 
 
 def reshape(method: str, modern: Result, version: str) -> Result:
-    return derived(modern, version, partial(_result, method, modern, version))
+    return derived(modern, version, lambda result: _result(method, result, version))
 
 
 def _result(method: str, modern: Result, version: str) -> Result:

@@ -48,7 +48,7 @@ class SharedSession(Session):
         self.loading: asyncio.Task[None] | None = None
         self._table = table
         self._issued = issued
-        self._record = Record(table.service.store, key, table.timeout * (1 + RENEWAL))
+        self._record = Record(table.worker.store, key, table.timeout * (1 + RENEWAL))
         self._payer = caller.owner, caller.address
         self._writing = asyncio.Lock()
         self._confirmations: dict[int, asyncio.Event] = {}
@@ -73,7 +73,7 @@ class SharedSession(Session):
         table = self._table
         await table.listen()
         if self.used_at == -math.inf:
-            age = max(0, await table.service.store.now() - self._issued)
+            age = max(0, await table.worker.store.now() - self._issued)
             self.renewed_at = max(self.renewed_at, time.monotonic() - age)
             self.used_at = max(self.used_at, self.renewed_at)
         epoch, known = table.epoch, self.settings
@@ -147,7 +147,7 @@ class SharedSession(Session):
 
     async def _collect(self, question_id: str, parcel: Any) -> None:
         try:
-            with Claim(self._table.service.memory, self.account) as claim:
+            with Claim(self._table.worker.memory, self.account) as claim:
                 async with self._table.mail.collect(parcel, claim) as answer:
                     self.take(answer)
         except MCPError as error:

@@ -13,7 +13,7 @@ from briskmcp.legacy.revisions import INITIALIZE, REVISIONS, SESSION_HEADER, VER
 from briskmcp.legacy.server.events import STREAM_BYTES, Events
 from briskmcp.legacy.server.front import REQUEST_BYTES, Front
 from briskmcp.legacy.server.pages import NO_URIS
-from briskmcp.legacy.server.session import Greeting, Service, Session, may_be_question_id, read_greeting
+from briskmcp.legacy.server.session import Greeting, Session, may_be_question_id, read_greeting
 from briskmcp.legacy.server.sessions import Sessions
 from briskmcp.legacy.server.shared_session import RENEWAL, SharedSession
 from briskmcp.legacy.server.statuses import BodyEnds, is_for_the_transport, under_200
@@ -25,20 +25,21 @@ from briskmcp.protocol.jsonrpc import encode_error, id_of, read_request
 from briskmcp.protocol.methods import LISTEN
 from briskmcp.transport.asgi.call import HttpCall, OpenCalls
 from briskmcp.transport.asgi.messages import Receive, Scope, Send
+from briskmcp.worker.worker import Worker
 
 _STREAMS_PER_SESSION = 4
 _KNOWN_VERSIONS = frozenset([None, "", meta.PROTOCOL_VERSION, *REVISIONS])
 
 
 class HttpFront:
-    def __init__(self, service: Service, json_response: bool) -> None:
-        self._service = service
+    def __init__(self, worker: Worker, json_response: bool) -> None:
+        self._worker = worker
         self._json_response = json_response
-        self._front = Front(service)
-        self._sessions = Sessions(service)
+        self._front = Front(worker)
+        self._sessions = Sessions(worker)
         self._streams: set[Events] = set()
-        self._open_streams = Budget(service.limits.max_streams, "open streams", "Limits.max_streams")
-        service.on_drain.append(self._end_streams)
+        self._open_streams = Budget(worker.limits.max_streams, "open streams", "Limits.max_streams")
+        worker.on_drain.append(self._end_streams)
 
     def guard(
         self,
@@ -49,7 +50,7 @@ class HttpFront:
         work: Callable[[HttpCall], Awaitable[bytes | None]],
     ) -> Awaitable[None]:
         """Run `work` for a POST with a session id, so that a refusal before `post` does not end that session."""
-        ends = BodyEnds(receive, self._service.limits)
+        ends = BodyEnds(receive, self._worker.limits)
 
         async def guarded(call: HttpCall) -> bytes | None:
             try:
@@ -84,7 +85,7 @@ class HttpFront:
             if name := headers.get(SESSION_HEADER):
                 with self._sessions.cached(name, exchange) or await self._sessions.find(name, exchange) as session:
                     # In that era a lost connection is no cancellation.
-                    call.linger = self._service.limits.input_timeout
+                    call.linger = self._worker.limits.input_timeout
                     return await self._serve(call, message, request, session, exchange)
             # Some hosts never echo the id. They are served as clients that have declared nothing.
             version = headers.get(VERSION_HEADER)
@@ -126,7 +127,7 @@ class HttpFront:
 
     async def _session_of(self, call: HttpCall) -> SharedSession:
         call.may_stream = False
-        await self._service.admit(call.headers, call.principal)
+        await call.pass_through(self._worker.admit)
         _check_version(call.headers)
         return await self._sessions.find(call.headers[SESSION_HEADER], call.exchange())
 
@@ -139,7 +140,7 @@ class HttpFront:
         with await self._session_of(call) as session:
             if not call.takes_events():
                 raise MCPError(INVALID_REQUEST, "GET opens an event stream: accept text/event-stream", http_status=406)
-            if self._service.draining:
+            if self._worker.draining:
                 raise unavailable("The server is shutting down; open the stream again")
             caller = call.exchange()
             caller.claim.add(STREAM_BYTES)
@@ -155,7 +156,7 @@ class HttpFront:
         call.method = LISTEN
         name, background = os.urandom(8).hex(), self._sessions.background
         missed = session.settings.streamed and not session.events
-        self._streams.add(events := Events(self._service, session, caller, name, missed=missed))
+        self._streams.add(events := Events(self._worker, session, caller, name, missed=missed))
         opening = background.spawn(self._open(call, session, events, name))
         try:
             await events.run(partial(_send, call))
@@ -163,7 +164,7 @@ class HttpFront:
         finally:
             opening.cancel()
             self._streams.discard(events)
-            if not (session.settings.ended or self._service.draining):
+            if not (session.settings.ended or self._worker.draining):
                 background.spawn(session.change(lambda s: replace(s, streams=[n for n in s.streams if n != name])))
 
     async def _open(self, call: HttpCall, session: SharedSession, events: Events, name: str) -> None:

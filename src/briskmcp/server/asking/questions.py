@@ -1,49 +1,50 @@
 """Rounds on the server: starts, holds or replays a function, and seals what the client carries between rounds."""
 
-import functools
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any, cast
 
-from briskmcp.extensions.tasks.names import BECOME_TASK, IDENTIFIER as TASKS
 from briskmcp.protocol import methods
 from briskmcp.protocol.codec import decode, encode
 from briskmcp.protocol.errors import INTERNAL_ERROR, MCPError, interrupted
-from briskmcp.protocol.handler import JSON, Exchange, Request, Result
+from briskmcp.protocol.handler import Exchange, Handover, Request, Result
 from briskmcp.protocol.sending import has_begun
 from briskmcp.runtime.held import HeldCalls, Paused
-from briskmcp.runtime.rounds import INPUT_REQUIRED, answers_in, binding, require_capability
-from briskmcp.server.asking.replay import Run
+from briskmcp.runtime.rounds import INPUT_REQUIRED, binding, require_capability
+from briskmcp.server.asking.replay import RoundState, Run
 from briskmcp.server.context import Context
 from briskmcp.server.items.catalog import Item
+from briskmcp.worker.worker import Worker
 
 if TYPE_CHECKING:
-    from briskmcp.server.mcpserver import MCPServer
     from briskmcp.service.relay import Relay
 
 
 class Questions:
-    def __init__(self, server: "MCPServer") -> None:
-        self._server = server
-        self.held = HeldCalls(server.limits.max_held_calls)
-        self._relay: Relay | None = None
+    def __init__(self, worker: Worker, context_for: Callable[[Run], Context[Any]]) -> None:
+        self._worker = worker
+        self._context_for = context_for
+        self._held = HeldCalls(worker.limits.max_held_calls)
+        self._loaded_relay: Relay | None = None
 
     @property
-    def relay(self) -> "Relay":
-        if self._relay is None:
+    def _relay(self) -> "Relay":
+        if self._loaded_relay is None:
             from briskmcp.service.relay import Relay
 
-            self._relay = Relay(self._server, self._resume_relayed)
-        return self._relay
+            self._loaded_relay = Relay(self._worker, self._resume)
+        return self._loaded_relay
 
     async def serve(self, item: Item, request: Request, exchange: Exchange) -> Result:
         """One round of a request for `item`."""
         token = request.params.get("requestState")
-        state = {} if token is None else await self._open(token, request, exchange)
+        state: RoundState = {} if token is None else await self._open(token, request, exchange)
         if "held" in state:
-            if state["worker"] == self._server.worker_id:
+            if state["worker"] == self._worker.id:
                 return await self._resume(state["held"], request, exchange)
-            if not self._server.shared:
+            if not self._worker.shared:
                 raise interrupted("the process that held it has ended")
-            return await self.relay.forward(state["worker"], state["held"], request, exchange)
+            return await self._relay.forward(state["worker"], state["held"], request, exchange)
         if not item.takes_context:
             try:
                 result = await item.run(request, None)
@@ -55,36 +56,29 @@ class Questions:
             with has_begun():
                 return await self._finish(result, request, exchange, {})
         with has_begun():
-            run = Run(request, exchange, item.replay, state, answers_in(request))
-            run.start(item.run(request, Context(self._server, run)))
-            if not item.replay:
-                return await self._finish(await self.held.run(run, self._server.input_timeout), request, exchange, {})
-            outcome = await run.replay_round()
-            if outcome is not None:
-                return await self._finish(outcome, request, exchange, run.memory())
-            state = {**run.memory(), "asked": list(run.last_questions), "own": run.own_state}
-            return await self._ask({"inputRequests": run.last_questions}, state, request, exchange)
+            run = Run(request, exchange, state, replay=item.replay, is_task_tool=bool(item.task))
+            run.start(item.run(request, self._context_for(run)))
+            if item.replay:
+                return await self._replay(run, request, exchange)
+            return await self._finish(await self._held.run(run, self._worker.input_timeout), request, exchange, {})
+
+    async def _replay(self, run: Run, request: Request, exchange: Exchange) -> Result:
+        if (result := await run.replay_round()) is not None:
+            return await self._finish(result, request, exchange, run.memory())
+        state: RoundState = {**run.memory(), "asked": list(run.last_questions), "own": run.own_state}
+        if run.handover is not None and not run.last_questions:
+            return await self._hand_over(run.handover, state, request, exchange, None)
+        return await self._ask({"inputRequests": run.last_questions}, state, request, exchange)
 
     async def _resume(self, ticket: str, request: Request, exchange: Exchange) -> Result:
         with has_begun():
-            return await self._finish(await self.held.resume(ticket, request, exchange), request, exchange, {})
+            return await self._finish(await self._held.resume(ticket, request, exchange), request, exchange, {})
 
-    async def _resume_relayed(self, ticket: str, request: Request, exchange: Exchange) -> Result:
-        # A held call becomes a task on the worker that holds it, so that the function and the lease end together.
-        resume, tasks = functools.partial(self._resume, ticket), self._server.extensions.get(TASKS)
-        return await (resume(request, exchange) if tasks is None else tasks(request, exchange, resume))
-
-    async def _finish(self, outcome: Result | Paused, request: Request, exchange: Exchange, memory: JSON) -> Result:
+    async def _finish(
+        self, outcome: Result | Paused, request: Request, exchange: Exchange, memory: RoundState
+    ) -> Result:
         if isinstance(outcome, Paused):
-            self.held.keep(outcome.ticket, self._ttl(exchange, outcome.questions))
-            try:
-                if self._server.shared and exchange.journal is None:
-                    await self.relay.listen()
-                state = {"held": outcome.ticket, "worker": self._server.worker_id}
-                return await self._ask({"inputRequests": outcome.questions}, state, request, exchange)
-            except BaseException:
-                self.held.drop(outcome.ticket)
-                raise
+            return await self._hold(outcome, request, exchange)
         if outcome.get("resultType") != INPUT_REQUIRED:
             return outcome
         # Returned by hand.
@@ -98,29 +92,50 @@ class Questions:
             raise MCPError(INTERNAL_ERROR, "An InputRequiredResult needs input_requests or a request_state")
         return await self._ask(outcome, memory, request, exchange) if memory else outcome
 
-    async def _ask(self, result: Result, state: JSON, request: Request, exchange: Exchange) -> Result:
+    async def _hold(self, paused: Paused, request: Request, exchange: Exchange) -> Result:
+        state: RoundState = {"held": paused.ticket, "worker": self._worker.id}
+        drop = partial(self._held.drop, paused.ticket)
+        try:
+            if paused.handover is not None and not paused.questions:
+                self._held.keep(paused.ticket, paused.handover.ttl)
+                return await self._hand_over(paused.handover, state, request, exchange, drop)
+            self._held.keep(paused.ticket, self._ttl(exchange))
+            if self._worker.shared and exchange.journal is None:
+                await self._relay.listen()
+            return await self._ask({"inputRequests": paused.questions}, state, request, exchange)
+        except BaseException:
+            drop()
+            raise
+
+    async def _hand_over(
+        self,
+        handover: Handover,
+        state: RoundState,
+        request: Request,
+        exchange: Exchange,
+        drop: Callable[[], None] | None,
+    ) -> Result:
+        token = await self._worker.seal.seal(state, binding(request, exchange), handover.ttl)
+        return await handover.take(token, exchange, drop)
+
+    async def _ask(self, result: Result, state: RoundState, request: Request, exchange: Exchange) -> Result:
         if exchange.journal is None:
-            ttl = self._ttl(exchange, result.get("inputRequests", {}))
-            token = await self._server.seal.seal(state, binding(request, exchange), ttl)
+            token = await self._worker.seal.seal(state, binding(request, exchange), self._ttl(exchange))
         else:
-            # A task's runner is in this process. A seal would need the store, which a task must be able to wait for.
+            # The journal's keeper is in this process. A seal would need the store, which it must be able to wait for.
             token = encode(state).decode()
         return {**result, "resultType": INPUT_REQUIRED, "requestState": token}
 
-    async def _open(self, token: Any, request: Request, exchange: Exchange) -> JSON:
-        # No task begins with a state that its client chose; one that asked first begins with a sealed one.
+    async def _open(self, token: Any, request: Request, exchange: Exchange) -> RoundState:
+        # No durable call begins with a state that its client chose; one that was handed over begins with a sealed one.
         if exchange.journal is not None and token.startswith("{"):
-            return dict(decode(token.encode()))
-        return dict(await self._server.seal.open(token, binding(request, exchange)))
+            return cast(RoundState, decode(token.encode()))
+        return cast(RoundState, await self._worker.seal.open(token, binding(request, exchange)))
 
-    def _ttl(self, exchange: Exchange, questions: JSON) -> float:
-        """A call that is a task, or waits only to become one, is kept for as long as the task lives."""
-        if exchange.journal is not None:
-            return exchange.journal.expires_in
-        lives = [q["params"]["ttl"] if q["method"] == BECOME_TASK else 0 for q in questions.values()]
-        return min(lives, default=0) or self._server.input_timeout
+    def _ttl(self, exchange: Exchange) -> float:
+        return self._worker.input_timeout if exchange.journal is None else exchange.journal.expires_in
 
     async def close(self) -> None:
-        if self._relay is not None:
-            self._relay.close()
-        await self.held.close()
+        if self._loaded_relay is not None:
+            self._loaded_relay.close()
+        await self._held.close()

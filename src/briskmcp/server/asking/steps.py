@@ -14,6 +14,7 @@ from typing import Any
 
 from briskmcp.protocol.codec import encode
 from briskmcp.protocol.errors import INTERNAL_ERROR, MCPError
+from briskmcp.runtime.round_end import FINISHED_STEP_SECONDS
 from briskmcp.runtime.rounds import digest
 from briskmcp.runtime.threads import ThreadPool
 from briskmcp.server.asking.replay import Run
@@ -23,8 +24,6 @@ logger = logging.getLogger("briskmcp.server")
 
 
 _RAISED = "!"
-# How long a slower sibling task gets to come back to its finished step.
-_SIBLING_SECONDS = 5
 
 inside_step: contextvars.ContextVar[Run | None] = contextvars.ContextVar("briskmcp.step", default=None)
 
@@ -34,8 +33,8 @@ async def run_step(run: Run, threads: ThreadPool, name: str, work: functools.par
         return await _perform(threads, work)
     opaque: list[Any] = []
     call = f"{name}/{digest(_comparable([work.args, work.keywords], opaque))[:16]}"
-    twins = run.alike_steps.setdefault(call, AlikeSteps(work.func, opaque, origin))
-    if not twins.admit(work.func, opaque, origin):
+    alike = run.alike_steps.setdefault(call, AlikeSteps(work.func, opaque, origin))
+    if not alike.admit(work.func, opaque, origin):
         await _stop(
             run,
             f"Two steps named {name!r} have no fixed order and differ only in what JSON cannot carry, so a later run "
@@ -44,7 +43,7 @@ async def run_step(run: Run, threads: ThreadPool, name: str, work: functools.par
     try:
         return await _run_once(run, threads, name, call, work)
     finally:
-        twins.end_one()
+        alike.end_one()
 
 
 async def _run_once(run: Run, threads: ThreadPool, name: str, call: str, work: functools.partial[Any]) -> Any:
@@ -128,7 +127,7 @@ async def _await_claims(run: Run, name: str, unclaimed: set[str]) -> None:
     clock, left, deadline = asyncio.get_running_loop().time, 0, 0.0
     while unclaimed:
         if len(unclaimed) != left:
-            left, deadline = len(unclaimed), clock() + _SIBLING_SECONDS
+            left, deadline = len(unclaimed), clock() + FINISHED_STEP_SECONDS
         if clock() > deadline:
             await _stop(
                 run,

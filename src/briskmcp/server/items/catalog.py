@@ -2,16 +2,17 @@
 
 import asyncio
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import msgspec
 
-from briskmcp.protocol.codec import Frozen
 from briskmcp.protocol.errors import FORBIDDEN, MCPError, clip, invalid_params
 from briskmcp.protocol.handler import JSON, Exchange, Request, Result
 from briskmcp.protocol.methods import METHODS
+from briskmcp.protocol.shared_result import SharedResult
+from briskmcp.worker.registry import ItemOptions, TaskMode
 
 if TYPE_CHECKING:
     from briskmcp.server.context import Context
@@ -22,7 +23,12 @@ _ITEMS_A_TURN = 16
 
 @dataclass(frozen=True)
 class CacheHint:
-    """How long clients may keep a result, and whether they may share it between users."""
+    """How long clients may keep a result, and whether they may share it between users.
+
+    Attributes:
+        ttl_ms: For how many milliseconds it stays fresh.
+        scope: "private" for one user's cache, or "public" for a shared one.
+    """
 
     ttl_ms: int = 0
     scope: str = "private"
@@ -32,6 +38,7 @@ class CacheHint:
             raise ValueError("A cache hint needs a ttl of 0 or more, and a scope of 'public' or 'private'")
 
     def members(self, *, varies: bool = False) -> JSON:
+        """As the members of a result. One that `varies` by caller is always private."""
         return {"ttlMs": int(self.ttl_ms), "cacheScope": "private" if varies else self.scope}
 
 
@@ -39,10 +46,12 @@ class Item:
     """Something with a name that a caller can list and use."""
 
     takes_context = False
-    replay = True
+    task: TaskMode = False
 
-    def __init__(self, key: str, definition: JSON, scopes: Iterable[str] | None = None, hidden: bool = False) -> None:
+    def __init__(self, key: str, definition: JSON, options: ItemOptions) -> None:
+        scopes, hidden = options.get("scopes"), options.get("hidden", False)
         self.key = key
+        self.replay = options.get("replay") is not False
         self.definition: JSON = msgspec.to_builtins({k: v for k, v in definition.items() if v is not None})
         self.scopes = tuple(scopes.split() if isinstance(scopes, str) else scopes or ())
         self.hidden = hidden
@@ -100,7 +109,7 @@ class Catalog(Generic[T]):
         self._stamp = stamp
         self._on_change = on_change
         self._positions = itertools.count(1)
-        self._pages: dict[Any, Frozen] = {}
+        self._pages: dict[Any, SharedResult] = {}
         self._hidden: dict[str, T] = {}
 
     def __iter__(self) -> Iterator[T]:
@@ -152,7 +161,7 @@ class Catalog(Generic[T]):
             if len(pages) >= _CACHED_PAGES:
                 del pages[next(iter(pages))]
             page = pages[cursor, withheld] = self._build(int(cursor or 0), withheld)
-        return page
+        return page.lend()
 
     async def _prepare(self, after: int) -> None:
         """A tool's schemas are made on first need, at a millisecond each. Other calls go on meanwhile."""
@@ -161,9 +170,9 @@ class Catalog(Generic[T]):
             if number % _ITEMS_A_TURN == 0:
                 await asyncio.sleep(0)
 
-    def _build(self, after: int, withheld: frozenset[str]) -> Frozen:
+    def _build(self, after: int, withheld: frozenset[str]) -> SharedResult:
         rest = [item for item in self if item.position > after and item.key not in withheld]
         shown = rest[: self._page_size]
         page = {str(self._method.items): [item.describe() for item in shown]}
         more = {"nextCursor": str(shown[-1].position)} if len(shown) < len(rest) else {}
-        return Frozen(self._stamp({**page, **more, **self._hint.members(varies=bool(self._hidden))}))
+        return SharedResult(self._stamp({**page, **more, **self._hint.members(varies=bool(self._hidden))}))

@@ -13,14 +13,14 @@ from briskmcp.server.signature.faults import InvalidArgumentsError
 from briskmcp.server.signature.function import Function
 from briskmcp.server.values.content import block_of, wire_form
 from briskmcp.server.values.errors import InvalidOutputError, invalid_result
+from briskmcp.worker.registry import ItemOptions
 
 
 class Prompt(Item):
-    def __init__(self, function: Function, definition: JSON, replay: bool, **access: Any) -> None:
-        super().__init__(definition["name"], definition, **access)
+    def __init__(self, function: Function, definition: JSON, options: ItemOptions) -> None:
+        super().__init__(definition["name"], definition, options)
         self.function = function
         self.takes_context = function.takes_context
-        self.replay = replay
         self._arguments = Arguments(function)
 
     def describe(self) -> JSON:

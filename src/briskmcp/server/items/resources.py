@@ -1,5 +1,6 @@
 """A function as a resource or a resource template, and finding the one that a URI names."""
 
+import copy
 from collections.abc import Iterable
 from typing import Any
 
@@ -23,6 +24,7 @@ from briskmcp.server.items.paths import ResourceSecurity
 from briskmcp.server.signature.function import Function
 from briskmcp.server.values.content import Audio, Image, json_text, wire_form
 from briskmcp.server.values.errors import InvalidOutputError, invalid_result
+from briskmcp.worker.registry import ItemOptions
 
 
 def not_found(uri: str, why: str = "") -> MCPError:
@@ -37,21 +39,19 @@ class Resource(Item):
         function: Function,
         template: UriTemplate,
         definition: JSON,
+        options: ItemOptions,
         *,
         hint: CacheHint,
         security: ResourceSecurity,
-        replay: bool,
-        **access: Any,
     ) -> None:
         from briskmcp.server.signature.arguments import Arguments
 
         address = {"uriTemplate" if template.variables else "uri": template.text}
-        super().__init__(template.text, {**address, **definition}, **access)
+        super().__init__(template.text, {**address, **definition}, options)
         _check_signature(function, template)
         self.function = function
         self.template = template
         self.takes_context = function.takes_context
-        self.replay = replay
         self._hint = hint
         self._security = security
         self._arguments = Arguments(function) if function.parameters or function.takes_extra else None
@@ -102,7 +102,7 @@ class Resource(Item):
             kind, body = "text/plain", {"text": value}
         else:
             kind, body = "application/json", {"text": json_text(value)}
-        meta = {"_meta": self.definition["_meta"]} if "_meta" in self.definition else {}
+        meta = {"_meta": copy.deepcopy(self.definition["_meta"])} if "_meta" in self.definition else {}
         return [{"uri": uri, "mimeType": self.definition.get("mimeType", kind), **body, **meta}]
 
 

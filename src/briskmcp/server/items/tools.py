@@ -15,6 +15,7 @@ from briskmcp.server.signature.faults import InvalidArgumentsError
 from briskmcp.server.signature.function import Function
 from briskmcp.server.values.errors import InvalidOutputError, invalid_result
 from briskmcp.server.values.output import Output
+from briskmcp.worker.registry import RegisteredTool, ToolOptions
 
 
 class _SchemaArguments:
@@ -36,23 +37,18 @@ class _SchemaArguments:
         return dict(arguments)
 
 
-class Tool(Item):
-    def __init__(
-        self,
-        function: Function,
-        definition: JSON,
-        *,
-        structured_output: bool | None,
-        timeout: float | None,
-        replay: bool | None,
-        scopes: list[str] | None,
-        hidden: bool,
-    ) -> None:
-        super().__init__(definition["name"], definition, scopes, hidden)
+class Tool(Item, RegisteredTool):
+    def __init__(self, function: Function, definition: JSON, options: ToolOptions) -> None:
+        super().__init__(definition["name"], definition, options)
+        timeout, replay, self.task = options.get("timeout"), options.get("replay"), options.get("task") or False
         if self.key == "<lambda>":
             raise ValueError("A lambda needs a name= to be a tool")
         if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
             raise ValueError(f"The timeout of {self.key} must be a number of seconds above 0, not {timeout!r}")
+        if self.task not in (False, True, "required", "later"):
+            raise ValueError(f'task= of {self.key} must be True, False, "required" or "later", not {self.task!r}')
+        if self.task == "later" and not function.takes_context:
+            raise ValueError(f'{self.key} has task="later", so it needs a Context to call ctx.become_task() on')
         self.function = function
         self.takes_context = function.takes_context
         self.replay = bool(self.definition.get("annotations", {}).get("readOnlyHint")) if replay is None else replay
@@ -61,7 +57,7 @@ class Tool(Item):
         self._arguments = Arguments(function) if written is None else _SchemaArguments(self.key, written)
         if any(ANNOTATION in repr(parameter) for parameter in function.parameters):
             _ = self.header_parameters  # refuse an invalid one now: clients would drop the tool
-        self._output = Output(function, structured_output, self.definition.get("outputSchema"))
+        self._output = Output(function, options.get("structured_output"), self.definition.get("outputSchema"))
 
     def describe(self) -> JSON:
         output = {} if self._output.schema is None else {"outputSchema": self._output.schema}
@@ -75,7 +71,6 @@ class Tool(Item):
             raise TypeError(f"The input schema of tool {self.key} cannot be used: {error}") from error
 
     def accepts(self, arguments: Any) -> bool:
-        """Whether the function would be called with them."""
         try:
             self._arguments.validate({} if arguments is None else {**arguments})
         except Exception:  # run() says why not

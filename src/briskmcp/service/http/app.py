@@ -7,10 +7,12 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from briskmcp.protocol.errors import MCPError
+from briskmcp.protocol.options import check_options
 from briskmcp.runtime.background import awaited, run_in
 from briskmcp.service.http.endpoint import Endpoint
-from briskmcp.service.http.guard import Guard, TransportSecuritySettings, preflight_headers
-from briskmcp.service.http.serving import Serving
+from briskmcp.service.http.guard import Guard, preflight_headers
+from briskmcp.service.http.serving import AsgiServing
+from briskmcp.service.options import AppOptions
 from briskmcp.service.service import Service
 from briskmcp.transport.asgi.messages import (
     DIRECT,
@@ -32,35 +34,26 @@ logger = logging.getLogger("briskmcp.service")
 
 
 class HttpApp:
-    def __init__(
-        self,
-        service: Service,
-        *,
-        transport_security: TransportSecuritySettings | None = None,
-        health_path: str | None = "/health",
-        host: str = "127.0.0.1",
-        stateless_http: bool = True,  # the official SDK's switch; here it is always so
-        **endpoint_options: Any,
-    ) -> None:
-        known = [*(Endpoint.__init__.__kwdefaults__ or ()), "transport_security", "health_path", "host"]
-        if unknown := sorted(endpoint_options.keys() - known):
-            raise TypeError(
-                f"Unknown option {unknown[0]!r}. The options are: {', '.join(known)}; sizes are set with limits="
-            )
-        service.shared = True
+    """A server as an ASGI app. `path` is that of its MCP endpoint."""
+
+    def __init__(self, service: Service, options: AppOptions) -> None:
+        check_options(options, AppOptions, hint="sizes are set with limits=")
         self._service = service
-        self._health_path = health_path
-        self._endpoint = Endpoint(service, **endpoint_options)
+        self._worker = service.worker
+        self._worker.shared = True
+        self._health_path = options.get("health_path", "/health")
+        self._endpoint = Endpoint(service.worker, options)
         self.path = self._endpoint.path
         self._serve_endpoint: App = self._endpoint
         # Where the protected resource metadata is served, for whoever routes between several apps.
         self.metadata_paths: set[str] = set()
-        hosts = [host]
+        hosts = [options.get("host", "127.0.0.1")]
         if service.token_verifier is not None or service.auth is not None:
             hosts += self._protect()
-        self._guard = Guard(transport_security, [f"[{name}]:*" if ":" in name else f"{name}:*" for name in hosts])
+        own_hosts = [f"[{name}]:*" if ":" in name else f"{name}:*" for name in hosts]
+        self._guard = Guard(options.get("transport_security"), own_hosts)
         self._router: Any = None
-        self._serving: Serving | None = None
+        self._serving: AsgiServing | None = None
 
     def _protect(self) -> list[str]:
         """Put the endpoint behind the token verifier. Returns the server's public host name, if it has one."""
@@ -68,7 +61,7 @@ class HttpApp:
 
         service = self._service
         protected = ResourceServer(
-            self._endpoint, self.path, service.token_verifier, service.auth, lambda: service.store
+            self._endpoint, self.path, service.token_verifier, service.auth, lambda: service.worker.store
         )
         self._serve_endpoint, self._serve_metadata = protected, protected.description
         self.metadata_paths = protected.description.paths
@@ -86,7 +79,7 @@ class HttpApp:
         serving = self._serving
         if serving is None or serving.loop is not asyncio.get_running_loop():
             # No lifespan event came, as when mounted: the app keeps the server running by itself.
-            self._service.lifespan.pinned = True
+            self._worker.lifespan.pinned = True
             serving = self._begin_serving()
         if scope.get("server") != serving.address:
             serving.note(scope.get("server"))
@@ -116,27 +109,29 @@ class HttpApp:
         if self._router is None or len(self._router.routes) != len(self._service.routes):
             from starlette.routing import Route, Router
 
-            self._router = Router([Route(**route) for route in self._service.routes], default=self._serve_unrouted)
+            self._router = Router(
+                [Route(**route._asdict()) for route in self._service.routes], default=self._serve_unrouted
+            )
         await _in_own_context(self._router)(scope, receive, send)
 
     async def _serve_unrouted(self, scope: Scope, receive: Receive, send: Send) -> None:
         if route_path(scope).removesuffix("/") != self._health_path:
             await respond(send, 404, b'{"detail":"Not found: the MCP endpoint is %s"}' % (self.path or "/").encode())
-        elif self._service.draining:
+        elif self._worker.draining:
             await respond(send, 503, b'{"status":"draining"}')
         else:
             await respond(send, 200, b'{"status":"ok"}')
 
-    def _begin_serving(self) -> Serving:
+    def _begin_serving(self) -> AsgiServing:
         if self._serving is not None:
             self._serving.close()
-        self._serving = Serving(self._service, self._endpoint.calls)
+        self._serving = AsgiServing(self._worker, self._endpoint.calls)
         return self._serving
 
     async def _run_lifespan(self, receive: Receive, send: Send) -> None:
         await receive()
         try:
-            await self._service.lifespan.acquire()
+            await self._worker.lifespan.acquire()
         except Exception as error:
             logger.exception("The server's lifespan failed to start")
             await send({"type": "lifespan.startup.failed", "message": repr(error)})
@@ -147,7 +142,7 @@ class HttpApp:
             await receive()
             await serving.drain_if_stopping()
         finally:
-            await self._service.lifespan.release()
+            await self._worker.lifespan.release()
             serving.close()
         await send({"type": "lifespan.shutdown.complete"})
 

@@ -10,9 +10,10 @@ from briskmcp.protocol.errors import INVALID_REQUEST, MCPError
 from briskmcp.protocol.handler import Request
 from briskmcp.protocol.jsonrpc import check_meta, encode_result, id_of, read_request
 from briskmcp.protocol.methods import LISTEN
-from briskmcp.service.service import Service
+from briskmcp.service.options import AppOptions
 from briskmcp.transport.asgi.call import HttpCall, OpenCalls
 from briskmcp.transport.asgi.messages import HEADERS, Receive, Scope, Send, refuse, route_path
+from briskmcp.worker.worker import Worker
 
 if TYPE_CHECKING:
     from briskmcp.legacy.server.http_sse import SseEndpoints
@@ -33,34 +34,26 @@ def _is_older(headers: Mapping[str, str], request: Request | None) -> bool:
 
 
 class Endpoint:
-    def __init__(
-        self,
-        service: Service,
-        *,
-        streamable_http_path: str = "/mcp",
-        json_response: bool = False,
-        sse_path: str | None = None,
-        message_path: str = "/messages/",
-    ) -> None:
-        self.path = _normal(streamable_http_path)
+    def __init__(self, worker: Worker, options: AppOptions) -> None:
+        self.path = _normal(options.get("streamable_http_path", "/mcp"))
         self.paths = {self.path}
-        self._service = service
-        self._limits = service.limits
-        self._json_response = json_response
-        self._admits_all = type(service).admit is Service.admit
-        self.calls = OpenCalls(service.limits, service.memory)
+        self.calls = OpenCalls(worker.limits, worker.memory)
+        self._worker = worker
+        self._limits = worker.limits
+        self._json_response = options.get("json_response", False)
         self._sse: SseEndpoints | None = None
-        if sse_path is not None:
+        if (sse_path := options.get("sse_path")) is not None:
             from briskmcp.legacy.server import http_sse
 
-            self.paths |= {_normal(sse_path), _normal(message_path)}
-            self._sse = http_sse.SseEndpoints(service, self.calls, _normal(sse_path), _normal(message_path))
+            sse_path, message_path = _normal(sse_path), _normal(options.get("message_path", "/messages/"))
+            self.paths |= {sse_path, message_path}
+            self._sse = http_sse.SseEndpoints(worker, self.calls, sse_path, message_path)
 
     @cached_property
     def _older(self) -> "HttpFront":
         from briskmcp.legacy.server.streamable_http import HttpFront
 
-        return HttpFront(self._service, self._json_response)
+        return HttpFront(self._worker, self._json_response)
 
     def __call__(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
         method = scope["method"]
@@ -80,10 +73,10 @@ class Endpoint:
         return refuse(send, MCPError(INVALID_REQUEST, message, http_status=405, http_headers={"allow": "POST"}))
 
     async def _post(self, call: HttpCall) -> bytes | None:
-        service, headers = self._service, call.headers
+        worker, headers = self._worker, call.headers
         call.may_stream = False
-        if not self._admits_all:
-            await service.admit(headers, call.principal)
+        if worker.admit is not None:
+            await call.pass_through(worker.admit)
         message = parse(await call.read_body(), self._limits, call.claim)
         call.request_id = id_of(message)
         if (type(message) is not dict or "method" not in message) and _is_older(headers, None):
@@ -96,11 +89,11 @@ class Endpoint:
         mirrored.check_standard(headers, request)
         check_meta(request)
         exchange = call.exchange()
-        if request.method == "tools/call" and (parameters := service.header_parameters(request, exchange)):
+        if request.method == "tools/call" and (parameters := worker.header_parameters(request, exchange)):
             mirrored.check_parameters(headers, request, parameters)
         call.method = request.method
         call.may_stream = request.method == LISTEN or (not self._json_response and call.takes_events())
         del message
         if request.method == LISTEN:
             call.claim.message = b""  # no function will look at it, and a stream lasts
-        return encode_result(request.id, await service(request, exchange), self._limits.max_message_size, call.claim)
+        return encode_result(request.id, await worker(request, exchange), self._limits.max_message_size, call.claim)

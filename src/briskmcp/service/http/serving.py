@@ -12,16 +12,15 @@ import contextvars
 import weakref
 from collections.abc import Sequence
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from briskmcp.protocol.errors import cut_short
 from briskmcp.runtime.background import start_clean
 from briskmcp.service.http.listener import Listener
 from briskmcp.service.process import ExitSignals
-
-if TYPE_CHECKING:
-    from briskmcp.service.service import Service
-    from briskmcp.transport.asgi.call import OpenCalls
+from briskmcp.transport.asgi.call import OpenCalls
+from briskmcp.worker.lifespan import Serving
+from briskmcp.worker.worker import Worker
 
 _CHECK_SECONDS = 0.1
 
@@ -30,20 +29,20 @@ class _WhileLoopIsOpen:
     """Only a pending timer holds it, and a loop that closes discards its timers."""
 
 
-class Serving:
+class AsgiServing(Serving):
     """Of one app on one event loop. `loop` is None once it is over."""
 
-    def __init__(self, service: "Service", calls: "OpenCalls") -> None:
+    def __init__(self, worker: Worker, calls: OpenCalls) -> None:
         self.loop: asyncio.AbstractEventLoop | None = asyncio.get_running_loop()
         self.address: object = ()  # of the last request; no scope has this one
-        self._service = service
+        self._worker = worker
         self._calls = calls
         self._listeners: dict[int | str, Listener] = {}
         self._signals: ExitSignals | None = None
         self._undo = ExitStack()
         self._draining: asyncio.Task[None] | None = None
         self._passing_on: asyncio.Task[None] | None = None
-        service.lifespan.servings.append(self)
+        worker.lifespan.servings.append(self)
         token = _WhileLoopIsOpen()
         self._closing = weakref.finalize(token, self._close)
         self._check_soon(token)
@@ -53,9 +52,9 @@ class Serving:
         self.address = address
         if address is not None and self._look_for(address[0] if address[1] is None else address[1]):
             # The program has started a server again, so an earlier one's shutdown is over.
-            for serving in list(self._service.lifespan.servings):
-                serving._stop_draining()
-        if self._signals is None and not (self._listeners and self._service.lifespan.owners):
+            for serving in list(self._worker.lifespan.servings):
+                serving.stop_draining()
+        if self._signals is None and not (self._listeners and self._worker.lifespan.owners):
             self._signals = self._undo.enter_context(ExitSignals(self._on_signal, beside_server=True))
 
     def _look_for(self, place: int | str) -> bool:
@@ -70,7 +69,7 @@ class Serving:
     def has_other_workers(self) -> bool:
         return any(listener.is_shared() for listener in self._listeners.values())
 
-    def _is_listening(self) -> bool:
+    def is_listening(self) -> bool:
         return any(listener.is_open() for listener in self._listeners.values())
 
     def _check_soon(self, token: _WhileLoopIsOpen) -> None:
@@ -80,11 +79,11 @@ class Serving:
         if self.loop is None:
             return
         self._check_soon(token)
-        lifespan = self._service.lifespan
+        lifespan = self._worker.lifespan
         if self._draining is not None:
             if lifespan.guests:
                 self.make_way()
-        elif self._listeners and not any(serving._is_listening() for serving in lifespan.servings):
+        elif self._listeners and not any(serving.is_listening() for serving in lifespan.servings):
             restarted = [place for place in list(self._listeners) if self._look_for(place)]
             if not restarted:
                 self._begin_draining()
@@ -94,19 +93,19 @@ class Serving:
 
     async def _shut_down_and_pass_on(self) -> None:
         assert self._signals is not None
-        if self._service.lifespan.owners:
+        if self._worker.lifespan.owners:
             self._begin_draining()
             self._signals.pass_on()
             return
         try:
             await self.drain()
-            await self._service.lifespan.stop()
+            await self._worker.lifespan.stop()
         finally:
             self._signals.pass_on()
 
     def _begin_draining(self) -> asyncio.Task[None]:
         async def drain() -> None:
-            await self._service.drain(self._service.limits.shutdown_grace)
+            await self._worker.drain(self._worker.limits.shutdown_grace)
             self._calls.abort_all(cut_short())
             await asyncio.sleep(0)
 
@@ -116,7 +115,6 @@ class Serving:
         return self._draining
 
     async def drain(self) -> None:
-        """End the streams and give the calls their grace period, or wait until that has been done."""
         await asyncio.wait([self._begin_draining()])
 
     async def drain_if_stopping(self) -> None:
@@ -124,21 +122,20 @@ class Serving:
             await self.drain()
 
     def make_way(self) -> None:
-        """The program still uses the server in process. Once the ASGI server has gone, that must work again."""
-        if self._draining is not None and self._draining.done() and not self._is_listening():
+        if self._draining is not None and self._draining.done() and not self.is_listening():
             self.close()
 
-    def _stop_draining(self) -> None:
+    def stop_draining(self) -> None:
         if self._draining is not None:
             if not self._draining.get_loop().is_closed():
                 self._draining.cancel()
-            self._draining, self._service.draining = None, False
+            self._draining, self._worker.draining = None, False
 
     def close(self) -> None:
         self._closing()
 
     def _close(self) -> None:
         self.loop = None
-        self._service.lifespan.servings.remove(self)
-        self._stop_draining()
+        self._worker.lifespan.servings.remove(self)
+        self.stop_draining()
         self._undo.close()

@@ -31,6 +31,7 @@ from briskmcp.transport.asgi.messages import (
     DIRECT,
     HEADERS,
     PRINCIPAL,
+    ROUTE,
     RawHeaders,
     Receive,
     Scope,
@@ -95,7 +96,7 @@ class HttpCall:
     __slots__ = (
         *("_aborted", "_calls", "_gone", "_reading", "_receive", "_scope", "_send", "_task", "_timer", "_watcher"),
         *("_writing_since", "linger", "may_stream", "method", "reply_headers", "request_id", "streaming"),
-        *("address", "claim", "headers", "principal", "_more_body", "_replying", "_unsent"),
+        *("address", "claim", "headers", "principal", "_more_body", "_replying", "_unsent", "_admission"),
     )
 
     def __init__(self, calls: OpenCalls, scope: Scope, receive: Receive, send: Send) -> None:
@@ -109,6 +110,7 @@ class HttpCall:
         self.linger = 0.0
         self.streaming = False
         self.reply_headers: RawHeaders = []
+        self._admission: object = None
         self._calls = calls
         self._scope = scope
         self._receive = receive
@@ -124,7 +126,14 @@ class HttpCall:
         self._timer: asyncio.TimerHandle | None = None
 
     def exchange(self) -> Exchange:
-        return Exchange(self.notify, self.principal, self.headers, None, self.address, self.claim)
+        exchange = Exchange(self.notify, self.principal, self.headers, None, self.address, self.claim)
+        exchange.route, exchange.admission = self._scope.get(ROUTE, ""), self._admission
+        return exchange
+
+    async def pass_through(self, admit: Callable[[Exchange], Awaitable[object]] | None) -> None:
+        """Before the body is read. `admit` may refuse the request, and what it returns goes with the request."""
+        if admit is not None:
+            self._admission = await admit(self.exchange())
 
     async def run(self, work: Callable[["HttpCall"], Awaitable[bytes | None]]) -> None:
         """Reply with the message that `work` returns (None: 202, or the end of the stream) or the error it raises."""

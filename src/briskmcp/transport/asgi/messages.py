@@ -13,8 +13,9 @@ Send = Callable[[Message], Awaitable[None]]
 App = Callable[[Scope, Receive, Send], Awaitable[None]]
 RawHeaders = list[tuple[bytes, bytes]]
 
-# Scope keys: the parsed headers, and the verified caller.
+# Scope keys: the parsed headers, what the path names below the endpoint, and the verified caller.
 HEADERS = "briskmcp.headers"
+ROUTE = "briskmcp.route"
 PRINCIPAL = "briskmcp.principal"
 # Set by our own uvicorn protocol, which starts each request in a context of its own: its `reply_at_once`.
 DIRECT = "briskmcp.direct"

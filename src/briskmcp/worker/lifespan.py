@@ -2,18 +2,15 @@
 
 import asyncio
 import logging
+from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, suppress
 from contextvars import ContextVar
-from typing import TYPE_CHECKING
 
 from briskmcp.protocol.handler import current_caller
 from briskmcp.runtime.background import start_clean
 
-if TYPE_CHECKING:
-    from briskmcp.service.http.serving import Serving
-
-logger = logging.getLogger("briskmcp.service")
+logger = logging.getLogger("briskmcp.worker")
 
 
 _CLEAN_UP_SECONDS = 20
@@ -30,6 +27,34 @@ def in_every_worker() -> Iterator[None]:
         yield
     finally:
         _every_worker.reset(token)
+
+
+class Serving(ABC):
+    """Somebody else's server, such as uvicorn, while it serves this worker."""
+
+    @abstractmethod
+    def has_other_workers(self) -> bool:
+        """Whether other processes answer on the same address."""
+
+    @abstractmethod
+    def is_listening(self) -> bool:
+        """Whether it is known to take connections."""
+
+    @abstractmethod
+    async def drain(self) -> None:
+        """End the streams and give the calls their grace period, or wait until that has been done."""
+
+    @abstractmethod
+    def stop_draining(self) -> None:
+        """Take calls again."""
+
+    @abstractmethod
+    def make_way(self) -> None:
+        """The program still uses the worker in process. Once the server has gone, that must work again."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """It serves no more."""
 
 
 class Lifespan:

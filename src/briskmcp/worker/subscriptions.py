@@ -5,25 +5,27 @@ and a slow reader costs no more memory than its own filter.
 """
 
 import asyncio
+import math
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
 
 from briskmcp.protocol import meta, methods
 from briskmcp.protocol.budget import Budget
-from briskmcp.protocol.codec import decode, encode
-from briskmcp.protocol.errors import MCPError, invalid_params
+from briskmcp.protocol.errors import MCPError
 from briskmcp.protocol.handler import JSON, Exchange, Request, Result
+from briskmcp.protocol.listen_filter import URIS, filter_of, lists_in, names_in
 from briskmcp.runtime.background import Background, start_clean
+from briskmcp.runtime.event_queue import EventQueue
 
 if TYPE_CHECKING:
-    from briskmcp.service.service import Service
+    from briskmcp.store.channel import Channel
+    from briskmcp.worker.worker import Worker
 
-_CHANNEL = "events"
 _RETRY_SECONDS = 0.5
 _BURST_SECONDS = 0.025
 _TOPIC_BYTES = 400
-_Change = tuple[str, str | None, object]
 
 # Given the requested filter, returns the part of it that is honoured and the topics that this part stands for.
 Filter = Callable[[JSON, Request, Exchange], Awaitable[tuple[JSON, list[str]]]]
@@ -33,28 +35,33 @@ def topic_of(method: str, name: str | None = None) -> str:
     return method if name is None else f"{method} {name}"
 
 
-class _Stream:
-    __slots__ = ("ended", "unsent", "woken")
+class _Event(NamedTuple):
+    """As it goes to the other workers. With no `method`, it says that they have missed some."""
 
-    def __init__(self) -> None:
-        self.unsent: dict[str, tuple[str, JSON]] = {}
-        self.ended = False
-        self.woken: asyncio.Future[None] | None = None
+    sender: str
+    method: str | None
+    params: JSON
+    name: str | None
 
-    def wake(self) -> None:
-        if self.woken is not None and not self.woken.done():
-            self.woken.set_result(None)
+
+class _Change(NamedTuple):
+    method: str
+    uri: str | None
+    by: object
+
+
+_Stream = EventQueue[tuple[str, JSON]]
 
 
 class Subscriptions:
-    topic_of = staticmethod(topic_of)  # for extensions' filters
+    """One worker's streams. An extension adds to `filters` to offer events of its own."""
 
-    def __init__(self, service: "Service") -> None:
+    def __init__(self, worker: "Worker") -> None:
         self.filters: list[Filter] = [self._core_filter]
         # Whether a caller may hear of a resource; asked again at each event, since the answer can change.
         self.may_read: Callable[[str, Exchange], bool] = lambda uri, exchange: True
-        self._service = service
-        self._places = Budget(service.limits.max_streams, "open streams", "Limits.max_streams")
+        self._worker = worker
+        self._places = Budget(worker.limits.max_streams, "open streams", "Limits.max_streams")
         self._streams: set[_Stream] = set()
         self._by_topic: dict[str, set[_Stream]] = {}
         self._gap_reporter: asyncio.Task[None] | None = None
@@ -62,8 +69,15 @@ class Subscriptions:
         self._repeated: dict[_Change, bool] = {}
         self._bursts = Background()
 
+    @cached_property
+    def _channel(self) -> "Channel[_Event]":
+        from briskmcp.store.channel import Channel
+
+        return Channel.of("events", _Event)
+
     @property
     def count(self) -> int:
+        """How many streams are open."""
         return len(self._streams)
 
     def watched(self, method: str) -> list[str]:
@@ -71,49 +85,41 @@ class Subscriptions:
         prefix = topic_of(method, "")
         return [topic.removeprefix(prefix) for topic in self._by_topic if topic.startswith(prefix)]
 
-    def names(self, requested: JSON, member: str) -> list[str]:
-        """A member of a filter that lists names, checked and without repeats."""
-        names, limit = requested.get(member) or [], self._service.limits.max_subscriptions
-        if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
-            raise invalid_params(f"notifications.{member} must be a list of strings")
-        if len(names) > limit:
-            raise invalid_params(f"notifications.{member} has more than {limit} entries (Limits.max_subscriptions)")
-        return list(dict.fromkeys(names))
-
     async def _core_filter(self, requested: JSON, request: Request, exchange: Exchange) -> tuple[JSON, list[str]]:
-        honoured: JSON = {member: True for member in methods.LIST_FILTERS if requested.get(member) is True}
+        honoured = lists_in(requested)
         topics = [methods.LIST_FILTERS[member] for member in honoured]
-        if uris := [uri for uri in self.names(requested, "resourceSubscriptions") if self.may_read(uri, exchange)]:
-            honoured["resourceSubscriptions"] = uris
+        if uris := [uri for uri in names_in(requested, URIS, self._worker.limits) if self.may_read(uri, exchange)]:
+            honoured[URIS] = uris
         return honoured, topics + [topic_of(methods.RESOURCE_UPDATED, uri) for uri in uris]
 
     async def _agree(self, request: Request, exchange: Exchange) -> tuple[JSON, list[str]]:
-        requested = request.params.get("notifications")
-        if not isinstance(requested, dict):
-            raise invalid_params("subscriptions/listen needs a `notifications` object")
-        parts = [await part(requested, request, exchange) for part in self.filters]
-        if self._service.shared:
-            await self._service.store.subscribe(_CHANNEL, self._receive)
-        return {k: v for honoured, _ in parts for k, v in honoured.items()}, [t for _, ts in parts for t in ts]
+        requested, honoured, topics = filter_of(request), dict[str, object](), list[str]()
+        for part in self.filters:
+            its_members, its_topics = await part(requested, request, exchange)
+            honoured |= its_members
+            topics += its_topics
+        if self._worker.shared:
+            await self._channel.subscribe(self._worker.store, self._receive)
+        return honoured, topics
 
     async def listen(self, request: Request, exchange: Exchange) -> Result:
+        """Serve one stream, until its caller leaves or the worker drains."""
         honoured, topics = await self._agree(request, exchange)
         exchange.claim.add(_TOPIC_BYTES * len(topics))
         self._places.take(exchange.account)
-        stream, tag = _Stream(), {meta.SUBSCRIPTION_ID: request.id}
-        stream.ended = self._service.draining
+        stream: _Stream = EventQueue(most=math.inf)  # its topics are counted already
+        tag = {meta.SUBSCRIPTION_ID: request.id}
+        stream.ended = self._worker.draining
         self._streams.add(stream)
         for topic in topics:
             self._by_topic.setdefault(topic, set()).add(stream)
         try:
             await exchange.notify(methods.ACKNOWLEDGED, {"_meta": tag, "notifications": honoured})
             del honoured
-            while stream.unsent or not stream.ended:
-                if not stream.unsent:
-                    stream.woken = asyncio.get_running_loop().create_future()
-                    await stream.woken
-                events, stream.unsent = stream.unsent, {}
-                for method, params in events.values():
+            while stream or not stream.ended:
+                if not stream:
+                    await stream.changed()
+                for method, params in stream.take():
                     if method != methods.RESOURCE_UPDATED or self.may_read(params["uri"], exchange):
                         await exchange.notify(method, {**params, "_meta": {**params.get("_meta", {}), **tag}})
             return {"_meta": tag}
@@ -129,15 +135,14 @@ class Subscriptions:
         """Tell the streams of this process. `name` is the URI or id that the event is about."""
         topic, event = topic_of(method, name), (method, params)
         for stream in self._by_topic.get(topic, ()):
-            stream.unsent[topic] = event
-            stream.wake()
+            stream.put(topic, event)
 
     async def publish(self, method: str, params: JSON, name: str | None = None) -> None:
         """Tell the streams of every replica."""
         self.deliver(method, params, name)
-        if self._service.shared:
+        if self._worker.shared:
             try:
-                await self._service.store.publish(_CHANNEL, encode([self._service.worker_id, method, params, name]))
+                await self._channel.publish(self._worker.store, _Event(self._worker.id, method, params, name))
             except MCPError:
                 self._gaps += 1
                 if self._gap_reporter is None or self._gap_reporter.done():
@@ -146,7 +151,7 @@ class Subscriptions:
 
     async def announce(self, method: str, uri: str | None = None, by: object = None) -> None:
         """Publish a change. What one call or task (`by`) repeats in a burst follows a moment later, as one event."""
-        change = method, uri, by or asyncio.current_task()
+        change = _Change(method, uri, by or asyncio.current_task())
         if change in self._repeated:
             self._repeated[change] = True
             return
@@ -160,7 +165,7 @@ class Subscriptions:
             while self._repeated[change]:
                 self._repeated[change] = False
                 with suppress(MCPError):  # the gap is reported
-                    await self._publish_change(*change[:2])
+                    await self._publish_change(change.method, change.uri)
                 await asyncio.sleep(_BURST_SECONDS)
         finally:
             del self._repeated[change]
@@ -169,6 +174,7 @@ class Subscriptions:
         return self.publish(method, {} if uri is None else {"uri": uri}, uri)
 
     async def close(self) -> None:
+        """The worker stops."""
         await self._bursts.close(grace=1)  # other replicas' listeners still need a burst's last event
         self.end_all()
 
@@ -176,24 +182,22 @@ class Subscriptions:
         """The other replicas have missed an event. Once the store is back, an event with no method tells them."""
         while self._gaps:
             await asyncio.sleep(_RETRY_SECONDS)
-            if not self._service.lifespan.running:
+            if not self._worker.lifespan.running:
                 return
             with suppress(MCPError):
                 gaps = self._gaps
-                await self._service.store.publish(_CHANNEL, encode([self._service.worker_id, None, {}, None]))
+                await self._channel.publish(self._worker.store, _Event(self._worker.id, None, {}, None))
                 self._gaps -= gaps
 
-    def _receive(self, message: bytes | None) -> None:
-        sender, method, params, name = (None, None, {}, None) if message is None else decode(message)
-        if sender == self._service.worker_id:
+    def _receive(self, event: _Event | None) -> None:
+        if event is not None and event.sender == self._worker.id:
             return
-        if method is None:
-            # Ending a stream is the one way to tell its client that events may have been missed.
+        if event is None or event.method is None:
             self.end_all()
         else:
-            self.deliver(method, params, name)
+            self.deliver(event.method, event.params, event.name)
 
     def end_all(self) -> None:
+        """End every stream, which is the one way to tell its client that events may have been missed."""
         for stream in self._streams:
-            stream.ended = True
-            stream.wake()
+            stream.end()

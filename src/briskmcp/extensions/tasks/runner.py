@@ -5,13 +5,13 @@ import contextvars
 import secrets
 from collections.abc import Callable, Collection, Coroutine
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from briskmcp.extensions.tasks.job import Job
 from briskmcp.extensions.tasks.keeper import Keeper
 from briskmcp.extensions.tasks.names import STATUS
 from briskmcp.extensions.tasks.reader import Reader
-from briskmcp.extensions.tasks.records import CALL, Call, State
+from briskmcp.extensions.tasks.records import CALL, State, StoredCall
 from briskmcp.extensions.tasks.slots import Slots
 from briskmcp.protocol.budget import Budget
 from briskmcp.protocol.codec import encode
@@ -20,29 +20,41 @@ from briskmcp.protocol.handler import JSON, Exchange, Handler
 from briskmcp.protocol.weight import weigh
 from briskmcp.runtime.background import Background
 from briskmcp.store.base import StoreError
+from briskmcp.store.channel import Channel
 from briskmcp.store.quota import Quota
 from briskmcp.store.tasks import BY_CLIENT, CHANNEL
+from briskmcp.worker.worker import Worker
 
 if TYPE_CHECKING:
-    from briskmcp.extensions.tasks.server import Server, Tasks
+    from briskmcp.extensions.tasks.server import Tasks
 
 _CLAIM_BATCH = 100
 _LAST_WRITE_SECONDS = 2
 
 
-class Worker:
-    def __init__(self, server: "Server", settings: "Tasks", handler: Handler, context: contextvars.Context) -> None:
-        self.server = server
+class _Change(NamedTuple):
+    """The store publishes one with each write: a letter for who wrote, and then the task's id."""
+
+    by: str
+    task_id: str
+
+
+_CHANGES = Channel(CHANNEL, lambda data: _Change(data[:1].decode(), data[1:].decode()))
+
+
+class Runner:
+    def __init__(self, worker: Worker, settings: "Tasks", handler: Handler, context: contextvars.Context) -> None:
+        self.worker = worker
         self.settings = settings
         self.handler = handler
-        self.table = server.store.tasks(settings.lease)
+        self.table = worker.store.tasks(settings.lease)
         self.reader = Reader(self.table)
         self.places = Budget(settings.max_running + settings.max_queued, "tasks running or waiting", "Tasks.max_queued")
         self.slots = Slots(settings.max_running)
         self.loading = asyncio.Lock()
         self.last_attempt = asyncio.Semaphore(1)
         complaint = f"One caller's tasks have used their {settings.max_stored} bytes of the store (Tasks.max_stored)"
-        self.quota = Quota(server.store, settings.max_stored, settings.ttl, complaint)
+        self.quota = Quota(worker.store, settings.max_stored, settings.ttl, complaint)
         # Never a request's context: a task must behave the same when another worker runs it.
         self.background = Background(context)
         self._closed = False
@@ -54,12 +66,12 @@ class Worker:
         self.background.spawn(self._tend())
 
     def replays(self, name: str) -> bool:
-        tool = self.server.tools.items.get(name)
+        tool = None if self.worker.registry is None else self.worker.registry.tool_named(name)
         return tool is None or bool(tool.replay)  # a call of an unknown tool fails by itself, and says so
 
     # Jobs
 
-    async def submit(self, call: Call, state: State, exchange: Exchange, drop: Callable[[], None] | None) -> JSON:
+    async def submit(self, call: StoredCall, state: State, exchange: Exchange, drop: Callable[[], None] | None) -> JSON:
         """Store a new task, start it here and return it. `drop` ends a function that began before its task."""
         if self.stopping:
             raise unavailable("The server is shutting down; send the request again")
@@ -119,11 +131,11 @@ class Worker:
             asked, self._asked = self._asked, set()
             self._was_asked.clear()
             with suppress(StoreError):
-                if self.server.store_url:
+                if self.worker.store_url:
                     await self._adopt(None)
                 # The default store may be shared with a process that has other credentials, so there a task
                 # goes only to a worker that its client has turned to.
-                elif among := asked.union(self.server.subscriptions.watched(STATUS)).difference(self._jobs):
+                elif among := asked.union(self.worker.subscriptions.watched(STATUS)).difference(self._jobs):
                     await self._adopt(among)
             with suppress(TimeoutError):
                 async with asyncio.timeout(self.table.next_claim_in()):
@@ -147,20 +159,19 @@ class Worker:
 
     async def listen(self) -> None:
         if not self._listening:
-            await self.server.store.subscribe(CHANNEL, self._receive)
+            await _CHANGES.subscribe(self.worker.store, self._receive)
             self._listening = True
 
-    def _receive(self, message: bytes | None) -> None:
-        if message is None:
+    def _receive(self, change: _Change | None) -> None:
+        if change is None:
             for job in self._jobs.values():
                 job.wake()
-            for task_id in self.server.subscriptions.watched(STATUS):
+            for task_id in self.worker.subscriptions.watched(STATUS):
                 self._announce(task_id)
             return
-        by, task_id = chr(message[0]), message[1:].decode()
-        if by == BY_CLIENT and task_id in self._jobs:
-            self.background.spawn(self._look_at(self._jobs[task_id]))
-        self._announce(task_id)
+        if change.by == BY_CLIENT and change.task_id in self._jobs:
+            self.background.spawn(self._look_at(self._jobs[change.task_id]))
+        self._announce(change.task_id)
 
     async def _look_at(self, job: Job) -> None:
         job.wake()
@@ -168,24 +179,18 @@ class Worker:
             job.stop("lost")  # a task that was cancelled has no lease
 
     def _announce(self, task_id: str) -> None:
-        self.server.subscriptions.deliver(STATUS, {"taskId": task_id}, task_id)
+        self.worker.subscriptions.deliver(STATUS, {"taskId": task_id}, task_id)
 
     # Stopping
 
     @property
     def stopping(self) -> bool:
-        return self._closed or self.server.draining
+        return self._closed or self.worker.draining
 
     def drain(self) -> None:
         """What waits is handed back now. What runs gets the grace period; under replay, until its next step."""
-
-        def ended(_: object) -> None:
-            self.server.active_calls -= 1
-
         for job in self._jobs.values():
-            # Shutdown waits for calls. Counted sooner, tasks would crowd out the requests that ask about them.
-            self.server.active_calls += 1
-            job.task.add_done_callback(ended)
+            self.worker.finish_first(job.task)
             if job.stored and not job.running:
                 job.stop("shutdown")
 

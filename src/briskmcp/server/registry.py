@@ -1,0 +1,206 @@
+"""A server's tools, prompts and resources: adding and removing them, and finding the one that a request names."""
+
+import contextvars
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, cast
+
+from briskmcp import types
+from briskmcp.protocol import methods
+from briskmcp.protocol.errors import MCPError, invalid_params
+from briskmcp.protocol.handler import JSON, Exchange, Request
+from briskmcp.protocol.headers import HeaderParameter
+from briskmcp.protocol.options import check_options
+from briskmcp.protocol.uri_template import UriTemplate
+from briskmcp.runtime.background import Background
+from briskmcp.server.items.catalog import CacheHint, Catalog, Item
+from briskmcp.server.items.completions import Completer
+from briskmcp.server.items.options import ResourceOptions, definition
+from briskmcp.server.items.paths import ResourceSecurity
+from briskmcp.server.items.resources import Resource, TemplateIndex, not_found
+from briskmcp.server.signature.function import Function
+from briskmcp.service.service import Service
+from briskmcp.worker.registry import ItemOptions, ListedResourceOptions, RegisteredTool, Registry, ToolOptions
+
+if TYPE_CHECKING:
+    from briskmcp.server.items.prompts import Prompt
+    from briskmcp.server.items.tools import Tool
+
+
+class Items(Registry):
+    def __init__(
+        self, service: Service, page_size: int | None, hints: Mapping[str, CacheHint], security: ResourceSecurity
+    ) -> None:
+        if page_size is not None and page_size < 1:
+            raise ValueError("page_size must be 1 or more, or None for one page")
+        self.page_size = page_size
+        self._service = service
+        self._worker = service.worker
+        self._hints = _with_defaults(hints)
+        self._security = security
+        self.catalogs: dict[str, Catalog[Any]] = {}  # by the method that lists each
+        self.tools: Catalog[Tool] = self._catalog("tools/list")
+        self.prompts: Catalog[Prompt] = self._catalog("prompts/list")
+        self.resources: Catalog[Resource] = self._catalog("resources/list")
+        self.templates: Catalog[Resource] = self._catalog("resources/templates/list")
+        self.completer: Completer | None = None
+        self._template_index: TemplateIndex | None = None
+        self._unannounced: set[str] = set()
+        self._announcing = Background()
+
+    def _catalog(self, method: str) -> Catalog[Any]:
+        self.catalogs[method] = Catalog(method, self._hints[method], self.page_size, self._worker.stamp, self._changed)
+        return self.catalogs[method]
+
+    # Adding and removing
+
+    def check_change(self, method: str) -> None:
+        """Raise RuntimeError if the user's call of `method` would make this worker differ from the others."""
+        if self._worker.lifespan.would_differ():
+            raise RuntimeError(
+                f"{method}() would change only this process, and other workers answer on the same address. Call it "
+                "at import, in the lifespan or in a task that the lifespan starts, which every worker runs; or serve "
+                "with one worker. If every worker does run this code, put it in `with mcp.in_every_worker():`"
+            )
+
+    def _function(self, function: Callable[..., Any]) -> Function:
+        return Function(function, self._worker.threads, self._worker.limits)
+
+    def add_tool(self, function: Callable[..., Any], name: str | None, options: ToolOptions) -> None:
+        from briskmcp.server.items.tools import Tool
+
+        self.check_change("add_tool")
+        check_options(options, ToolOptions)
+        read, app, visibility = self._function(function), options.get("app"), options.get("visibility")
+        if app is not None or visibility is not None:
+            from briskmcp.extensions.apps import Apps, tool_meta
+
+            options = {**options, "meta": tool_meta(options.get("meta"), app, visibility)}
+            self._service.extension(Apps)
+        hints = options.get("annotations")
+        members = {
+            "annotations": types.ToolAnnotations(**hints) if isinstance(hints, dict) else hints,
+            "inputSchema": options.get("input_schema"),
+            "outputSchema": options.get("output_schema"),
+        }
+        tool = Tool(read, definition(read, name, options) | members, options)
+        if tool.task:
+            from briskmcp.extensions.tasks import Tasks
+
+            self._service.extension(Tasks)
+        self.tools.add(tool)
+
+    def remove_tool(self, name: str) -> None:
+        self.check_change("remove_tool")
+        self.tools.remove(name)
+
+    def add_prompt(self, function: Callable[..., Any], name: str | None, options: ItemOptions) -> None:
+        from briskmcp.server.items.prompts import Prompt
+
+        self.check_change("add_prompt")
+        check_options(options, ItemOptions)
+        read = self._function(function)
+        self.prompts.add(Prompt(read, definition(read, name, options), options))
+
+    def remove_prompt(self, name: str) -> None:
+        self.check_change("remove_prompt")
+        self.prompts.remove(name)
+
+    def add_resource(self, function: Callable[..., Any], uri: str, options: ListedResourceOptions) -> None:
+        self.check_change("add_resource")
+        check_options(options, ResourceOptions)
+        read, template = self._function(function), UriTemplate(uri)
+        default, ttl = self._hints["resources/read"], options.get("ttl")
+        hint = CacheHint(
+            default.ttl_ms if ttl is None else round(ttl * 1000), options.get("cache_scope") or default.scope
+        )
+        security = cast(ResourceOptions, options).get("security") or self._security
+        mime_type = options.get("mime_type") or ("text/plain" if read.returns is str else None)
+        members = {"mimeType": mime_type, "annotations": options.get("annotations")}
+        listed = definition(read, options.get("name"), options) | members
+        catalog = self.templates if template.variables else self.resources
+        catalog.add(Resource(read, template, listed, options, hint=hint, security=security))
+
+    def remove_resource(self, uri: str) -> None:
+        self.check_change("remove_resource")
+        (self.templates if uri in self.templates.items else self.resources).remove(uri)
+
+    def set_completer(self, function: Callable[..., Any]) -> None:
+        self.check_change("completion")
+        self.completer = Completer(function, self._worker.threads)
+
+    # Finding
+
+    def item_for(self, request: Request, exchange: Exchange) -> Item:
+        """The tool, prompt or resource that a request names, if its caller may use it."""
+        if request.method == "tools/call":
+            return self.tools.find(request.params.get("name"), exchange, "tool")
+        if request.method == "prompts/get":
+            return self.prompts.find(request.params.get("name"), exchange, "prompt")
+        return self.readable(request.params.get("uri"), exchange)
+
+    def readable(self, uri: Any, exchange: Exchange) -> Resource:
+        if type(uri) is not str:
+            raise invalid_params("resources/read needs a `uri` string")
+        resource = self._resource_at(uri)
+        if resource is None or not resource.visible_to(exchange):
+            raise not_found(uri)
+        resource.authorize(exchange)
+        return resource
+
+    def _resource_at(self, uri: str) -> Resource | None:
+        if uri in self.resources.items:
+            return self.resources.items[uri]
+        index = self._template_index = self._template_index or TemplateIndex(self.templates)
+        return index.find(uri)
+
+    def may_read(self, uri: str, exchange: Exchange) -> bool:
+        resource = self._resource_at(uri)
+        return resource is None or resource.permits(exchange)
+
+    def header_parameters(self, request: Request, exchange: Exchange) -> Sequence[HeaderParameter]:
+        name = request.params.get("name")
+        tool = self.tools.items.get(name) if type(name) is str else None
+        return tool.header_parameters if tool is not None and tool.visible_to(exchange) else ()
+
+    def all_tools(self) -> Sequence[RegisteredTool]:
+        return list(self.tools)
+
+    def tool_named(self, name: str) -> RegisteredTool | None:
+        return self.tools.items.get(name)
+
+    def mime_type_at(self, uri: str) -> str | None:
+        resource = self._resource_at(uri)
+        return None if resource is None else resource.definition.get("mimeType")
+
+    def cache_members(self, method: str) -> JSON:
+        return self._hints[method].members()
+
+    # Announcing changes
+
+    def resources_changed(self) -> None:
+        self.resources.changed()
+
+    def _changed(self, notification: str) -> None:
+        self._template_index = None
+        if (lifespan := self._worker.lifespan).running:
+            lifespan.loop.call_soon_threadsafe(self._announce_soon, notification, context=contextvars.Context())
+
+    def _announce_soon(self, notification: str) -> None:
+        async def announce() -> None:
+            self._unannounced.discard(notification)
+            with suppress(MCPError):  # the store has logged it, and this process's listeners have been told
+                await self._worker.subscriptions.publish(notification, {})
+
+        if notification not in self._unannounced:
+            self._unannounced.add(notification)
+            self._announcing.spawn(announce())
+
+
+def _with_defaults(given: Mapping[str, CacheHint]) -> Mapping[str, CacheHint]:
+    hints = {method: CacheHint() for method, facts in methods.METHODS.items() if facts.cacheable}
+    if unknown := given.keys() - hints.keys():
+        raise ValueError(f"cache_hints names {sorted(unknown)}; the cacheable methods are {list(hints)}")
+    if not all(isinstance(hint, CacheHint) for hint in given.values()):
+        raise TypeError("cache_hints maps a method to a CacheHint, such as CacheHint(ttl_ms=60_000)")
+    return {**hints, **given}

@@ -1,0 +1,26 @@
+"""The keywords for serving over HTTP."""
+
+from typing import TYPE_CHECKING, TypedDict
+
+if TYPE_CHECKING:
+    from briskmcp.service.http.guard import TransportSecuritySettings
+
+
+class AppOptions(TypedDict, total=False):
+    """The keywords of `streamable_http_app` and `sse_app`."""
+
+    streamable_http_path: str
+    json_response: bool
+    sse_path: str | None
+    message_path: str
+    transport_security: "TransportSecuritySettings | None"
+    health_path: str | None
+    host: str  # the address that is listened on, which is accepted as a Host too
+    stateless_http: bool  # the official SDK's switch; here it is always so
+    allow_unauthenticated: bool  # a gateway's leave to listen beyond loopback with no token verifier
+
+
+class RunOptions(AppOptions, total=False):
+    """The keywords of `run` over HTTP."""
+
+    port: int

@@ -1,0 +1,233 @@
+"""A Handler with its layers, its limits and what they share, as one process runs it."""
+
+import asyncio
+import logging
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
+from contextvars import ContextVar
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from briskmcp.protocol import meta
+from briskmcp.protocol.budget import Budget
+from briskmcp.protocol.errors import UNAUTHORIZED, MCPError, RemoteError, TransportError, as_mcp_error, unavailable
+from briskmcp.protocol.handler import JSON, Exchange, Handler, Middleware, Request, Result, current_caller, stack
+from briskmcp.protocol.headers import HeaderParameter
+from briskmcp.protocol.limits import Limits
+from briskmcp.protocol.methods import LISTEN, TASK, facts_of
+from briskmcp.protocol.shared_result import shared_behind
+from briskmcp.protocol.upstream_errors import for_caller
+from briskmcp.runtime.rounds import is_retry
+from briskmcp.runtime.threads import ThreadPool
+from briskmcp.runtime.tracing import tracing_middleware
+from briskmcp.worker.lifespan import Lifespan
+from briskmcp.worker.registry import Registry
+from briskmcp.worker.subscriptions import Subscriptions
+
+if TYPE_CHECKING:
+    from briskmcp.store import Store
+    from briskmcp.worker.seal import RequestStateSecurity, Seal
+
+logger = logging.getLogger("briskmcp.worker")
+
+_current: ContextVar["Worker"] = ContextVar("briskmcp.worker")
+
+
+def get_worker() -> "Worker":
+    """The Worker that is serving this request: how a middleware or an extension reaches the store and the seal.
+
+    It works in a middleware however deeply that is wrapped, in a tool, in the lifespan, and in an extension's
+    `attach` and `running`.
+
+    Raises:
+        RuntimeError: No server is running this code.
+    """
+    try:
+        return _current.get()
+    except LookupError:
+        raise RuntimeError("This needs a server: use it in the middleware= or extensions= of one") from None
+
+
+def get_registry(needed_by: str) -> Registry:
+    """For an extension that adds tools or resources. Raises TypeError on a server that has none."""
+    if (registry := get_worker().registry) is None:
+        raise TypeError(f"{needed_by} adds resources to its server, so it needs an MCPServer, not a bare Handler")
+    return registry
+
+
+class Worker:
+    """What the layers of one server share in one process. It is `server.worker`, and `get_worker()` in a layer.
+
+    It is a Handler too, which every transport calls: it applies the limits, and then the layers.
+
+    Attributes:
+        name: The server's name, which every key in the store carries.
+        id: Names this process among the replicas. It is new at each start.
+        limits: The server's bounds.
+        memory: The one budget for the bytes that callers make it hold.
+        calls: The budget of running calls.
+        threads: The pool for plain functions.
+        subscriptions: The `subscriptions/listen` streams, and the events for them.
+        lifespan: Starts and stops it.
+        layers: The middleware and then the extensions, outermost first.
+        registry: Its tools and resources, if it is an `MCPServer`'s.
+        store_url: The `store=` setting; None for the default file.
+        shared: Whether other processes may answer for this one. A stdio server on the default store stands alone.
+        draining: Whether shutdown has begun.
+        on_drain: Called when shutdown begins, for what keeps streams or work of its own.
+        admit: May refuse an HTTP request, by raising MCPError, before its body is read.
+        header_parameters: Gives the arguments of a `tools/call` that HTTP headers must mirror.
+        made: How many this process has made.
+    """
+
+    made: ClassVar[int] = 0
+
+    def __init__(
+        self,
+        handler: Handler,
+        info: JSON,
+        running: Callable[[], AbstractAsyncContextManager[None]],
+        *,
+        limits: Limits,
+        store: str | None,
+        source: str,
+        state_security: "RequestStateSecurity | None",
+    ) -> None:
+        Worker.made += 1
+        self.name: str = info["name"]
+        self.id = ""
+        self.limits = limits
+        self.memory = Budget(limits.memory, "bytes in memory", "Limits.max_buffered_bytes")
+        self.calls = Budget(limits.max_concurrent_calls, "calls running", "Limits.max_concurrent_calls")
+        self.threads = ThreadPool(limits.threads)
+        self.subscriptions = Subscriptions(self)
+        self.lifespan = Lifespan(self._run_lifespan)
+        self.layers: Sequence[Middleware] = ()
+        self.registry: Registry | None = None
+        self.store_url = store or os.environ.get("BRISKMCP_STORE") or None
+        self.shared = self.store_url is not None
+        self.draining = False
+        self.on_drain: list[Callable[[], object]] = []
+        self.admit: Callable[[Exchange], Awaitable[object]] | None = None
+        self.header_parameters: Callable[[Request, Exchange], Sequence[HeaderParameter]] = lambda request, exchange: ()
+        self._handler = self._stack = handler
+        self._running = running
+        self._source = source
+        self._state_security = state_security
+        self._result_meta = {meta.SERVER_INFO: info}
+        self._awaited: set[asyncio.Future[Any]] = set()
+        self._store: Store | None = None
+        if self.store_url is not None:
+            _ = self.store  # a wrong setting should fail now; this opens no connection
+
+    async def __call__(self, request: Request, exchange: Exchange) -> Result:
+        """One round of one request."""
+        if self.draining:
+            raise unavailable("The server is shutting down; send the request again")
+        try:
+            exchange.claim.require_as_much_again()
+        except MCPError:
+            if not is_retry(request.params) and facts_of(request.method).kind != TASK:  # those end work
+                raise
+        account, counted = exchange.account, request.method != LISTEN
+        if counted:
+            self.calls.take(account)
+        outer_caller, outer_worker = current_caller.set(exchange), _current.set(self)
+        try:
+            if not self.lifespan.running:
+                await self.lifespan.start()
+            result = await self._stack(request, exchange)
+            return self.stamp(result) if type(result) is dict or shared_behind(result) is None else result
+        except MCPError as error:
+            # Another server's 401 is about our credentials, and must not send our own caller to log in.
+            if isinstance(error, TransportError) or (isinstance(error, RemoteError) and error.code == UNAUTHORIZED):
+                raise for_caller(error, request.method, "The server behind this one", logger) from None
+            raise
+        except Exception as error:
+            raise as_mcp_error(error, request.method) from error
+        finally:
+            current_caller.reset(outer_caller)
+            _current.reset(outer_worker)
+            if counted:
+                self.calls.give_back(account)
+
+    def stamp(self, result: Result) -> Result:
+        """A copy of `result` with what every result carries."""
+        stamped = {"resultType": "complete", "_meta": self._result_meta.copy(), **result}
+        if "_meta" in result:
+            stamped["_meta"] = {**self._result_meta, **(result["_meta"] or {})}
+        return stamped
+
+    # Layers
+
+    def use(self, layers: Sequence[Middleware]) -> None:
+        """Put these around the Handler from now on."""
+        self._stack = stack([*tracing_middleware("server"), *layers], self._handler)
+        self.layers = layers
+
+    def behind(self, layer: Middleware) -> Handler:
+        """What `call_next` is for one of `layers`, for work that it starts by itself."""
+        return stack(self.layers[self.layers.index(layer) + 1 :], self._handler)
+
+    @contextmanager
+    def as_current(self) -> Iterator[None]:
+        """Around a layer's code that runs outside any request, so that `get_worker` works there."""
+        outer = _current.set(self)
+        try:
+            yield
+        finally:
+            _current.reset(outer)
+
+    # State
+
+    @property
+    def store(self) -> "Store":
+        """Expiring keys and channels that all replicas share. It connects on first use."""
+        if self._store is None:
+            from briskmcp.store import default_url, open_store
+
+            self._store = open_store(self.store_url or default_url(self.name, self._source), self.name)
+        return self._store
+
+    @cached_property
+    def seal(self) -> "Seal":
+        """Encrypts state that a client carries, so that any replica can open it and no client can."""
+        from briskmcp.worker.seal import Seal
+
+        return Seal(self.name, lambda: self.store, self._state_security)
+
+    @property
+    def input_timeout(self) -> float:
+        """For how many seconds a question may stay open."""
+        return (self._state_security and self._state_security.ttl) or self.limits.input_timeout
+
+    # Starting and stopping
+
+    @asynccontextmanager
+    async def _run_lifespan(self) -> AsyncIterator[None]:
+        self.id = os.urandom(12).hex()
+        _current.set(self)  # the lifespan has a context of its own
+        try:
+            async with self._running():
+                yield
+        finally:
+            if self._store is not None:
+                await self._store.close()
+
+    def finish_first(self, work: asyncio.Future[Any]) -> None:
+        """Have shutdown wait for `work`, as it does for a running call."""
+        self._awaited.add(work)
+        work.add_done_callback(self._awaited.discard)
+
+    async def drain(self, grace: float) -> None:
+        """Take no new call, end the streams, and wait up to `grace` seconds for the calls that run."""
+        self.draining = True
+        for callback in self.on_drain:
+            callback()
+        self.subscriptions.end_all()
+        clock = asyncio.get_running_loop().time
+        deadline = clock() + grace
+        await asyncio.sleep(0)
+        while (self.calls.used or self._awaited or self.subscriptions.count) and clock() < deadline:
+            await asyncio.sleep(0.01)
