@@ -88,7 +88,7 @@ def counting_server(work, **options):
 async def test_ten_times_the_subscriptions_are_ten_times_the_work_on_a_channel():
     work, replies, totals = {"uris": 0, "bytes": 0}, asyncio.Queue(), []
     async with (mcp := counting_server(work)).running():
-        duplex = Duplex(mcp, replies.put)
+        duplex = Duplex(mcp.worker, replies.put)
         duplex.receive(rpc("initialize"), Exchange())
         await replies.get()
         for number in range(1280):
