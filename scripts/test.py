@@ -1,7 +1,38 @@
-"""Runs the tests; arguments go to pytest. A test whose program is missing is skipped with the reason, except in CI."""
+"""Runs the tests; other arguments go to pytest. A test whose program is missing is skipped, except in CI."""
 
+import argparse
+import shutil
 import sys
 
-from environment import development, run
+from environment import ROOT, development, run
 
-sys.exit(run(development(), "pytest", *(sys.argv[1:] or ["-n", "2", "-q"])))
+
+def with_coverage(programs, arguments):
+    """Run pytest with every Python process measured, and report which lines of briskmcp no test reached."""
+    shutil.rmtree(ROOT / "results/coverage", ignore_errors=True)
+    # A .pth file, since a stdio server does not inherit the variables by which coverage.py would follow it.
+    hook = next(programs.parent.glob("[Ll]ib/**/site-packages")) / "briskmcp_coverage.pth"
+    hook.write_text(f"import runpy; runpy.run_path({str(ROOT / 'scripts/measure.py')!r})\n", "utf-8")
+    try:
+        status = run(programs, "pytest", *arguments)
+    finally:
+        hook.unlink()
+    for command in (["combine", "--quiet"], ["html", "--quiet"], ["report"]):
+        status = run(programs, "coverage", *command) or status
+    return status
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    parser.add_argument("--quick", action="store_true", help="only the tests that start no process and never sleep")
+    parser.add_argument("--coverage", action="store_true", help="report the lines that no test reached")
+    options, arguments = parser.parse_known_args()
+    arguments = arguments or ["-n", "2", "-q"]
+    if options.quick:
+        arguments.append("--quick")
+    programs = development()
+    return with_coverage(programs, arguments) if options.coverage else run(programs, "pytest", *arguments)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,11 +1,17 @@
+import functools
 import os
 
 import httpx2
 import hypothesis
 import pytest
 
-from tests.support.kitchen import target_for
-from tests.support.processes import redis_server
+from briskmcp import Client
+from tests.support import quick
+from tests.support.clock import FakeClock
+from tests.support.docs import Example
+from tests.support.kitchen import FILE, WAYS
+from tests.support.processes import Process, redis_server, served
+from tests.support.programs import BRISKMCP
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -17,6 +23,23 @@ hypothesis.settings.register_profile(
 )
 hypothesis.settings.load_profile("seeded")
 os.environ["FASTMCP_CHECK_FOR_UPDATES"] = "off"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="only the quick tier; see tests/support/quick.py")
+
+
+def pytest_configure(config):
+    if config.getoption("quick"):
+        hypothesis.settings.register_profile("quick", hypothesis.settings.get_profile("seeded"), max_examples=20)
+        hypothesis.settings.load_profile("quick")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("quick"):
+        chosen = quick.choose(items)
+        config.hook.pytest_deselected(items=list(set(items) - set(chosen)))
+        items[:] = chosen
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -36,6 +59,11 @@ async def http():
         yield client
 
 
+@pytest.fixture
+def clock(monkeypatch):
+    return FakeClock(monkeypatch)
+
+
 @pytest.fixture(params=["sqlite", "redis"])
 def shared_store(request, tmp_path):
     """The URL of a store that several processes can share."""
@@ -46,14 +74,41 @@ def shared_store(request, tmp_path):
             yield redis.url
 
 
-@pytest.fixture(scope="session", params=["in-process", "stdio", "http"])
-def kitchen(request, private_folders):
-    """The kitchen server as a client's target, on each transport."""
-    with target_for(request.param) as target:
-        yield target
+@pytest.fixture(scope="session")
+def kitchen_url(private_folders):
+    with served(FILE) as server:
+        yield server.url
 
 
 @pytest.fixture(scope="session")
-def kitchen_url(private_folders):
-    with target_for("http") as url:
-        yield url
+def kitchen_sse(private_folders):
+    """The kitchen server's process, with both HTTP transports."""
+    with Process(*BRISKMCP, "run", FILE, "--transport", "sse", "--port", "{port}") as server:
+        yield server
+
+
+@pytest.fixture(params=WAYS, ids="-".join)
+def way(request):
+    """Each era, on each of its transports."""
+    return request.param
+
+
+@pytest.fixture
+def connect(way, request):
+    """Makes clients of the kitchen server in each `way`. It takes the options of Client."""
+    return functools.partial(Client, way.target(request), mode="legacy" if way.era == "legacy" else "auto")
+
+
+@pytest.fixture
+def example(request, tmp_path):
+    """The block of the manual that the test's `@runs(...)` names, in `tmp_path`."""
+    assert request.param, "No marked block of that page has the phrase in @runs(...)"
+    return Example(request.param, tmp_path)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_pyfunc_call(pyfuncitem):
+    result = yield
+    if isinstance(example := pyfuncitem.funcargs.get("example"), Example):
+        assert not example.commands_left, f"The test did not run {example.commands_left}"
+    return result

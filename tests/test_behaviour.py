@@ -1,4 +1,4 @@
-"""What holds on every transport."""
+"""What holds on every transport and in both eras."""
 
 import asyncio
 import base64
@@ -7,13 +7,15 @@ import math
 import pytest
 
 from briskmcp import Client, MCPError, RemoteError, RequestTimeoutError, ResourceUpdated, ToolsListChanged, types
-from tests.support.kitchen import ANSWERS, count_of, marked, unique
+from tests.support.kitchen import ANSWERS, count_of, marked, only_in, unique
+from tests.support.processes import eventually
 from tests.support.wire import text_of
 
 
 @pytest.fixture
-async def client(kitchen):
-    async with Client(kitchen, client_info=types.Implementation(name="tester", version="1"), **ANSWERS) as client:
+async def client(connect, way):
+    async with connect(client_info=types.Implementation(name="tester", version="1"), **ANSWERS) as client:
+        assert client.protocol_version == {"modern": "2026-07-28", "legacy": "2025-11-25"}[way.era]
         yield client
 
 
@@ -34,21 +36,20 @@ async def test_content_keeps_its_kinds(client):
     assert (link.type, link.uri) == ("resource_link", "notes://a")
 
 
-async def test_resources_and_templates_are_read(client):
+async def test_resources_and_templates_are_read(client, way):
     result = await client.read_resource("data://bytes")
     assert base64.b64decode(result.contents[0].blob) == bytes(range(256))
-    assert (result.ttl_ms, result.cache_scope) == (60_000, "public")
+    assert (result.ttl_ms, result.cache_scope) == {"modern": (60_000, "public"), "legacy": (0, "private")}[way.era]
     (note,) = (await client.read_resource("notes://a/b%20c%2525.txt")).contents
     assert (note.uri, note.text) == ("notes://a/b%20c%2525.txt", "a/b c%25.txt")
     assert (await client.list_resource_templates()).resource_templates[0].uri_template == "notes://{+path}"
 
 
-@pytest.mark.parametrize("path", ["missing", "../x", "a/%2e%2e/b", "/etc/passwd", "%2Fetc", "C:%5Cx", "a%00", "..%5Cx"])
-async def test_a_missing_or_escaping_path_is_not_found(kitchen_url, path):
-    async with Client(kitchen_url) as client:
+async def test_a_missing_or_escaping_path_is_not_found(client):
+    for path in ("missing", "../x", "a/%2e%2e/b", "/etc/passwd", "%2Fetc", "C:%5Cx", "a%00", "..%5Cx"):
         with pytest.raises(RemoteError) as caught:
             await client.read_resource(f"notes://{path}")
-    assert (caught.value.code, caught.value.data) == (-32602, {"uri": f"notes://{path}"})
+        assert (caught.value.code, caught.value.data) == (-32602, {"uri": f"notes://{path}"})
 
 
 async def test_prompts_and_completions(client):
@@ -65,9 +66,9 @@ async def test_prompts_and_completions(client):
     assert (found.values[0], len(found.values), found.total, found.has_more) == ("a0", 100, 150, True)
 
 
-async def test_progress_and_logs_reach_their_own_call(kitchen):
+async def test_progress_and_logs_reach_their_own_call(connect):
     logs, updates = [], {2: [], 3: []}
-    async with Client(kitchen, logging_callback=logs.append, log_level="warning") as client:
+    async with connect(logging_callback=logs.append, log_level="warning") as client:
         await asyncio.gather(
             *(
                 client.call_tool("steps", {"count": n}, progress_callback=lambda *u, n=n: updates[n].append(u))
@@ -75,6 +76,7 @@ async def test_progress_and_logs_reach_their_own_call(kitchen):
             )
         )
         await client.call_tool("add", {"a": 1, "b": 1})
+        await eventually(lambda: len(logs) >= 5)
     assert updates == {n: [(i, n, f"step {i}") for i in range(1, n + 1)] for n in (2, 3)}
     assert sorted((log.level, log.data["step"]) for log in logs) == [("warning", n) for n in (1, 1, 2, 2, 3)]
 
@@ -114,13 +116,14 @@ async def test_sleeping_threads_leave_async_calls_live_and_the_pool_is_bounded(c
     assert (text_of(result), updates) == ("tools/call", [(1, None, "briskmcp-worker")])
 
 
-async def test_progress_resets_the_idle_timeout_but_not_the_total_one(kitchen):
+async def test_progress_resets_the_idle_timeout_but_not_the_total_one(client):
     name = unique()
-    async with Client(kitchen) as client:
-        assert text_of(await client.call_tool("steps", {"count": 15, "pause": 0.1}, read_timeout_seconds=1)) == "done"
-        with pytest.raises(RequestTimeoutError, match="hang timed out after 1 s .read_timeout_seconds"):
-            await client.call_tool("hang", {"name": name}, read_timeout_seconds=1)
-        await marked(client, f"{name} cancelled")
+    reporting = client.call_tool("steps", {"count": 13, "pause": 0.1}, read_timeout_seconds=1)
+    silent = client.call_tool("hang", {"name": name}, read_timeout_seconds=1)
+    result, error = await asyncio.gather(reporting, silent, return_exceptions=True)
+    assert text_of(result) == "done"
+    assert isinstance(error, RequestTimeoutError) and "hang timed out after 1 s (read_timeout_seconds" in str(error)
+    await marked(client, f"{name} cancelled")
 
 
 async def test_the_total_timeout_ends_a_call_that_keeps_reporting(kitchen_url):
@@ -164,9 +167,23 @@ async def test_every_kind_of_question_is_answered_from_every_kind_of_function(cl
     assert (resource.contents[0].text, resource.ttl_ms, resource.cache_scope) == ("blue", 0, "private")
 
 
-async def test_a_client_that_cannot_answer_is_told_what_it_lacks(kitchen):
+async def test_concurrent_calls_each_get_their_answer(client):
+    results = await asyncio.gather(*(client.call_tool("confirm", {"name": unique()}) for _ in range(8)))
+    assert [text_of(result) for result in results] == ["blue"] * 8
+
+
+@only_in("legacy")
+async def test_an_older_client_that_cannot_answer_gets_a_tool_error_and_the_tool_stops(connect):
+    async with connect() as client:
+        result = await client.call_tool("confirm", {"name": (name := unique())})
+        assert result.is_error and "elicitation/create" in text_of(result)
+        assert await count_of(client, f"{name} after") == 0
+
+
+@only_in("modern")
+async def test_a_client_that_cannot_answer_is_told_what_it_lacks(connect):
     name = unique()
-    async with Client(kitchen) as client:
+    async with connect() as client:
         for tool in ("confirm", "confirm_replayed", "ask_by_hand"):
             with pytest.raises(RemoteError) as caught:
                 await client.call_tool(tool, {} if tool == "ask_by_hand" else {"name": name})
@@ -193,8 +210,8 @@ async def test_listeners_get_only_what_they_asked_for(client):
     assert text_of(await client.call_tool(name, {"text": "new"})) == "new"
 
 
-async def test_closing_a_client_ends_its_calls_and_its_listeners(kitchen):
-    async with Client(kitchen) as client, client.listen(tools_list_changed=True) as events:
+async def test_closing_a_client_ends_its_calls_and_its_listeners(connect):
+    async with connect() as client, client.listen(tools_list_changed=True) as events:
         call = asyncio.create_task(client.call_tool("hang", {"name": (name := unique()), "speak": True}))
         await marked(client, f"{name} began")
         await client.close()
@@ -203,11 +220,11 @@ async def test_closing_a_client_ends_its_calls_and_its_listeners(kitchen):
         assert [event async for event in events] == []
 
 
-async def test_a_client_may_be_closed_from_another_task_and_out_of_order(kitchen):
-    first = await asyncio.create_task(Client(kitchen).__aenter__())
+async def test_a_client_may_be_closed_from_another_task_and_out_of_order(connect):
+    first = await asyncio.create_task(connect().__aenter__())
     error = KeyError("mine")
     with pytest.raises(KeyError) as caught:
-        async with Client(kitchen) as second:
+        async with connect() as second:
             await asyncio.create_task(first.close())
             assert text_of(await second.call_tool("add", {"a": 1, "b": 1})) == "2"
             raise error

@@ -1,42 +1,37 @@
 """Every example of the manual runs."""
 
-import os
 import re
-import sys
-from pathlib import Path
 
 import pytest
 
-from tests.support.docs import blocks
-from tests.support.processes import run
+from tests.support.docs import blocks, claimed_by, marked_blocks, pages, run_page
 from tests.support.programs import ROOT
 
-PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in (ROOT / "docs").glob("*.md"))]
+each_page = pytest.mark.parametrize("page", pages())
 
 
-@pytest.mark.parametrize("page", PAGES)
+@each_page
 async def test_the_examples_run(page, tmp_path):
-    (tmp_path / "examples").symlink_to(ROOT / "examples")
-    (tmp_path / "home").mkdir()
-    env = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}", "HOME": str(tmp_path / "home")}
-    for block in blocks(page):
-        commands = []
-        if block.file:
-            (tmp_path / block.file).parent.mkdir(parents=True, exist_ok=True)
-            (tmp_path / block.file).write_text(block.code, "utf-8")
-        if block.tested_in:
-            assert (ROOT / block.tested_in).is_file()
-        elif block.language == "python" and not block.file:
-            (tmp_path / "example.py").write_text(block.code, "utf-8")
-            commands = [[sys.executable, "example.py"]]
-        elif block.language == "sh":
-            commands = [["sh", "-c", line] for line in block.code.replace("\\\n", " ").splitlines() if line]
-        for command in commands:
-            done = await run(*command, cwd=tmp_path, env=env)
-            assert done.returncode == 0, f"{block.code}\n{done.stderr}"
+    await run_page(page, ROOT, tmp_path)
 
 
-@pytest.mark.parametrize("page", PAGES)
+@pytest.mark.parametrize("marked", [marked for page in pages() for marked in marked_blocks(page)], ids=str)
+def test_a_marked_block_is_run_by_the_file_that_its_mark_names(marked):
+    file = marked.block.tested_in
+    assert marked in claimed_by(file), f"No test in {file} has @runs(...) for\n{marked.block.code}"
+
+
+@each_page
+def test_every_mark_stands_on_a_block(page):
+    assert (ROOT / page).read_text("utf-8").count("\n<!-- tested") == len(marked_blocks(page))
+
+
+def test_the_page_shows_the_nginx_configuration_that_the_tests_run():
+    (shown,) = [block.code for block in blocks("docs/deployment.md") if block.language == "nginx"]
+    assert shown == (ROOT / "examples/deploy/nginx.conf").read_text("utf-8")
+
+
+@each_page
 def test_links_lead_somewhere(page):
     text = re.sub(r"^```.*?^```$", "", (ROOT / page).read_text("utf-8"), flags=re.MULTILINE | re.DOTALL)
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", text)

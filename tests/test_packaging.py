@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.docs import runs
 from tests.support.processes import Process, eventually, run
 from tests.support.programs import ROOT, program, python
 
@@ -65,7 +66,14 @@ async def test_an_installed_package_does_its_main_job_and_serves_its_page(versio
 
 
 @pytest.mark.timeout(600)
-async def test_the_readmes_demo_sets_itself_up_in_a_fresh_clone(tmp_path):
-    subprocess.run([program("git"), "clone", "--quiet", ROOT, tmp_path / "clone"], check=True)
-    done = await run(python("3.11"), "scripts/demo.py", cwd=tmp_path / "clone", timeout=550)
+@runs("README.md", "scripts/demo.py")
+async def test_the_readmes_demo_sets_itself_up_in_a_fresh_clone(example, tmp_path):
+    clone = tmp_path / "clone"
+    subprocess.run([program("git"), "clone", "--quiet", ROOT, clone], check=True)
+    done = await example.run_next(cwd=clone, timeout=550)
     assert json.loads(done.stdout)["open_points"] == 13 and "[3/6] Dark theme" in done.stderr
+
+    # The tests cannot run themselves. CI runs that very command, and here it only says what it would do.
+    assert example.commands_left[0].partition("#")[0].strip() in (ROOT / ".ci/run").read_text().splitlines()
+    example.replace("scripts/test.py", "scripts/test.py --help")
+    assert "--quick" in (await example.run_next(cwd=clone)).stdout

@@ -2,12 +2,16 @@
 
 import asyncio
 import contextlib
+import shutil
 
 import pytest
+import redis
 
 from briskmcp import AccessToken, Client, Context, Exchange, MCPError, MCPServer, Request, ResourceUpdated
+from tests.support.docs import runs
 from tests.support.kitchen import ANSWERS, FILE, choose_blue, count_of, unique
-from tests.support.processes import eventually, nginx, served
+from tests.support.processes import eventually, free_port, is_listening, nginx, served
+from tests.support.programs import program
 from tests.support.wire import CAN_ELICIT, text_of
 
 
@@ -82,8 +86,28 @@ async def test_when_a_replica_dies_between_rounds_replayed_calls_complete_and_it
     assert await total([survivor], "confirm_replayed step") == [steps]
 
 
-async def test_workers_of_one_command_share_the_default_store():
-    with served(FILE, "--workers", "2") as server:
+@runs("docs/deployment.md", "redis-server")
+async def test_the_manuals_replicas_answer_one_anothers_questions_under_their_public_name(example, tmp_path):
+    program("redis-server")
+    shutil.copy(FILE, tmp_path / "server.py")
+    redis_port, second_port = free_port(), free_port()
+    for shown, port in [("--port 8001", "--port {port}"), ("--port 8002", f"--port {second_port}")]:
+        example.replace(shown, port)
+    example.replace("--port 6379", f"--port {redis_port}")
+    example.replace(":6379", f":{redis_port}")
+    with example.serving() as first:
+        await eventually(lambda: is_listening(redis_port) and is_listening(second_port), 90)
+        with nginx([first.port, second_port]) as balancer, redis.Redis("127.0.0.1", redis_port) as store:
+            async with Client(balancer.url, headers={"Host": "mcp.example.com"}, **ANSWERS) as client:
+                assert text_of(await client.call_tool("confirm", {"name": "x", "rounds": 3})) == "blue"
+            assert store.keys("briskmcp:kitchen:*")
+
+
+@runs("docs/deployment.md", "--workers")
+async def test_workers_of_one_command_share_the_default_store(example, tmp_path):
+    shutil.copy(FILE, tmp_path / "server.py")
+    example.replace("\n", " --port {port}\n")
+    with example.serving() as server:
         pids = set()
 
         async def confirm_on_fresh_connections():
@@ -93,10 +117,10 @@ async def test_workers_of_one_command_share_the_default_store():
 
         for _ in range(100):
             await asyncio.gather(*(confirm_on_fresh_connections() for _ in range(8)))
-            if len(pids) == 2:
+            if len(pids) > 1:
                 break
         await asyncio.gather(*(confirm_on_fresh_connections() for _ in range(16)))
-    assert len(pids) == 2
+    assert len(pids) > 1
 
 
 async def test_a_relayed_round_keeps_its_credentials_and_is_cancelled_with_its_caller(shared_store):

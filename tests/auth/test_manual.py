@@ -1,12 +1,10 @@
-import sys
-
 from briskmcp import OAuth
 from tests.auth.issuer import visit
-from tests.support.docs import blocks
-from tests.support.processes import run
+from tests.support.docs import runs
 
 
-async def test_the_first_example_lists_the_tools(server):
+@runs("docs/login.md", "auth=OAuth()")
+async def test_the_first_example_lists_the_tools(example, server):
     await OAuth(redirect_handler=visit).login(server.url)
-    example = blocks("docs/login.md")[0].code.replace("https://mcp.example.com/mcp", server.url)
-    assert (await run(sys.executable, "-c", example)).stdout == "['whoami', 'write']\n"
+    example.replace("https://mcp.example.com/mcp", server.url)
+    assert (await example.run_next()).stdout == "['whoami', 'write']\n"

@@ -1,5 +1,4 @@
 import json
-import shlex
 
 import pytest
 from pydantic import BaseModel
@@ -7,7 +6,7 @@ from starlette.responses import JSONResponse
 
 from briskmcp import Context, MCPServer
 from tests.servers.model_api import completion, model_api, stream
-from tests.support.docs import blocks
+from tests.support.docs import runs
 from tests.support.processes import run
 from tests.support.programs import BRISKMCP
 from tests.support.wire import serving
@@ -92,10 +91,9 @@ async def test_openais_key_goes_only_to_its_own_endpoint(chat):
     assert [request.headers.get("authorization") for request in api.requests] == [None, "Bearer other", "Bearer openai"]
 
 
-async def test_the_manuals_command_runs(chat):
-    [block] = [block for block in blocks("docs/models.md") if block.tested_in == "tests/cli/test_chat.py"]
-    words = shlex.split(block.code)
-    assert words[:4] == ["briskmcp", "chat", "mcp.json", "--url"]
+@runs("docs/models.md", "briskmcp chat")
+async def test_the_manuals_command_runs(example):
     async with model_api(completion(text="Hello")) as api:
-        assert (await chat(api, *words[5:], typed="Hi\n")).stdout == "Hello\n"
+        example.replace("http://localhost:11434", api.origin)
+        assert (await example.run_next(stdin=b"Hi\n")).stdout == "Hello\n"
     assert api.requests[0].url.path == "/v1/chat/completions"

@@ -1,13 +1,12 @@
 import asyncio
 import json
-import shlex
 import sys
 
 import pytest
 
 from tests.auth.conftest import issuer, own_logins, server  # noqa: F401
 from tests.auth.issuer import saved_files, visit
-from tests.support.docs import blocks
+from tests.support.docs import runs
 from tests.support.processes import run
 from tests.support.programs import BRISKMCP
 
@@ -24,14 +23,17 @@ def browser(tmp_path, monkeypatch):
     monkeypatch.setenv("BROWSER", str(path))
 
 
-async def test_commands_use_the_login_from_login_to_logout_and_open_no_browser_themselves(issuer, server, browser):
+@runs("docs/login.md", "whoami")
+async def test_commands_use_the_login_from_login_to_logout_and_open_no_browser_themselves(
+    example, issuer, server, browser
+):
     done = await run(*BRISKMCP, "call", server.url, "whoami")
     assert (done.returncode, issuer.requests) == (4, []), done.stderr
     assert f"run `briskmcp login {server.url}`" in done.stderr
 
-    done = await run(*BRISKMCP, "login", server.url)
-    assert done.stdout == f"Logged in to {server.url} at {issuer.url}, asking for read\n", done.stderr
-    assert (await run(*BRISKMCP, "call", server.url, "whoami")).stdout == "ann\n"
+    example.replace("https://mcp.example.com/mcp", server.url)
+    assert (await example.run_next()).stdout == f"Logged in to {server.url} at {issuer.url}, asking for read\n"
+    assert (await example.run_next()).stdout == "ann\n"
     header = f"authorization: Bearer {issuer.token(server.url, sub='bob')}"
     assert (await run(*BRISKMCP, "call", server.url, "whoami", "-H", header)).stdout == "bob\n"
 
@@ -41,7 +43,7 @@ async def test_commands_use_the_login_from_login_to_logout_and_open_no_browser_t
     assert (await run(*BRISKMCP, "call", server.url, "write")).stdout == "read write\n"
 
     refresh_token = json.loads(saved_files()[0].read_text())["refresh_token"]
-    assert "Logged out of" in (await run(*BRISKMCP, "logout", server.url)).stdout
+    assert "Logged out of" in (await example.run_next()).stdout
     assert (saved_files(), len(issuer.seen("revocation", token=refresh_token))) == ([], 1)
     assert (await run(*BRISKMCP, "logout", "--all")).stdout == "There was no saved login\n"
 
@@ -84,26 +86,26 @@ def write_entries(path, **entries):
     return path
 
 
-async def test_two_entries_for_one_url_are_two_users_from_login_to_logout(issuer, server, browser, tmp_path):
+@runs("docs/login.md", "mcp.json:work")
+async def test_two_entries_for_one_url_are_two_users_from_login_to_logout(example, issuer, server, browser, tmp_path):
     async def briskmcp(*arguments):
         return await run(*BRISKMCP, *arguments, cwd=tmp_path)
 
     config = write_entries(tmp_path / "mcp.json", work={"url": server.url}, personal={"url": server.url})
-    example = next(block.code for block in blocks("docs/login.md") if "mcp.json:work" in block.code)
-    as_work, as_personal, listing, logout = (shlex.split(line)[1:] for line in example.splitlines())
-    assert "private window" not in (await briskmcp(*as_work)).stderr
+    assert "private window" not in (await example.run_next()).stderr
     issuer.user = "bob"
-    assert "private window" in (await briskmcp(*as_personal)).stderr
+    assert "private window" in (await example.run_next()).stderr
     calls = [await briskmcp("call", f"mcp.json:{name}", "whoami") for name in ("work", "personal")]
     assert [done.stdout for done in calls] == ["ann\n", "bob\n"]
 
     personal, work = (f"{server.url} at {issuer.url} for {config}:{name}\n" for name in ("personal", "work"))
-    assert (await briskmcp(*listing)).stdout == personal + work
-    assert (await briskmcp(*logout)).stdout == f"Logged out of {work}Still logged in to {personal}"
+    assert (await example.run_next()).stdout == personal + work
+    assert (await example.run_next()).stdout == f"Logged out of {work}Still logged in to {personal}"
     assert f"run `briskmcp login {config}:work`" in (await briskmcp("call", "mcp.json:work", "whoami")).stderr
     config.unlink()
     assert (await briskmcp("logout", "mcp.json:personal")).stdout == f"Logged out of {personal}"
-    assert ((await briskmcp(*listing)).stdout, len(issuer.seen("revocation"))) == ("There is no saved login\n", 2)
+    listing = await briskmcp("login", "--list")
+    assert (listing.stdout, len(issuer.seen("revocation"))) == ("There is no saved login\n", 2)
 
 
 async def test_an_accounts_login_serves_the_entries_that_name_it(issuer, server, browser, tmp_path):

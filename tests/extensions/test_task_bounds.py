@@ -43,7 +43,7 @@ async def test_a_listener_hears_a_task_as_middleware_lets_it_be_polled():
     assert heard[-1]["result"] == {"content": []} and "resultType" not in heard[-1]
 
 
-async def test_a_status_that_cannot_be_read_now_reaches_its_listener_later():
+async def test_a_status_that_cannot_be_read_now_reaches_its_listener_later(clock):
     async def busy_once(request, exchange, call_next):
         result = await call_next(request, exchange)
         if result.get("status") == "completed" and not refusals:
@@ -57,6 +57,8 @@ async def test_a_status_that_cannot_be_read_now_reaches_its_listener_later():
         task = await client.start_task("gated")
         async with client.listen(extra={"taskIds": [task.task_id]}) as events:
             mcp.gate.set()
+            await eventually(lambda: refusals)
+            await clock.skip(2)
             assert (await final_status(events))["status"] == "completed"
     assert refusals == ["tasks/get"]
 
@@ -95,8 +97,11 @@ async def test_one_caller_cannot_use_up_the_task_quota_of_another():
         assert sum(many) == 200 - 8  # the addresses' allowances are bounded too
 
 
-async def test_the_task_quota_returns_when_the_tasks_have_expired():
-    mcp = build(max_stored=1024, ttl=2)
+async def test_the_task_quota_returns_when_the_tasks_have_expired(clock):
+    mcp = build(max_stored=1024, ttl=600)
     async with mcp.running():
         assert await accepted(mcp, Exchange(), 50) < 50
-        await eventually(lambda: accepted(mcp, Exchange(), 1))
+        await clock.skip(500)
+        assert await accepted(mcp, Exchange(), 1) == 0
+        await clock.skip(100)
+        assert await accepted(mcp, Exchange(), 1) == 1

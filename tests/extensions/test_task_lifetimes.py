@@ -41,15 +41,15 @@ async def test_a_call_whose_answer_reached_another_replica_becomes_a_task_where_
         assert text_of(await client.wait_task(answered.task_id)) == answered.task_id
 
 
-async def test_a_call_that_became_a_task_outlasts_the_input_timeout_in_the_queue_and_at_a_question():
-    mcp = with_later(build(limits=Limits(input_timeout=0.1), max_running=1))
+async def test_a_call_that_became_a_task_outlasts_the_input_timeout_in_the_queue_and_at_a_question(clock):
+    mcp = with_later(build(limits=Limits(input_timeout=60), max_running=1))
     async with Client(mcp, elicitation_callback=answering([])) as client:
         await client.start_task("gated")
         task = await client.start_task("later")
-        await asyncio.sleep(0.2)
+        await clock.skip(120)
         mcp.gate.set()
         await reaches(client, task, "input_required")
-        await asyncio.sleep(0.2)
+        await clock.skip(120)
         assert text_of(await client.wait_task(task.task_id)) == task.task_id
 
 

@@ -29,6 +29,7 @@ from briskmcp import (
     get_access_token,
     types,
 )
+from tests.support.clock import RealClock
 from tests.support.processes import eventually, redis_server, run, valkey_server
 from tests.support.wire import META, serving, text_of
 
@@ -54,6 +55,13 @@ def make(request, tmp_path):
     urls = {"memory": "memory://", "sqlite": f"sqlite:///{tmp_path}/store.db"}
     url = urls.get(request.param) or request.getfixturevalue(f"{request.param}_url")
     return lambda **settings: build(url, tmp_path.name, **settings)
+
+
+@pytest.fixture
+def store_clock(request, make):
+    """The clock of `make`'s store. Redis keeps its own."""
+    is_remote = request.node.callspec.params["make"] in ("redis", "valkey")
+    return RealClock() if is_remote else request.getfixturevalue("clock")
 
 
 def build(store="memory://", name="tasks", limits=Limits(), **settings):  # noqa: B008
@@ -243,12 +251,14 @@ async def test_giving_up_call_tool_cancels_the_task_and_giving_up_wait_task_does
         assert text_of(await client.wait_task(task.task_id)) == "through"
 
 
-async def test_the_total_timeout_names_the_task_and_leaves_it_running():
-    mcp = build()
-    async with Client(mcp) as patient, Client(mcp, total_timeout_seconds=1.5) as hasty:
-        await patient.call_tool("where")
+async def test_the_total_timeout_names_the_task_and_leaves_it_running(clock):
+    mcp, seen = build(), []
+    async with Client(mcp) as patient, Client(mcp, total_timeout_seconds=30) as hasty:
+        call = asyncio.create_task(hasty.call_tool("gated", progress_callback=lambda *update: seen.append(update)))
+        await eventually(lambda: seen)
+        await clock.until(call.done, step=1)
         with pytest.raises(RequestTimeoutError, match="total_timeout_seconds") as gave_up:
-            await hasty.call_tool("gated")
+            await call
         mcp.gate.set()
         assert text_of(await patient.wait_task(gave_up.value.data["taskId"])) == "through"
 
@@ -319,11 +329,13 @@ async def test_the_arguments_of_unfinished_tasks_share_a_budget():
                 await client.start_task("gated", {"label": "x" * 10_000})
 
 
-async def test_an_expired_task_is_stopped_and_forgotten(make):
+async def test_an_expired_task_is_stopped_and_forgotten(make, store_clock):
     mcp = make(ttl=1.5, lease=1)
     async with Client(mcp) as client:
         task = await client.start_task("gated")
         assert task.ttl_ms == 1500
+        await eventually(lambda: mcp.events)
+        await store_clock.skip(1.5)
         await eventually(lambda: "left" in mcp.events)
         with pytest.raises(RemoteError, match="expired"):
             await client.get_task(task.task_id)
@@ -492,6 +504,7 @@ async def test_closing_the_client_ends_its_calls_and_listeners(tasks):
             assert await anext(events, "ended") == "ended"
             with pytest.raises(ConnectionClosedError):
                 await call
+        mcp.gate.set()  # or the server would give its task the whole grace period
 
 
 async def test_a_client_of_an_older_revision_gets_an_ordinary_call():

@@ -2,7 +2,6 @@ import asyncio
 import copy
 import json
 import re
-import sys
 from collections.abc import Iterator
 
 import anthropic
@@ -20,9 +19,8 @@ from briskmcp.host.models.openai import OpenAIChatTools, OpenAIResponsesTools
 from briskmcp.host.models.schemas import portable
 from briskmcp.transport.http.on_aiohttp import AiohttpClient
 from tests.servers.model_api import completion, message, model_api, response, stream
-from tests.support.docs import blocks
-from tests.support.processes import run
-from tests.support.programs import ROOT, npm_command
+from tests.support.docs import runs
+from tests.support.programs import npm_command
 
 FORMATS = [OpenAIChatTools, OpenAIResponsesTools, AnthropicTools]
 OBJECT = {"type": "object"}
@@ -283,15 +281,12 @@ async def test_a_silent_endpoint_is_given_up():
         await ask(lambda scope, receive, send: asyncio.ensure_future(receive()), timeout=0.2)
 
 
-@pytest.mark.parametrize(("number", "reply"), list(enumerate([completion, response, message])))
-async def test_the_manuals_programs_finish_a_conversation(tmp_path, number, reply):
-    page = blocks("docs/models.md")
-    (tmp_path / "examples").symlink_to(ROOT / "examples")
-    (tmp_path / "mcp.json").write_text(next(block.code for block in page if block.file == "mcp.json"))
-    (tmp_path / "program.py").write_text([block.code for block in page if block.language == "python"][number])
+@runs("docs/models.md", "Host.from_config")
+async def test_the_manuals_programs_finish_a_conversation(example):
+    replies = {"OpenAIChatTools": completion, "OpenAIResponsesTools": response, "AnthropicTools": message}
+    (reply,) = [reply for name, reply in replies.items() if name in example.code]
     async with model_api(reply(("tracker__list_tickets", "{}")), reply(text="Six tickets")) as api:
         env = {"OPENAI_BASE_URL": api.url, "ANTHROPIC_BASE_URL": api.origin, "MODEL": "m"}
-        env |= {"OPENAI_API_KEY": "none", "ANTHROPIC_API_KEY": "none", "PATH": sys.executable.rpartition("/")[0]}
-        done = await run(sys.executable, "program.py", cwd=tmp_path, env=env)
+        done = await example.run_next(env | {"OPENAI_API_KEY": "none", "ANTHROPIC_API_KEY": "none"})
     assert done.stdout == "Six tickets\n", done.stderr
     assert "Dark theme" in json.dumps(api.bodies[1])

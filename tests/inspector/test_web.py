@@ -1,14 +1,13 @@
 """Who may call the back end, and the command's own checks."""
 
-import shlex
 import socket
 import sys
 
 import pytest
 
 from tests.inspector.dev import TRACKER, address_of
-from tests.support.docs import blocks
-from tests.support.processes import Process, eventually, run
+from tests.support.docs import runs
+from tests.support.processes import eventually, run
 from tests.support.programs import BRISKMCP
 
 PAGE = {"page": "test"}
@@ -64,12 +63,13 @@ async def test_a_malformed_request_is_refused_with_the_reason(showcase_process, 
     assert response.status_code == 400 and response.text.startswith("The request cannot be read: ")
 
 
-async def test_the_manuals_command_opens_a_browser_with_an_address_that_works_once(http, tmp_path):
+@runs("docs/inspector.md", "briskmcp dev")
+async def test_the_manuals_command_opens_a_browser_with_an_address_that_works_once(example, http, tmp_path):
     opener = tmp_path / "browser"
     opener.write_text(f"#!{sys.executable}\nimport sys\nopen({str(tmp_path / 'url')!r}, 'w').write(sys.argv[1])")
     opener.chmod(0o700)
-    _, *arguments = shlex.split(blocks("docs/inspector.md")[0].code)
-    with Process(*BRISKMCP, *arguments, "--port", "{port}", env={"BROWSER": opener}) as process:
+    example.replace("briskmcp dev", "briskmcp dev --port {port}")
+    with example.serving(env={"BROWSER": opener}) as process:
         given = await eventually(lambda: (tmp_path / "url").exists() and (tmp_path / "url").read_text(), 60)
         ticket = {"authorization": "Bearer " + given.partition("token=")[2]}
         first, second = [await http.post(f"{process.origin}/api/enter", json=PAGE, headers=ticket) for _ in range(2)]

@@ -18,8 +18,9 @@ from briskmcp import OAuth
 from tests.auth.issuer import visit
 from tests.released.parties import HERE, Caller, answer_to, gateway_config, login_parties, tokens_for, use_gateway
 from tests.released.shop import BASKET, CENTURY
+from tests.support.docs import blocks, pages
 from tests.support.processes import Process, redis_server, run
-from tests.support.programs import BRISKMCP
+from tests.support.programs import BRISKMCP, ROOT
 
 
 async def make_tasks(ann):
@@ -117,12 +118,22 @@ async def make_logins(folder):
     return {"thumbprint": jwk.import_key(jwt.get_unverified_header(proof)["jwk"]).thumbprint()}
 
 
+def copy_manual(source, folder):
+    """Its examples, and the code blocks of its pages."""
+    shutil.copytree(source / "examples", folder / "examples", ignore=shutil.ignore_patterns("__pycache__"))
+    (folder / "docs").mkdir()
+    for page in pages(source):
+        if found := blocks(page, source):
+            (folder / page).write_text("\n\n".join(block.markdown for block in found) + "\n", "utf-8")
+
+
 def write_json(path, value):
     path.write_text(json.dumps(value, indent=2) + "\n")
 
 
 async def main(folder, scratch):
     folder.mkdir()
+    copy_manual(ROOT, folder / "manual")
     write_json(folder / "sqlite.json", await fill(f"sqlite:///{scratch}/store.db", scratch))
     copy_sqlite(scratch / "store.db", folder / "store.db")
     shutil.copy(scratch / "audit.jsonl", folder)

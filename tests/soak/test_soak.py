@@ -1,8 +1,14 @@
-from tests.soak.run import PEOPLE, QUITTERS, soak
+import json
+
+from tests.soak.run import PEOPLE, QUITTERS
+from tests.support.docs import runs
+from tests.support.programs import ROOT
 
 
-async def test_a_short_soak_has_no_wrong_or_crossed_message_lost_task_or_growth():
-    report = await soak(seconds=20, seed=1)
+@runs("docs/speed.md", "tests.soak.run")
+async def test_a_short_soak_has_no_wrong_or_crossed_message_lost_task_or_growth(example):
+    example.replace("--seconds 360", "--seconds 20")
+    report = json.loads((await example.run_next(cwd=ROOT)).stdout)
     assert report["faults"] == []
     expected = {"questions", "log lines", "progress updates", "answers of own", "answers of child", "slow readers"}
     expected |= {"questions put to nobody", "tasks of ann", *(f"gateway abandoned of {who}" for who in QUITTERS)}

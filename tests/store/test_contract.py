@@ -9,29 +9,15 @@ import redis
 
 from briskmcp import Client, Context, EventsMissed, MCPError, MCPServer, ResourceUpdated
 from briskmcp.store import open_store
-from tests.support.processes import eventually, redis_server, valkey_server
-
-SERVERS = {"redis": redis_server, "valkey": valkey_server}
-
-
-@pytest.fixture(params=["memory", "sqlite", *SERVERS])
-async def stores(request, tmp_path):
-    """Two workers of one server, and a worker of another."""
-    urls = {"memory": "memory://", "sqlite": f"sqlite:///{tmp_path}/a b/s.db"}
-    with SERVERS.get(request.param, contextlib.nullcontext)() as process:
-        url = urls.get(request.param) or process.url
-        first, stranger = open_store(url, "one"), open_store(url, "one:two")
-        second = first if request.param == "memory" else open_store(url, "one")
-        yield first, second, stranger
-        for store in (first, second, stranger):
-            await store.close()
+from tests.store.conftest import SERVERS
+from tests.support.processes import eventually
 
 
-async def test_keys_are_shared_expire_and_belong_to_one_server(stores):
+async def test_keys_are_shared_expire_and_belong_to_one_server(stores, store_clock):
     first, second, stranger = stores
     await first.set("two:kept", b"\x00\xff", 60)
     await first.set("brief", b"", 0.05)
-    await asyncio.sleep(0.1)
+    await store_clock.skip(0.1)
     assert [await second.get("two:kept"), await second.get("brief"), await stranger.get("kept")] == [
         b"\x00\xff",
         None,
@@ -41,24 +27,24 @@ async def test_keys_are_shared_expire_and_belong_to_one_server(stores):
     assert await first.get("two:kept") is None
 
 
-async def test_swap_has_one_winner_and_keeps_the_expiry(stores):
+async def test_swap_has_one_winner_and_keeps_the_expiry(stores, store_clock):
     wins = await asyncio.gather(*(stores[n % 2].swap("k", None, b"%d" % n, 1.5) for n in range(20)))
     assert sum(wins) == 1
     assert not await stores[0].swap("k", b"", b"x")
     assert await stores[1].swap("k", b"%d" % wins.index(True), b"")
     assert await stores[0].get("k") == b""
-    await asyncio.sleep(1.6)
+    await store_clock.skip(1.6)
     assert await stores[0].swap("k", None, b"again", 60) and await stores[0].swap("k", b"again", None)
     assert await stores[0].get("k") is None
 
 
-async def test_counting_loses_nothing(stores):
+async def test_counting_loses_nothing(stores, store_clock):
     assert sorted(await asyncio.gather(*(stores[n % 2].increment("n", 60) for n in range(100)))) == list(range(1, 101))
     await stores[0].increment("brief", 0.05)
-    await asyncio.sleep(0.1)
+    await store_clock.skip(0.1)
     assert await stores[0].increment("brief", 60) == 1
     assert [await stores[n].increment("by more", 1.5, 7) for n in range(2)] == [7, 14]
-    await asyncio.sleep(1.6)
+    await store_clock.skip(1.6)
     assert await stores[0].get("by more") is None
 
 

@@ -6,7 +6,6 @@ import os
 import resource
 import sqlite3
 import subprocess
-import time
 
 import pytest
 
@@ -35,12 +34,6 @@ def small_files():
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
 
-@pytest.fixture
-def skip_ahead(monkeypatch):
-    true_time = time.time
-    return lambda: monkeypatch.setattr(time, "time", lambda: true_time() + 120)
-
-
 async def fill(store, sizes=(200_000, 5000, 100)):
     """To the brim, with entries that last a minute."""
     for size in sizes:
@@ -49,34 +42,32 @@ async def fill(store, sizes=(200_000, 5000, 100)):
                 await store.set(f"{size}-{number}", bytes(size), 60)
 
 
-async def fill_and_recover(folder, skip_ahead, restart):
+async def fill_and_recover(folder, clock, restart):
     store = open_store(f"sqlite:///{folder}/store.db", "s")
     await store.set("lasting", bytes(1_000_000), 3600)
     await fill(store)
     if restart:
         await store.close()
     assert await store.get("200000-0") == bytes(200_000)
-    skip_ahead()
+    await clock.skip(120)
     await asyncio.gather(*(store.set(f"after {number}", bytes(700_000), 60) for number in range(3)))
     assert await store.get("lasting") == bytes(1_000_000)
     await store.close()
 
 
 @pytest.mark.parametrize("restart", [False, True])
-async def test_a_full_disk_can_be_read_and_takes_writes_again_once_entries_expire(small_disk, skip_ahead, restart):
-    await fill_and_recover(small_disk, skip_ahead, restart)
+async def test_a_full_disk_can_be_read_and_takes_writes_again_once_entries_expire(small_disk, clock, restart):
+    await fill_and_recover(small_disk, clock, restart)
 
 
 @pytest.mark.parametrize("restart", [False, True])
-async def test_a_file_at_its_size_limit_takes_writes_again_once_entries_expire(tmp_path, skip_ahead, restart):
+async def test_a_file_at_its_size_limit_takes_writes_again_once_entries_expire(tmp_path, clock, restart):
     with small_files():
-        await fill_and_recover(tmp_path, skip_ahead, restart)
+        await fill_and_recover(tmp_path, clock, restart)
 
 
 @pytest.mark.parametrize("by_first_release", [False, True])
-async def test_a_disk_that_another_program_filled_takes_writes_once_entries_expire(
-    small_disk, skip_ahead, by_first_release
-):
+async def test_a_disk_that_another_program_filled_takes_writes_once_entries_expire(small_disk, clock, by_first_release):
     store = open_store(f"sqlite:///{small_disk}/store.db", "s")
     await store.set("lasting", b"v", 3600)
     if by_first_release:
@@ -87,7 +78,7 @@ async def test_a_disk_that_another_program_filled_takes_writes_once_entries_expi
     with pytest.raises(OSError, match="No space"):
         (small_disk / "other").write_bytes(bytes(SIZE))
     await fill(store)
-    skip_ahead()
+    await clock.skip(120)
     await store.set("after", bytes(200_000), 60)
     assert await store.get("lasting") == b"v"
     await store.close()

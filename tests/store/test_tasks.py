@@ -5,14 +5,13 @@ import time
 
 import pytest
 
-from tests.store.test_contract import stores  # noqa: F401
 from tests.support.processes import eventually
 
 LONG, BRIEF = 600, 0.05
 
 
 @pytest.fixture
-def tables(stores):  # noqa: F811
+def tables(stores):
     return [store.tasks(LONG) for store in stores]
 
 
@@ -26,7 +25,7 @@ async def test_a_task_is_read_by_every_worker_of_its_server_and_no_other(tables)
     assert not await stranger.write("t", "a", b"theirs", {}, 1)
 
 
-async def test_what_is_too_large_is_measured_and_not_read(stores, tables):  # noqa: F811
+async def test_what_is_too_large_is_measured_and_not_read(stores, tables):
     await tables[0].create("t", "a", b"123", {"step:é": b""}, 1, LONG)
     await stores[0].set("t", b"123", LONG)
     for read in (tables[1].read_within, stores[1].get_within):
@@ -47,17 +46,17 @@ async def test_only_the_holder_writes_and_finishing_is_final(tables):
     assert [await second.read("t"), await second.notes("t"), await second.claim("b", 9)] == [b"done", {}, {}]
 
 
-async def test_a_lease_that_ran_out_has_one_taker_and_its_old_holder_is_fenced(stores):  # noqa: F811
+async def test_a_lease_that_ran_out_has_one_taker_and_its_old_holder_is_fenced(stores, store_clock):
     old, new = stores[0].tasks(1.5), stores[1].tasks(1.5)
     await old.create("t", "a", b"new", {}, 3, LONG)
-    await asyncio.sleep(1.6)
+    await store_clock.skip(1.6)
     assert await stores[2].tasks(1.5).claim("x", 9) == {}
 
     async def race():
         claims = await asyncio.gather(*((old, new)[n % 2].claim(f"b{n}", 9) for n in range(10)))
         return any(claims) and claims
 
-    claims = await eventually(race)
+    claims = await store_clock.until(race, step=0.1)
     assert [claim for claim in claims if claim] == [{"t": 3}]
     assert await old.renew({"t": "a"}) == ["t"]
     assert not await old.write("t", "a", b"stale", {"step": b"stale"}, 1, "finish")
@@ -65,28 +64,28 @@ async def test_a_lease_that_ran_out_has_one_taker_and_its_old_holder_is_fenced(s
     assert await old.read("t") == b"fresh"
 
 
-async def test_a_holder_that_attends_keeps_a_lease_that_ran_out_but_not_for_ever(stores):  # noqa: F811
+async def test_a_holder_that_attends_keeps_a_lease_that_ran_out_but_not_for_ever(stores, store_clock):
     holder, other = stores[0].tasks(0.1), stores[1].tasks(0.1)
     await holder.attend()
     await holder.create("t", holder.new_holder(), b"new", {}, 1, LONG)
     began = time.monotonic()
-    assert await eventually(lambda: other.claim("b", 9)) == {"t": 1}
+    assert await store_clock.until(lambda: other.claim("b", 9), step=0.02) == {"t": 1}
     assert time.monotonic() - began > 15 * 0.1
     holder.leave()
 
 
-async def test_a_worker_takes_up_a_task_that_it_was_given_without_hearing_of_it(stores):  # noqa: F811
+async def test_a_worker_takes_up_a_task_that_it_was_given_without_hearing_of_it(stores, store_clock):
     table = stores[0].tasks(2)
     await table.attend()
     for name in ("known", "unheard of"):
         await table.create(name, table.new_holder(), b"new", {}, 0, LONG)
-    assert await eventually(lambda: table.claim("b", 9, besides=["known"])) == {"unheard of": 0}
+    assert await store_clock.until(lambda: table.claim("b", 9, besides=["known"]), step=0.1) == {"unheard of": 0}
     table.leave()
 
 
-async def test_a_late_holder_keeps_a_lease_that_nobody_took(stores, tables):  # noqa: F811
+async def test_a_late_holder_keeps_a_lease_that_nobody_took(stores, tables, store_clock):
     await stores[0].tasks(BRIEF).create("t", "a", b"new", {}, 1, LONG)
-    await asyncio.sleep(2 * BRIEF)
+    await store_clock.skip(2 * BRIEF)
     assert await tables[0].renew({"t": "a", "unknown": "a"}) == ["unknown"]
     assert await tables[1].claim("b", 9) == {}
 
@@ -115,18 +114,18 @@ async def test_the_first_answer_stays_and_cancelling_ends_the_lease(tables):
     assert [await first.read("t"), await first.renew({"t": "a"})] == [b"cancelled", ["t"]]
 
 
-async def test_an_expired_task_is_gone_whether_it_finished_or_not(stores):  # noqa: F811
+async def test_an_expired_task_is_gone_whether_it_finished_or_not(stores, store_clock):
     table = stores[0].tasks(BRIEF)
     for name in ("finished", "unfinished"):
         await table.create(name, "a", b"new", {"call": b"1"}, 1, 0.5)
     await table.write("finished", "a", b"done", {}, 1, "finish")
-    await asyncio.sleep(0.6)
+    await store_clock.skip(0.6)
     assert [await table.read("finished"), await table.read("unfinished")] == [None, None]
     assert [await table.claim("b", 9), await table.notes("unfinished")] == [{}, {}]
     assert await table.renew({"unfinished": "a"}) == ["unfinished"]
 
 
-async def test_changes_are_announced_in_order(stores, tables):  # noqa: F811
+async def test_changes_are_announced_in_order(stores, tables):
     heard = []
     await stores[1].subscribe("tasks", heard.append)
     await tables[0].create("t", "a", b"new", {}, 1, LONG)

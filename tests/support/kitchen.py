@@ -1,33 +1,50 @@
 """Reaching tests/servers/kitchen.py in each way."""
 
-import contextlib
 import io
 import sys
 import uuid
+from typing import NamedTuple
+
+import pytest
 
 from briskmcp import StdioServerParameters, types
-from tests.support.processes import eventually, served
+from tests.support.processes import eventually
 from tests.support.programs import ROOT
 
 FILE = ROOT / "tests/servers/kitchen.py"
 
 
+class Way(NamedTuple):
+    era: str
+    transport: str
+
+    def target(self, request):
+        """`request` is pytest's, through which only the server that is needed gets started."""
+        if self.transport == "http":
+            return request.getfixturevalue("kitchen_url")
+        if self.transport == "sse":
+            return request.getfixturevalue("kitchen_sse").origin + "/sse"
+        if self.transport == "stdio":
+            return over_stdio()
+        from tests.servers.kitchen import mcp
+
+        return mcp
+
+
+WAYS = [
+    *(Way("modern", transport) for transport in ("in_process", "stdio", "http")),
+    *(Way("legacy", transport) for transport in ("in_process", "stdio", "http", "sse")),
+]
+
+
+def only_in(era):
+    """For a test that uses the fixture `connect`, of what differs between the eras."""
+    return pytest.mark.parametrize("way", [way for way in WAYS if way.era == era], indirect=True, ids="-".join)
+
+
 def over_stdio(**env):
     arguments = ["-m", "briskmcp", "run", str(FILE)]
     return StdioServerParameters(command=sys.executable, args=arguments, env=env, errlog=io.StringIO())
-
-
-@contextlib.contextmanager
-def target_for(transport):
-    if transport == "http":
-        with served(FILE) as process:
-            yield process.url
-    elif transport == "stdio":
-        yield over_stdio()
-    else:
-        from tests.servers.kitchen import mcp
-
-        yield mcp
 
 
 def unique():

@@ -12,6 +12,8 @@ import tempfile
 import time
 from pathlib import Path
 
+import psutil
+
 from tests.support.programs import ROOT, program, valkey
 
 
@@ -22,6 +24,19 @@ def free_port():
         with socket.socket() as sock, contextlib.suppress(OSError):
             sock.bind(("127.0.0.1", port))
             return port
+
+
+def is_listening(port):
+    with socket.socket() as sock:
+        return sock.connect_ex(("127.0.0.1", port)) == 0
+
+
+def _wait_until_dead(processes, seconds):
+    deadline = time.monotonic() + seconds
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            while process.status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
+                time.sleep(0.02)
 
 
 class Process:
@@ -48,9 +63,8 @@ class Process:
         )
         deadline = time.monotonic() + 90
         while self.popen.poll() is None and time.monotonic() < deadline:
-            with socket.socket() as sock:
-                if sock.connect_ex(("127.0.0.1", self.port)) == 0:
-                    return self
+            if is_listening(self.port):
+                return self
             time.sleep(0.02)
         self.kill()
         raise AssertionError(f"{self._command} did not start:\n{self.log}")
@@ -63,6 +77,11 @@ class Process:
         self.popen.terminate()
 
     def kill(self):
+        if "COVERAGE_PROCESS_START" in os.environ:
+            with contextlib.suppress(ProcessLookupError, psutil.Error):
+                family = [leader := psutil.Process(self.popen.pid), *leader.children(recursive=True)]
+                os.killpg(self.popen.pid, signal.SIGVTALRM)  # see scripts/measure.py
+                _wait_until_dead(family, seconds=3)
         with contextlib.suppress(ProcessLookupError):
             os.killpg(self.popen.pid, signal.SIGKILL)
         self.popen.wait()

@@ -49,8 +49,18 @@ def text_of(result):
 
 
 class _Quiet(uvicorn.Server):
+    """It leaves signals alone, and stops when it is told, where uvicorn would look every 0.1 s."""
+
+    def __init__(self, config):
+        super().__init__(config)
+        self.stop = asyncio.Event()
+
     def capture_signals(self):
         return contextlib.nullcontext()
+
+    async def main_loop(self):
+        await self.on_tick(0)  # it sets the default headers
+        await self.stop.wait()
 
 
 @contextlib.asynccontextmanager
@@ -68,5 +78,5 @@ async def serving(app, port=0, **options):
     try:
         yield f"{'https' if 'ssl_certfile' in options else 'http'}://127.0.0.1:{sock.getsockname()[1]}/mcp"
     finally:
-        server.should_exit = True
+        server.stop.set()
         await task
