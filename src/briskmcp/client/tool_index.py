@@ -20,7 +20,7 @@ from briskmcp.protocol.handler import JSON, Exchange, Handler, Request, Result
 from briskmcp.protocol.headers import HeaderParameter, header_parameters
 from briskmcp.protocol.limits import Limits
 from briskmcp.protocol.pages import all_pages
-from briskmcp.runtime.json_schema import Check, compile_schema, without_blocking
+from briskmcp.runtime.json_schema import Check, compile_schema
 
 logger = logging.getLogger("briskmcp.client")
 
@@ -44,7 +44,7 @@ class _Known:
         if "structuredContent" not in result:
             return "it has an output schema, but the result has no structuredContent"
         try:
-            fault = await without_blocking(self._check, result["structuredContent"], seconds)
+            fault = await self._check.without_blocking(result["structuredContent"], seconds)
         except TimeoutError:
             why = f"the patterns of its output schema took more than {seconds:g} s to check (read_timeout_seconds)"
             raise RequestTimeoutError(f"Tool {clip(self.definition['name'])} ran, but {why}") from None
