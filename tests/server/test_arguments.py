@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import jsonschema_rs
 import pytest
-from pydantic import BaseModel, Field, model_validator
+from pydantic import BaseModel, Field, Json, WithJsonSchema, model_validator
 
 from briskmcp import Client, Image, MCPServer, ToolError, types
 from tests.support.wire import text_of
@@ -281,13 +281,35 @@ def generator():
     [
         (lambda *a: 1, "by position"),
         (generator, "generator"),
-        (taking(MCPServer), "JSON cannot carry"),
+        (taking(list[MCPServer]), "parameter value of function has a type that JSON cannot carry: list.*MCPServer"),
         (taking(typing.Callable), "JSON cannot carry"),
     ],
 )
 def test_a_function_that_cannot_be_a_tool_is_refused_when_added(function, message):
     with pytest.raises(TypeError, match=message):
         server_with(function)
+
+
+HEADER = {"x-mcp-header": "A"}
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda a=Field(1.5, json_schema_extra=HEADER): a,  # noqa: B008
+        taking(Annotated[float, Field(json_schema_extra=HEADER)]),
+        taking(list[Annotated[str, Field(json_schema_extra=HEADER)]] | None),
+        taking(Annotated[Any, WithJsonSchema({"items": HEADER})]),
+    ],
+)
+def test_a_header_annotation_in_a_signature_is_checked_when_the_tool_is_added(function):
+    with pytest.raises(TypeError, match="x-mcp-header 'A' must be"):
+        server_with(function)
+
+
+async def test_a_model_inside_json_text_leaves_no_reference_behind():
+    schema = (await definition(taking(Json[Positive]))).input_schema
+    assert list(schema["properties"]["value"]["contentSchema"]["properties"]) == ["n"]
 
 
 @pytest.mark.parametrize("count", [100, 20_000])

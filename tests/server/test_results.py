@@ -370,6 +370,70 @@ async def test_a_field_of_another_type_goes_out_as_it_is_where_no_schema_promise
     assert f"result.rows.{count - 1}.total is no data" in await error_of(Any, {"rows": rows})
 
 
+class Report(BaseModel):
+    pages: dict[str, list[Hits]] = {}
+    best: Hits | None = Field(None, serialization_alias="Best")
+
+
+class Rows(pydantic.RootModel[list[Hits]]):
+    pass
+
+
+MISFIT = Hits.model_construct(total="hunter2")
+
+
+@pytest.mark.parametrize(
+    ("hint", "value", "place"),
+    [
+        (Hits, MISFIT, "result.total"),
+        (Hits, Hits.model_construct(total=["hunter2"]), "result.total"),
+        (Hits, Hits.model_construct(items=["a", 1]), "result.items.1"),
+        (Report, Report(best=MISFIT), "result.best.total"),
+        (Report, Report(pages={"a": [], "b": [Hits()] * 37 + [MISFIT, Hits(), MISFIT]}), "result.pages.b.37.total"),
+        (Rows, Rows([Hits(), MISFIT]), "result.1.total"),
+        (list[Hits | Loose], [Loose(), MISFIT], "result.1.total"),
+    ],
+)
+async def test_a_field_that_was_given_another_type_is_an_error_that_names_its_place(hint, value, place):
+    text = await error_of(hint, value)
+    assert f"{place} cannot be written as its declared type" in text and "hunter2" not in text
+
+
+class Aliased(BaseModel):
+    name: str = Field("", validation_alias=pydantic.AliasChoices("title", pydantic.AliasPath("names", 0)))
+    hits: Hits = Field(Hits(), validation_alias="found")
+    city: str = Field("", validation_alias=pydantic.AliasPath("address", "city"))
+
+
+@pydantic.dataclasses.dataclass
+class AliasedData:
+    name: str = Field("", validation_alias=pydantic.AliasChoices("title", pydantic.AliasPath("names", 0)))
+    hits: Hits = Field(default_factory=Hits, validation_alias="found")
+    city: str = Field("", validation_alias=pydantic.AliasPath("address", "city"))
+
+
+@pytest.mark.parametrize("kind", [Aliased, AliasedData])
+async def test_a_key_that_an_alias_takes_is_not_lost(kind):
+    hint = tuple[Loose, kind]  # beside a model that takes any key
+    for value in ({"name": "a"}, {"title": "a"}, {"names": ["a"], "address": {"city": ""}, "found": {}}):
+        assert await data_of(hint, ({}, value)) == as_json(
+            [{"anything": None}, {"name": "a", "hits": HITS, "city": ""}]
+        )
+    assert "result.1.found.error is not a field" in await error_of(hint, ({}, {"found": {"error": 1}}))
+
+
+async def test_an_object_whose_text_only_tells_its_identity_gives_no_block():
+    class Handle:
+        def __str__(self):
+            return repr(self)
+
+    class Crash:
+        __str__ = __repr__ = lambda self: "A fault at 0x7f00"
+
+    assert "cannot be written as JSON" in await error_of(Any, Handle())
+    assert text_of(await result_of(Any, Crash())) == "A fault at 0x7f00"
+
+
 async def test_an_error_that_an_iterator_raises_is_the_tools_own():
     def rows():
         yield 1

@@ -13,6 +13,7 @@ from briskmcp.protocol.handler import JSON
 MAX_DEPTH = 128
 # The keys and indexes that lead from the root to a subschema, such as ("properties", "tags", "anyOf", 0).
 SchemaPath = tuple[str | int, ...]
+_Edit = Callable[[JSON], None]
 
 _HOLDS_ONE_OR_LIST = frozenset(
     "additionalItems additionalProperties allOf anyOf contains contentSchema else if items not oneOf prefixItems "
@@ -42,9 +43,7 @@ def walk(root: Any, *, into_unknown: bool = False) -> Iterator[tuple[SchemaPath,
             waiting.append((path + steps, child, depth + 1))
 
 
-def rewrite(
-    root: JSON, *, before: Callable[[JSON], None] | None = None, after: Callable[[JSON], None] | None = None
-) -> JSON:
+def rewrite(root: JSON, *, before: _Edit | None = None, after: _Edit | None = None) -> JSON:
     """A copy of `root` in which each schema has been edited. What is no schema is shared with `root`.
 
     Args:
@@ -54,27 +53,28 @@ def rewrite(
     Raises:
         ValueError: The copy is nested more than `MAX_DEPTH` deep.
     """
+    return _rewritten(root, before, after, 0)
 
-    def edited(original: JSON, depth: int) -> JSON:
-        if depth > MAX_DEPTH:
-            raise ValueError(_TOO_DEEP)
-        schema = dict(original)
-        if before is not None:
-            before(schema)
-        holders = dict(schema)
-        for steps, child in _children(schema, False):
-            keyword = steps[0]
-            if len(steps) == 1:
-                schema[keyword] = edited(child, depth + 1)
-                continue
-            if schema[keyword] is holders[keyword]:
-                schema[keyword] = schema[keyword].copy()
-            schema[keyword][steps[1]] = edited(child, depth + 1)
-        if after is not None:
-            after(schema)
-        return schema
 
-    return edited(root, 0)
+def _rewritten(original: JSON, before: _Edit | None, after: _Edit | None, depth: int) -> JSON:
+    if depth > MAX_DEPTH:
+        raise ValueError(_TOO_DEEP)
+    schema = dict(original)
+    if before is not None:
+        before(schema)
+    copied = set()
+    for (keyword, *member), child in _children(schema, False):
+        edited = _rewritten(child, before, after, depth + 1)
+        if not member:
+            schema[keyword] = edited
+            continue
+        if keyword not in copied:
+            copied.add(keyword)
+            schema[keyword] = schema[keyword].copy()
+        schema[keyword][member[0]] = edited
+    if after is not None:
+        after(schema)
+    return schema
 
 
 def _children(schema: JSON, into_unknown: bool) -> list[tuple[tuple[Any, ...], JSON]]:

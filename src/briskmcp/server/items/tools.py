@@ -6,11 +6,11 @@ from typing import Any
 
 from briskmcp.protocol.errors import MCPError, ResourceError, ToolError, conceal, invalid_params
 from briskmcp.protocol.handler import JSON, Request, Result
-from briskmcp.protocol.headers import ANNOTATION, HeaderParameter, header_parameters
+from briskmcp.protocol.headers import HeaderParameter, header_parameters
 from briskmcp.runtime.json_schema import compile_schema
 from briskmcp.server.context import Context
 from briskmcp.server.items.catalog import Item
-from briskmcp.server.signature.arguments import Arguments
+from briskmcp.server.signature.arguments import Arguments, annotates_header
 from briskmcp.server.signature.faults import InvalidArgumentsError
 from briskmcp.server.signature.function import Function
 from briskmcp.server.values.errors import InvalidOutputError, invalid_result
@@ -55,7 +55,7 @@ class Tool(Item, RegisteredTool):
         self.timeout = timeout
         written = self.definition.get("inputSchema")
         self._arguments = Arguments(function) if written is None else _SchemaArguments(self.key, written)
-        if any(ANNOTATION in repr(parameter) for parameter in function.parameters):
+        if annotates_header(function):
             _ = self.header_parameters  # refuse an invalid one now: clients would drop the tool
         self._output = Output(function, options.get("structured_output"), self.definition.get("outputSchema"))
 

@@ -15,12 +15,12 @@ from pydantic_core import CoreConfig, ErrorDetails, SchemaValidator, core_schema
 
 from briskmcp.protocol.codec import encode
 from briskmcp.protocol.weight import weigh
-from briskmcp.server.signature.core_schemas import Node, nodes_in, with_children
+from briskmcp.server.signature.core_schemas import Node, extra_settings, nodes_in, with_children, wrapped
 
 NO_MEMBER_FITS = "no_member_fits"
-_PASSED = "<passed>"
+_PASSED = "<passed>"  # the one tag of a guard, which pydantic adds to the place of a fault
 _SHORT = 16 * 1024  # bytes of JSON that need no weighing
-_ORDINARY_WEIGHT = 512 * 1024
+_ORDINARY_WEIGHT = 512 * 1024  # of a heavier value only the first faults are looked for
 _MOST_FAULTS = 20_000
 MAX_FIELDS = 1000  # more keys than a class has fields
 _MAY_BE_WIDE = 2**20  # the unknown keys of less JSON than this do no harm
@@ -43,10 +43,12 @@ class FoundFaults(NamedTuple):
 
 
 def _found_in(error: ValidationError, complete: bool) -> FoundFaults:
-    return FoundFaults(list(map(_reported, error.errors(include_url=False, include_context=False))), complete)
+    return FoundFaults(list(map(_as_reported, error.errors(include_url=False, include_context=False))), complete)
 
 
 class BoundedValidator:
+    """Validators that take the same values as a type's own. Each is built on first use."""
+
     def __init__(self, adapter: TypeAdapter[Any], config: CoreConfig | None = None) -> None:
         self._adapter = adapter
         self._config = config
@@ -77,27 +79,28 @@ class BoundedValidator:
             return _found_in(error, True)  # as from a URI or a prompt: there was nothing to stop early in
         if weigh(data if is_json else encode(data))[0] > _ORDINARY_WEIGHT:
             return _found_in(error, False)
-        full = error if is_json and len(data) <= _SHORT else _error_of(self._adapter.validator, data, strict)
+        full = error if is_json and len(data) <= _SHORT else _error_from(self._adapter.validator, data, strict)
         if full is not None and full.error_count() <= _MOST_FAULTS:
             return _found_in(full, True)
-        return _found_in(_error_of(self.careful, data, strict) or error, False)
+        return _found_in(_error_from(self.careful, data, strict) or error, False)
 
     @cached_property
     def _forbids_keys_within(self) -> bool:
         schema: Any = self._adapter.core_schema
         root = schema["schema"] if schema["type"] == "definitions" else schema
-        return any("forbid" in _extra_settings(node) for node in nodes_in(schema) if node is not root)
+        return any("forbid" in extra_settings(node) for node in nodes_in(schema) if node is not root)
 
     def _built(self, change: Callable[[Node], Node]) -> SchemaValidator:
         schema: Any = change(dict(self._adapter.core_schema))
         build: Any = SchemaValidator
-        # Or a model would bring its own validator. Before pydantic 2.13 that cannot be declined.
+        # A model would bring its own validator, and only this private keyword declines it. Without it the same values
+        # pass, but faults in a model are not bounded: test_wrong_arguments.py notices that.
         with contextlib.suppress(TypeError):
             return build(schema, self._config, _use_prebuilt=False)  # type: ignore[no-any-return]
         return SchemaValidator(schema, self._config)
 
 
-def _error_of(validator: Any, data: Any, strict: bool | None) -> ValidationError | None:
+def _error_from(validator: Any, data: Any, strict: bool | None) -> ValidationError | None:
     try:
         (validator.validate_json if type(data) is bytes else validator.validate_python)(data, strict=strict)
     except ValidationError as error:
@@ -112,7 +115,7 @@ class _Absent:
         self.alias = alias
 
 
-def _reported(fault: ErrorDetails) -> ErrorDetails:
+def _as_reported(fault: ErrorDetails) -> ErrorDetails:
     if _PASSED in fault["loc"]:
         fault["loc"] = tuple(key for key in fault["loc"] if key != _PASSED)
     if type(absent := fault["input"]) is _Absent:
@@ -141,7 +144,7 @@ def _is_closed(node: Node) -> bool:
 
 
 def _guarded(node: Node, forbids: bool = False) -> Node:
-    settings = _extra_settings(node)
+    settings = extra_settings(node)
     forbids = "forbid" in settings or (forbids and not any(settings) and "config" not in node)
     changed, kind = _stopping_early(node, lambda child: _guarded(child, forbids)), node.get("type", "")
     if kind in _RECORDS and forbids:
@@ -155,19 +158,15 @@ def _guarded(node: Node, forbids: bool = False) -> Node:
 
 def _refusing(node: Node, is_refused: Callable[[Any], bool], message: str) -> Node:
     """Unlike a validator function, a discriminator leaves JSON as JSON, where a string may stand for a date."""
-    inner: Any = {key: member for key, member in node.items() if key != "ref"}
-    guard = core_schema.tagged_union_schema(
-        {_PASSED: inner},
-        lambda value: None if is_refused(value) else _PASSED,
-        custom_error_type="refused",
-        custom_error_message=message,
-        ref=node.get("ref"),
+    return wrapped(
+        node,
+        lambda inner: core_schema.tagged_union_schema(
+            {_PASSED: inner},
+            lambda value: None if is_refused(value) else _PASSED,
+            custom_error_type="refused",
+            custom_error_message=message,
+        ),
     )
-    return dict(guard)
-
-
-def _extra_settings(node: Node) -> tuple[str | None, str | None]:
-    return node.get("extra_behavior"), node.get("config", {}).get("extra_fields_behavior")
 
 
 def _has_wide_object(value: Any) -> bool:

@@ -33,6 +33,7 @@ def with_children(node: Node, change: Callable[[Node], Node]) -> Node:
 
 
 def nodes_in(node: Node) -> Iterator[Node]:
+    """`node` and each schema in it. References are not followed: their targets stand under the root's `definitions`."""
     children: list[Node] = []
 
     def note(child: Node) -> Node:
@@ -45,12 +46,35 @@ def nodes_in(node: Node) -> Iterator[Node]:
         yield from nodes_in(child)
 
 
+def wrapped(node: Node, wrap: Callable[[Any], Any]) -> Node:
+    """`wrap(node)`, to which whatever referred to `node` now refers."""
+    outer: Node = wrap({key: member for key, member in node.items() if key != "ref"})
+    return {**outer, "ref": node["ref"]} if "ref" in node else outer
+
+
+def choice_schema(choice: Any) -> Node:
+    """A union's member, which may come with a label."""
+    node: Node = choice[0] if isinstance(choice, tuple) else choice
+    return node
+
+
+def extra_settings(node: Node) -> tuple[str | None, str | None]:
+    """What a node, and the config that it carries, say to do with unknown keys: "allow", "forbid" or "ignore"."""
+    return node.get("extra_behavior"), node.get("config", {}).get("extra_fields_behavior")
+
+
+def layers_of(schema: Any) -> Iterator[Node]:
+    """From a type's root inward, through references and validators, as long as a node holds one schema."""
+    definitions = {node["ref"]: node for node in schema.get("definitions", ())}
+    node = schema
+    while node:
+        yield node
+        node = definitions.pop(node.get("schema_ref"), None) or node.get("schema")
+
+
 def config_of(schema: Any) -> Node:
     """The settings of the class that a schema is for, behind any validators and references."""
-    definitions = {node["ref"]: node for node in schema.get("definitions", ())}
-    while schema and "config" not in schema:
-        schema = definitions.pop(schema.get("schema_ref"), None) or schema.get("schema", {})
-    return dict(schema.get("config", {}))
+    return next((dict(node["config"]) for node in layers_of(schema) if "config" in node), {})
 
 
 def is_base(node: Node) -> bool:

@@ -11,7 +11,7 @@ from briskmcp.protocol.errors import INVALID_REQUEST, PARSE_ERROR, TOO_LARGE, MC
 from briskmcp.protocol.handler import JSON, current_caller
 from briskmcp.protocol.limits import Limits
 from briskmcp.server.signature.bounded_validation import NO_MEMBER_FITS
-from briskmcp.server.signature.faults import InvalidArgumentsError, place_of
+from briskmcp.server.signature.faults import InvalidArgumentsError, place_of, place_text
 
 _SHORT = 1024
 _MAY_BE_ENCODED = frozenset(
@@ -37,7 +37,7 @@ def decode_strings(faults: list[ErrorDetails], arguments: JSON, limits: Limits) 
             texts.append(text)
         except MCPError as error:
             if error.code in (TOO_LARGE, INVALID_REQUEST):
-                raise InvalidArgumentsError(f"{'.'.join(str(step)[:80] for step in place)}: {error.message}") from None
+                raise InvalidArgumentsError(f"{place_text(place)}: {error.message}") from None
             if error.code != PARSE_ERROR:
                 raise
     return changed, texts

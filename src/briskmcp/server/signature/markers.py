@@ -12,6 +12,7 @@ from briskmcp.server.signature.type_hints import class_names, parts_of
 _USE_RESOLVE = "use `Annotated[T, briskmcp.Resolve(function)]`"
 _USE_HEADERS = "read `ctx.headers`, from a `briskmcp.Context`"
 _USE_CONTEXT = "annotate it with `briskmcp.Context`"
+# By the name of the marker's class. Two names are private: a class's name is all that we can go by, with no import.
 # FastAPI's Query, Path, Body and Form are not here: they describe what a caller does give.
 _ADVICE = {
     "dependency_injector._Marker": _USE_RESOLVE,

@@ -1,5 +1,6 @@
 """Looking into type hints and classes. Other libraries' classes are known by their names, and never imported."""
 
+import dataclasses
 import functools
 import types
 import typing
@@ -19,6 +20,23 @@ def per_class(find: Callable[[Any], T]) -> Callable[[Any], T]:
 def class_names(kind: type) -> frozenset[str]:
     """The class and its bases, each as `package.Name`. Libraries move classes between their own modules."""
     return frozenset(f"{str(base.__module__).partition('.')[0]}.{base.__name__}" for base in kind.__mro__)
+
+
+@per_class
+def is_pydantic_class(kind: type) -> bool:
+    """Whether it is a model or one of pydantic's dataclasses, which bring their own validator and serializer."""
+    if "pydantic.BaseModel" in class_names(kind):
+        return True
+    if not dataclasses.is_dataclass(kind):
+        return False
+    from pydantic.dataclasses import is_pydantic_dataclass
+
+    return is_pydantic_dataclass(kind)
+
+
+def is_root_model(kind: type) -> bool:
+    """By name, since importing RootModel builds a model."""
+    return "pydantic.RootModel" in class_names(kind)
 
 
 def meaning_of(hint: Any) -> Any:

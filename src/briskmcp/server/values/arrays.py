@@ -127,7 +127,7 @@ def _fine_datetime(value: Any) -> Any:
 
 
 def _fine_timedelta(value: Any) -> Any:
-    step = value.dtype.name.partition("[")[2].rstrip("]")  # as in timedelta64[10ns]
+    step = value.dtype.str.partition("[")[2].rstrip("]")  # the array protocol's type string, such as <m8[10ns]
     unit = step.lstrip("0123456789")
     count = value.item() * int(step.removesuffix(unit) or 1)
     if unit in _NANOSECONDS:

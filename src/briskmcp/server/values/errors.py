@@ -3,6 +3,7 @@
 import logging
 
 from briskmcp.protocol.errors import INTERNAL_ERROR, MCPError
+from briskmcp.server.signature.faults import place_text
 
 logger = logging.getLogger("briskmcp.server")
 
@@ -20,7 +21,7 @@ class UnwritableError(InvalidOutputError):
         self.place = list(place)
 
     def __str__(self) -> str:
-        return ".".join(str(key)[:80] for key in self.place) + f" {self.reason}"
+        return f"{place_text(self.place)} {self.reason}"
 
 
 def invalid_result(source: str, error: InvalidOutputError) -> MCPError:

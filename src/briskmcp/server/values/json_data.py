@@ -1,4 +1,4 @@
-"""Any value as JSON data, whole, or an error that names the place. No object turns into its printed form."""
+"""Any value as JSON data, whole, or an error that names the place. No object turns into its printed declared."""
 
 import contextvars
 import dataclasses
@@ -15,15 +15,15 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, MappingView, Sequence, Set, Sized
 from decimal import Decimal
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from pydantic import TypeAdapter
 from pydantic_core import PydanticSerializationError, SchemaSerializer, to_json, to_jsonable_python
 
 from briskmcp.server.signature.core_schemas import Node, config_of
-from briskmcp.server.signature.faults import place_within
-from briskmcp.server.signature.type_hints import class_names, per_class
+from briskmcp.server.signature.faults import find_place, members_of
+from briskmcp.server.signature.type_hints import class_names, is_pydantic_class, is_root_model, per_class
 from briskmcp.server.values.arrays import converter_for, native
 from briskmcp.server.values.content import Audio, Image, block_of, text_of
 from briskmcp.server.values.errors import UnwritableError
@@ -32,7 +32,9 @@ from briskmcp.server.values.serializers import SerializerBuilder
 
 _READY = frozenset([str, int, bool, type(None)])
 _NUMBERS = frozenset([float, int, bool])
-_FEW = 16
+_FEW = 16  # members, which are not worth a look at all of them at once
+_MISFITS = (PydanticSerializationError, TypeError, UnicodeError)
+_MAX_PLACE_DEPTH = 16
 # pydantic writes these, as the model that holds them is set to.
 _LEAVES = (dt.date, dt.time, dt.timedelta, Decimal, uuid.UUID, complex, re.Pattern)
 _ADDRESSES = (ipaddress.IPv4Address, ipaddress.IPv6Address, ipaddress.IPv4Network, ipaddress.IPv6Network)
@@ -43,12 +45,21 @@ _TEXTS = frozenset(
 )
 
 _write_leaf = SchemaSerializer({"type": "any"}).to_python
-_writing: contextvars.ContextVar["JsonWriter"] = contextvars.ContextVar("briskmcp.writer")
+# The writer that pydantic is to call back. A serializer is built once for all calls, and its only argument that reaches
+# a callback is `context=`, which the user's own serializers would get too. It is set only around that one plain call.
+_current_writer: contextvars.ContextVar["JsonWriter"] = contextvars.ContextVar("briskmcp.writer")
 
 
 def to_data(value: Any, name: str = "result") -> Any:
-    """Raises UnwritableError."""
-    return value if type(value) in _READY else _named(name, JsonWriter().walk, value)
+    """`value` in dicts, lists and JSON's scalars. Raises UnwritableError, whose place begins with `name`."""
+    return value if type(value) in _READY else _under_name(name, JsonWriter().walk, value)
+
+
+class _Failure(NamedTuple):
+    """An error that was raised while pydantic called back, and the part of the value that it is about."""
+
+    error: Exception
+    part: Any
 
 
 class JsonWriter:
@@ -57,35 +68,37 @@ class JsonWriter:
     # Defaults on the class, since most values are small and a JsonWriter is made for each.
     _keeps_leaves = False
     _bytes_as_text = False
-    _drawn: dict[int, tuple[Any, list[Any]]] = {}
-    _failure: tuple[Exception, Any] | None = None
+    _iterated: dict[int, tuple[Any, list[Any]]] = {}  # by id: an iterator, so that the id stays its own, and its items
+    _failure: _Failure | None = None
 
     def containers(self, value: Any, name: str) -> Any:
         """A copy in dicts and lists, in which dates, decimals, bytes and the like are still objects."""
         self._keeps_leaves = True
-        return _named(name, self.walk, value)
+        return _under_name(name, self.walk, value)
 
     def loosely_declared(self, value: Any, name: str) -> Any:
         """For `dict` or `list`, under which bytes are text, as in any declared type."""
         self._bytes_as_text = True
-        return _named(name, self.walk, value)
+        return _under_name(name, self.walk, value)
 
-    def declared(self, form: "DeclaredType", value: Any, name: str) -> Any:
+    def declared(self, declared: "DeclaredType", value: Any, name: str) -> Any:
         """`value` as its declared type has it written. A typed NaN is still in it."""
-        return _named(name, self._dump, form, value, True)
+        return _under_name(name, self._dump, declared, value, True)
 
     def walk(self, value: Any) -> Any:
+        """A value with no declared type. Raises UnwritableError, whose place has no name in front yet."""
         kind = type(value)
         if kind is dict:
             return self._dict(value)
         if kind is list:
             return self._list(value)
-        return value if kind in _READY else self._other(value)
+        return value if kind in _READY else self._object(value)
 
-    def _other(self, value: Any) -> Any:
+    def _object(self, value: Any) -> Any:
         return _write_method(type(value))(self, value)
 
     def _dict(self, value: dict[Any, Any]) -> dict[str, Any]:
+        # This and _list spare the usual members a call. `item - item` is 0 for all floats but NaN and infinity.
         data = value.copy()
         for key, item in value.items():
             if type(key) is not str:
@@ -95,7 +108,7 @@ class JsonWriter:
                 continue
             try:
                 data[key] = (
-                    self._list(item) if kind is list else self._dict(item) if kind is dict else self._other(item)
+                    self._list(item) if kind is list else self._dict(item) if kind is dict else self._object(item)
                 )
             except UnwritableError as error:
                 error.place.insert(0, key)
@@ -139,13 +152,13 @@ class JsonWriter:
             raise UnwritableError(f"has a {type(key).__name__} for a key, which JSON cannot carry: use a string")
         return key_text(written)
 
-    def drawn(self, value: Iterator[Any]) -> list[Any]:
+    def items_of(self, value: Iterator[Any]) -> list[Any]:
         """An iterator's items. pydantic comes back to a value for each member of a union, when it would be empty."""
-        if not self._drawn:
-            self._drawn = {}
-        if id(value) not in self._drawn:
-            self._drawn[id(value)] = value, list(value)
-        return self._drawn[id(value)][1]
+        if not self._iterated:
+            self._iterated = {}
+        if id(value) not in self._iterated:
+            self._iterated[id(value)] = value, list(value)
+        return self._iterated[id(value)][1]
 
     def _float(self, value: float) -> float:
         if not math.isfinite(value):
@@ -173,41 +186,55 @@ class JsonWriter:
         finite_text(data)
         return data
 
-    def _dump(self, form: "DeclaredType", value: Any, is_promised: bool) -> Any:
+    def _dump(self, declared: "DeclaredType", value: Any, must_fit: bool) -> Any:
         """Nothing checks what is assigned to a field. Unless a schema promises its type, it goes out as it is."""
         try:
-            if is_promised and not form.is_open:
-                return form.serializer.to_python(value, mode="json", by_alias=True, warnings="error")
-            return self._serialize(form.serializer, value, is_promised)
-        except (PydanticSerializationError, TypeError, UnicodeError):
+            if must_fit and not declared.calls_back:
+                return declared.serializer.to_python(value, mode="json", by_alias=True, warnings="error")
+            return self._run_serializer(declared.serializer, value, must_fit)
+        except _MISFITS:
             pass  # it may be numpy's number or pandas' NaT, whose data does fit
         try:
-            return self._serialize(form.converting, value, is_promised)
-        except (PydanticSerializationError, TypeError, UnicodeError) as error:
-            field = str(error).partition("field_name='")[2].partition("'")[0]
-            raise UnwritableError("cannot be written as its declared type", *filter(None, [field])) from error
+            return self._run_serializer(declared.converting, value, must_fit)
+        except _MISFITS as error:
+            place = _misfit_place(value, lambda include: self._fails(declared.converting, value, must_fit, include))
+            raise UnwritableError("cannot be written as its declared type", *place) from error
 
-    def _serialize(self, serializer: SchemaSerializer, value: Any, is_promised: bool) -> Any:
-        warnings: Any = "error" if is_promised else False
-        reset, before = _writing.set(self), (self._keeps_leaves, self._bytes_as_text)
-        self._keeps_leaves = self._bytes_as_text = True  # the model's own settings say how they are written
+    def _fails(self, serializer: SchemaSerializer, value: Any, must_fit: bool, include: Any) -> bool:
         try:
-            return serializer.to_python(value, mode="json", by_alias=True, warnings=warnings, fallback=_write_part)
+            self._run_serializer(serializer, value, must_fit, include)
+        except _MISFITS:
+            return True
+        return False
+
+    def _run_serializer(self, serializer: SchemaSerializer, value: Any, must_fit: bool, include: Any = None) -> Any:
+        warnings: Any = "error" if must_fit else False
+        kept_leaves, had_bytes_as_text = self._keeps_leaves, self._bytes_as_text
+        self._keeps_leaves = self._bytes_as_text = True  # the model's own settings say how they are written
+        reset = _current_writer.set(self)
+        try:
+            return serializer.to_python(
+                value, mode="json", include=include, by_alias=True, warnings=warnings, fallback=_write_part
+            )
         finally:
-            _writing.reset(reset)
-            self._keeps_leaves, self._bytes_as_text = before
+            _current_writer.reset(reset)
+            self._keeps_leaves, self._bytes_as_text = kept_leaves, had_bytes_as_text
             if self._failure is not None:
-                (error, part), self._failure = self._failure, None
-                if isinstance(error, UnwritableError):
-                    error.place[:0] = place_within(value, part) or ()
-                raise error
+                self._raise_failure(value)
+
+    def _raise_failure(self, value: Any) -> None:
+        assert self._failure is not None
+        (error, failed_part), self._failure = self._failure, None
+        if isinstance(error, UnwritableError):
+            error.place[:0] = find_place(value, lambda part: part is failed_part) or ()
+        raise error
 
     def walk_part(self, part: Any) -> Any:
         """For pydantic to call. It would reword an exception, or in a union swallow it, so that waits until the end."""
         try:
             return self.walk(part) if self._failure is None else None
         except Exception as error:
-            self._failure = error, part
+            self._failure = _Failure(error, part)
             return None
 
 
@@ -217,13 +244,13 @@ class DeclaredType:
     def __init__(self, adapter: TypeAdapter[Any], config: Node | None = None) -> None:
         self._schema = adapter.core_schema
         self.config = config or config_of(self._schema)
-        rebuilt = SerializerBuilder(self._schema, _write_part, _draw)
-        self.is_open = rebuilt.is_open
-        self.serializer: Any = rebuilt.serializer(self.config) if self.is_open else adapter.serializer
+        builder = SerializerBuilder(self._schema, _write_part, _list_items)
+        self.calls_back = builder.calls_back
+        self.serializer: Any = builder.serializer(self.config) if self.calls_back else adapter.serializer
 
     @functools.cached_property
     def converting(self) -> SchemaSerializer:
-        return SerializerBuilder(self._schema, _write_part, _draw, converts=True).serializer(self.config)
+        return SerializerBuilder(self._schema, _write_part, _list_items, converts=True).serializer(self.config)
 
 
 @per_class
@@ -249,17 +276,45 @@ def finite_text(data: Any) -> str:
     return text
 
 
+def _misfit_place(value: Any, fails: Callable[[Any], bool]) -> list[Any]:
+    """Where a value does not fit its type. pydantic says so only in prose, so ever less of the value is written.
+
+    Args:
+        fails: Whether writing fails with that `include` filter.
+    """
+    place: list[Any] = []
+
+    def fails_within(keys: list[Any]) -> bool:
+        include: Any = set(keys)
+        for key in reversed(place):
+            include = {key: include}
+        return fails(include)
+
+    # What fails with all its members left out is itself the misfit.
+    while len(place) < _MAX_PLACE_DEPTH and not fails_within([]):
+        members = dict(members_of(value.root if is_root_model(type(value)) else value))
+        keys = list(members)
+        while len(keys) > 1:
+            middle = len(keys) // 2
+            keys = keys[:middle] if fails_within(keys[:middle]) else keys[middle:]
+        if not keys or not fails_within(keys):
+            break
+        place.append(keys[0])
+        value = members[keys[0]]
+    return place
+
+
 def _write_part(part: Any) -> Any:
-    return part if type(part) in _READY else _writing.get().walk_part(part)
+    return part if type(part) in _READY else _current_writer.get().walk_part(part)
 
 
-def _draw(part: Any) -> Any:
+def _list_items(part: Any) -> Any:
     if isinstance(part, Iterator):
-        return _writing.get().drawn(part)
+        return _current_writer.get().items_of(part)
     return list(part) if isinstance(part, tuple | Set | range) else native(part)
 
 
-def _named(name: str, write: Callable[..., Any], *arguments: Any) -> Any:
+def _under_name(name: str, write: Callable[..., Any], *arguments: Any) -> Any:
     try:
         return write(*arguments)
     except UnwritableError as error:
@@ -283,21 +338,21 @@ def _write_method(kind: Any) -> Callable[[JsonWriter, Any], Any]:
         return lambda writer, value: writer.walk(convert(value))
     if issubclass(kind, enum.Enum):
         return lambda writer, value: writer.walk(value.value)
-    names = class_names(kind)
-    if "pydantic.BaseModel" in names or (dataclasses.is_dataclass(kind) and "__pydantic_serializer__" in vars(kind)):
+    if is_pydantic_class(kind):
         return JsonWriter._model
-    if names & _TEXTS or issubclass(kind, (Fraction, *_ADDRESSES)):
+    if class_names(kind) & _TEXTS or issubclass(kind, (Fraction, *_ADDRESSES)):
         return lambda _, value: str(value)
     if dataclasses.is_dataclass(kind):
         fields = [field.name for field in dataclasses.fields(kind)]
         return lambda writer, value: writer._dict({name: getattr(value, name) for name in fields})
     if issubclass(kind, msgspec.Struct):
         return lambda writer, value: writer.walk(msgspec.to_builtins(value, enc_hook=writer.walk))
-    if hasattr(kind, "__pydantic_serializer__"):  # pydantic's secrets and URLs
+    # pydantic's secrets and URLs, and others' like them, have only this in common. test_results.py has one of each.
+    if hasattr(kind, "__pydantic_serializer__"):
         return lambda _, value: to_jsonable_python(value)
     if issubclass(kind, Sequence) and hasattr(kind, "keys"):  # a database's row
         return lambda writer, value: writer._pairs(zip(value.keys(), value, strict=True))
-    return next((way for bases, way in _WRITE_METHODS if issubclass(kind, bases)), _refuse)
+    return next((method for bases, method in _WRITE_METHODS if issubclass(kind, bases)), _refuse)
 
 
 def block_text(value: Any) -> str:
@@ -314,7 +369,8 @@ def own_text(value: Any) -> str | None:
     if any(name.startswith(("numpy.", "pandas.", "polars.")) for name in class_names(kind)):
         return None
     text = str(value)
-    return None if " at 0x" in text and text == repr(value) else text
+    only_identifies = f"{id(value):x}" in text.lower() and text == repr(value)
+    return None if only_identifies else text
 
 
 def _refuse(writer: JsonWriter, value: Any) -> Any:
@@ -338,7 +394,7 @@ _WRITE_METHODS: list[tuple[Any, Callable[[JsonWriter, Any], Any]]] = [
     (Mapping, lambda writer, value: writer._pairs(value.items())),
     (io.IOBase, _refuse),
     ((Sequence, Set, MappingView), JsonWriter._list),
-    (Iterator, lambda writer, value: writer._list(writer.drawn(value))),
+    (Iterator, lambda writer, value: writer._list(writer.items_of(value))),
 ]
 
 
@@ -353,11 +409,11 @@ def log_data(value: Any) -> Any:
 
 
 class _LogWriter(JsonWriter):
-    def _other(self, value: Any) -> Any:
+    def _object(self, value: Any) -> Any:
         if isinstance(value, float) and not math.isfinite(value):
             return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
         try:
-            return str(value) if isinstance(value, BaseException) else super()._other(value)
+            return str(value) if isinstance(value, BaseException) else super()._object(value)
         except UnwritableError as error:
             return _note(error)
 

@@ -2,13 +2,15 @@
 
 import dataclasses
 import enum
+import inspect
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from pydantic import AliasChoices, AliasPath, BaseModel, ValidationError
+from pydantic import TypeAdapter, ValidationError
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
-from briskmcp.server.signature.type_hints import per_class
+from briskmcp.server.signature.core_schemas import Node, layers_of
+from briskmcp.server.signature.type_hints import is_pydantic_class, is_root_model, per_class
 from briskmcp.server.values.errors import UnwritableError
 
 NOT_DECLARED = "is not a field of the declared type, and would be lost: declare it or leave it out"
@@ -48,6 +50,7 @@ def validate_keeping_keys(validate: Callable[..., Any], value: Any, name: str) -
 
 
 def is_set_to_take_extra(kind: Any) -> bool:
+    """Whether its author has said that unknown keys are kept or dropped. pydantic's default says nothing."""
     config = getattr(kind, "model_config", None) or getattr(kind, "__pydantic_config__", {})
     return config.get("extra") in ("allow", "ignore")
 
@@ -59,8 +62,8 @@ def _dropped(value: Any, valid: Any) -> list[Any] | None:
     members: Iterable[tuple[Any, Any, Any]] = ()
     if isinstance(value, list | tuple) and isinstance(valid, list | tuple) and len(value) == len(valid):
         members = zip(range(len(value)), value, valid, strict=True)
-    elif isinstance(valid, BaseModel) and valid.__pydantic_root_model__:
-        return _dropped(value, vars(valid)["root"])
+    elif is_root_model(type(valid)):
+        return _dropped(value, valid.root)
     elif isinstance(value, Mapping) and isinstance(valid, Mapping):
         if len(valid) < len(value):
             return [next(key for key in value if key not in valid)]
@@ -68,7 +71,7 @@ def _dropped(value: Any, valid: Any) -> list[Any] | None:
     elif isinstance(value, Mapping) and (fields := _fields_by_key(type(valid))) is not None:
         if not is_set_to_take_extra(type(valid)) and (unknown := [key for key in value if key not in fields]):
             return unknown[:1]
-        members = ((key, item, getattr(valid, fields[key], item)) for key, item in value.items() if fields.get(key))
+        members = ((key, item, getattr(valid, name, item)) for key, item in value.items() if (name := fields.get(key)))
     for key, item, made in members:
         if (place := _dropped(item, made)) is not None:
             return [key, *place]
@@ -76,20 +79,39 @@ def _dropped(value: Any, valid: Any) -> list[Any] | None:
 
 
 @per_class
-def _fields_by_key(kind: Any) -> dict[str, str] | None:
-    """The field that each key fills, or "" if a path goes on from it. None if a validator may use any key."""
-    if not issubclass(kind, BaseModel) and not dataclasses.is_dataclass(kind):
-        return None
-    if not hasattr(kind, "__pydantic_fields__"):
-        return {name: name for name in kind.__dataclass_fields__}
-    if any(found.info.mode != "after" for found in kind.__pydantic_decorators__.model_validators.values()):
-        return None
-    # What model_dump() gives has the computed fields too. They are computed again.
-    computed = kind.__pydantic_decorators__.computed_fields
-    fields = {key: "" for name, found in computed.items() for key in (name, found.info.alias or name)}
-    for name, field in kind.__pydantic_fields__.items():
-        alias = field.validation_alias
-        for choice in alias.choices if isinstance(alias, AliasChoices) else [alias or name]:
-            fields |= {str(choice.path[0]): ""} if isinstance(choice, AliasPath) else {choice: name}
-        fields[name] = name
-    return fields
+def _fields_by_key(kind: type) -> dict[str, str | None] | None:
+    """Each key that a model or dataclass takes, with the field that then holds its value, if one does.
+
+    None for any other class, and where a validator sees the dict first and may use any key.
+    """
+    if any(map(is_pydantic_class, kind.__mro__)):
+        adapter: TypeAdapter[Any] = TypeAdapter(kind)
+        adapter.rebuild()  # in case the class put it off
+        for node in layers_of(adapter.core_schema):
+            if node["type"] in ("function-before", "function-wrap"):
+                return None
+            if node["type"] in ("model-fields", "dataclass-args"):
+                return _keys_of(node)
+    elif dataclasses.is_dataclass(kind):
+        init_variables = inspect.signature(kind).parameters
+        return dict.fromkeys(init_variables) | {field.name: field.name for field in dataclasses.fields(kind)}
+    return None
+
+
+def _keys_of(record: Node) -> dict[str, str | None]:
+    keys: dict[str, str | None] = {}
+    for computed in record.get("computed_fields", ()):  # model_dump() gives these too. They are computed again
+        keys[computed["property_name"]] = keys[computed.get("alias") or computed["property_name"]] = None
+    fields = record["fields"]
+    for name, field in fields.items() if isinstance(fields, dict) else ((field["name"], field) for field in fields):
+        for first, *rest in _alias_paths(field.get("validation_alias", name)):
+            keys[str(first)] = None if rest else name
+        keys[name] = name
+    return keys
+
+
+def _alias_paths(alias: Any) -> list[list[str | int]]:
+    """A core schema has an alias as one key, one path, or a list of paths."""
+    if isinstance(alias, str):
+        return [[alias]]
+    return list(alias) if isinstance(alias[0], list) else [alias]

@@ -17,7 +17,7 @@ from briskmcp.server.signature.core_schemas import is_base
 from briskmcp.server.signature.function import Function
 from briskmcp.server.signature.json_schemas import SchemaGenerator, generate
 from briskmcp.server.signature.type_adapter import adapter_for, is_plain
-from briskmcp.server.signature.type_hints import meaning_of, with_members
+from briskmcp.server.signature.type_hints import is_root_model, meaning_of, with_members
 from briskmcp.server.values.arrays import converter_for, is_frame
 from briskmcp.server.values.content import CONTENT_CLASSES, blocks_of, holds_content, text_of, wire_form
 from briskmcp.server.values.errors import InvalidOutputError, UnwritableError
@@ -30,15 +30,17 @@ _plain_adapter = lru_cache(maxsize=256)(adapter_for)  # many tools return the sa
 
 
 class Output:
+    """The output schema of one tool, and the way from what it returns to a result."""
+
     def __init__(self, function: Function, structured: bool | None, schema: JSON | None) -> None:
         self._given_schema = schema
         self._adapter: TypeAdapter[Any] | None = None
         declared = _data_part(function.returns)
-        hint = _without_arrays(declared)
+        hint = _arrays_as_data(declared)
         self._is_array = _array_class(declared) is not None
         # pydantic takes an instance of a model as it is, whatever its fields have become.
         self._may_hold_instances = not is_plain(hint)
-        self._wrapped = schema is None and not _is_object(hint)
+        self._is_wrapped = schema is None and not _is_object(hint)
         if schema is not None:
             _ = self._check
         elif structured is not False and hint is not Any:
@@ -56,7 +58,7 @@ class Output:
         if self._adapter is None:
             return self._given_schema
         schema = generate(self._adapter, "serialization", _OutputSchemaGenerator)
-        if not self._wrapped:
+        if not self._is_wrapped:
             return schema
         definitions = {"$defs": schema.pop("$defs")} if "$defs" in schema else {}
         return {"type": "object", "properties": {"result": schema}, "required": ["result"], **definitions}
@@ -75,8 +77,8 @@ class Output:
             return lambda valid: dump(valid, mode="json", warnings=False)
         if untyped_shape(dict(self._adapter.core_schema)) is not None:
             return lambda valid: JsonWriter().loosely_declared(valid, "result")
-        form = DeclaredType(self._adapter)
-        return lambda valid: JsonWriter().declared(form, valid, "result")
+        declared = DeclaredType(self._adapter)
+        return lambda valid: JsonWriter().declared(declared, valid, "result")
 
     @cached_property
     def _check(self) -> Check | None:
@@ -116,7 +118,7 @@ class Output:
             content = blocks_of(value)
         else:
             content = [{"type": "text", "text": item if type(item) is str else text_of(item)} for item in data]
-        result = {"content": content, "structuredContent": {"result": data} if self._wrapped else data}
+        result = {"content": content, "structuredContent": {"result": data} if self._is_wrapped else data}
         return self._checked(result) if self._may_hold_instances else result
 
 
@@ -148,12 +150,12 @@ def _array_class(hint: Any) -> type | None:
     return kind if isinstance(kind, type) and converter_for(kind) is not None else None
 
 
-def _without_arrays(hint: Any) -> Any:
+def _arrays_as_data(hint: Any) -> Any:
     """`hint` with each such class replaced by the data that it comes out as."""
     if (kind := _array_class(hint)) is not None:
         return list[dict[str, Any]] if is_frame(kind) else Annotated[Any, "structured, unlike a bare Any"]
     # What is annotated may bring its own way of being written.
-    return hint if typing.get_origin(hint) is Annotated else with_members(hint, _without_arrays)
+    return hint if typing.get_origin(hint) is Annotated else with_members(hint, _arrays_as_data)
 
 
 def _data_part(hint: Any) -> Any:
@@ -180,6 +182,6 @@ def _is_object(hint: Any) -> bool:
     kind = origin or hint
     if typing_extensions.is_typeddict(kind) or dataclasses.is_dataclass(kind):
         return True
-    if not isinstance(kind, type) or getattr(kind, "__pydantic_root_model__", False):
+    if not isinstance(kind, type) or is_root_model(kind):
         return False
     return issubclass(kind, BaseModel) or (issubclass(kind, Mapping) and arguments[:1] in ((), (str,)))

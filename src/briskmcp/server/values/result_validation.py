@@ -1,4 +1,4 @@
-"""A returned value, fitted to its declared type. A dict may stand for a model, but none of its keys may get lost."""
+"""A returned value, checked against its declared type. A dict may stand for a model, if none of its keys is lost."""
 
 import functools
 import numbers
@@ -9,19 +9,28 @@ from typing import Any
 from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails, PydanticCustomError, SchemaValidator, core_schema
 
-from briskmcp.server.signature.core_schemas import Node, has_text_keys, nodes_in, with_children
-from briskmcp.server.signature.faults import describe, place_of
+from briskmcp.server.signature.core_schemas import (
+    Node,
+    choice_schema,
+    extra_settings,
+    has_text_keys,
+    nodes_in,
+    with_children,
+    wrapped,
+)
+from briskmcp.server.signature.faults import UNKNOWN_FIELD, describe, place_of
 from briskmcp.server.values.arrays import converter_for, native, native_dict, native_list, without_arrays
 from briskmcp.server.values.errors import InvalidOutputError, UnwritableError
 from briskmcp.server.values.keys import NOT_DECLARED, is_set_to_take_extra, validate_keeping_keys
 
 _SCALAR_FAULTS = ("int_type", "float_type", "bool_type")
 _LIST_FAULTS = ("list_type", "tuple_type", "set_type", "frozen_set_type")
-_UNKNOWN_FIELD = ("extra_forbidden", "unexpected_keyword_argument")
 _MAX_PASSES = 8
 
 
 class ResultValidator:
+    """Validates strictly; then with arrays and iterators as plain data; and last in lax mode."""
+
     def __init__(self, adapter: TypeAdapter[Any]) -> None:
         schema: Any = adapter.core_schema
         stricter = _stricter(schema)
@@ -31,31 +40,31 @@ class ResultValidator:
         self._some_take_extra = any(map(_takes_extra, nodes_in(schema)))
 
     def validate(self, value: Any, passes_left: int = _MAX_PASSES) -> Any:
-        """Raises InvalidOutputError."""
+        """`value` as an instance of the type. Raises InvalidOutputError."""
         try:
-            return self._validated(value, True)
+            return self._validated(value, strict=True)
         except ValidationError as error:
             faults = error.errors(include_url=False)
-        stand_ins = _stand_ins(faults, value) if passes_left else {}
-        if stand_ins and (changed := _replaced(value, stand_ins)) is not value:
+        plain_forms = _plain_forms(faults, value) if passes_left else {}
+        if plain_forms and (changed := _replaced(value, plain_forms)) is not value:
             return self.validate(changed, passes_left - 1)
         faults = [fault for fault in faults if _mistakes_its_kind(fault)]
-        try:
-            if not faults:
-                return self._validated(value := without_arrays(value), None)
-        except ValidationError as error:
-            faults = error.errors(include_url=False)
+        if not faults:
+            value = without_arrays(value)
+            try:
+                return self._validated(value, strict=None)
+            except ValidationError as error:
+                faults = error.errors(include_url=False)
         for fault in faults:
-            if fault["type"] in _UNKNOWN_FIELD:
+            if fault["type"] in UNKNOWN_FIELD:
                 fault["msg"] = f"This {NOT_DECLARED}"
         raise InvalidOutputError(describe(faults, value, "result", show_input=False))
 
     def _validated(self, value: Any, strict: bool | None) -> Any:
         if not self._some_take_extra:
             return self._validate_python(value, strict=strict, by_name=True, extra="forbid")
-        return validate_keeping_keys(
-            functools.partial(self._validate_python, value, strict=strict, by_name=True), value, "result"
-        )
+        validate = functools.partial(self._validate_python, value, strict=strict, by_name=True)
+        return validate_keeping_keys(validate, value, "result")
 
 
 def _stricter(node: Node) -> Node:
@@ -63,25 +72,26 @@ def _stricter(node: Node) -> Node:
     if kind == "model":  # it has a validator of its own
         return node
     if kind == "float":  # pydantic takes all that has __float__, such as numpy's booleans and complex numbers
-        return _only(node, (float, int, Decimal, numbers.Real))
+        return _only_instances(node, (float, int, Decimal, numbers.Real))
     if kind == "union":
-        return _ordered(node)
+        return _dicts_first(node)
     node = with_children(node, _stricter)
     if kind == "generator":  # or its items would be checked only while they are written
         return {**node, "type": "list"}
     untouched_keys = has_text_keys(node) or node.get("keys_schema", {"type": "any"})["type"] == "any"
     if kind in ("set", "frozenset") or (kind == "dict" and not untouched_keys):
-        inner: Any = {key: member for key, member in node.items() if key != "ref"}
-        return dict(core_schema.no_info_wrap_validator_function(_every_member, inner, ref=node.get("ref")))
+        return wrapped(node, lambda inner: core_schema.no_info_wrap_validator_function(_every_member, inner))
     return node
 
 
-def _ordered(union: Node) -> Node:
+def _dicts_first(union: Node) -> Node:
     """A dict stays a dict where a union allows one, and a numpy integer does not pass for a float."""
-    choices = [choice[0] if isinstance(choice, tuple) else choice for choice in union["choices"]]
+    choices: list[Any] = list(map(choice_schema, union["choices"]))
     has_integers = any(choice["type"] == "int" for choice in choices)
     choices = [
-        _only(choice, (float, int, Decimal)) if has_integers and choice["type"] == "float" else _stricter(choice)
+        _only_instances(choice, (float, int, Decimal))
+        if has_integers and choice["type"] == "float"
+        else _stricter(choice)
         for choice in choices
     ]
     union = {**union, "choices": choices}
@@ -100,10 +110,9 @@ def _is_dict(node: Node) -> bool:
     return bool(node["type"] == "dict")
 
 
-def _only(node: Node, classes: tuple[type, ...]) -> Node:
-    inner: Any = {key: member for key, member in node.items() if key != "ref"}
+def _only_instances(node: Node, classes: tuple[type, ...]) -> Node:
     guard = core_schema.is_instance_schema(classes, cls_repr=node["type"])
-    return dict(core_schema.chain_schema([guard, inner], ref=node.get("ref")))
+    return wrapped(node, lambda inner: core_schema.chain_schema([guard, inner]))
 
 
 def _every_member(value: Any, handler: Callable[[Any], Any]) -> Any:
@@ -117,11 +126,11 @@ def _every_member(value: Any, handler: Callable[[Any], Any]) -> Any:
 
 def _takes_extra(node: Node) -> bool:
     if node.get("type") == "typed-dict":
-        return "allow" in (node.get("extra_behavior"), node.get("config", {}).get("extra_fields_behavior"))
+        return "allow" in extra_settings(node)
     # What a model's own __init__ validates is beyond the reach of `extra=`.
-    return bool(node.get("custom_init") or node.get("computed_fields")) or (
-        "cls" in node and is_set_to_take_extra(node["cls"])
-    )
+    if node.get("custom_init") or node.get("computed_fields"):
+        return True
+    return "cls" in node and is_set_to_take_extra(node["cls"])
 
 
 def _mistakes_its_kind(fault: ErrorDetails) -> bool:
@@ -131,35 +140,35 @@ def _mistakes_its_kind(fault: ErrorDetails) -> bool:
     return fault["type"] in _SCALAR_FAULTS and type(fault["input"]) in (str, bool)
 
 
-def _stand_ins(faults: list[ErrorDetails], value: Any) -> dict[int, Any]:
+def _plain_forms(faults: list[ErrorDetails], value: Any) -> dict[int, Any]:
     """By id, the plain form of each refused value that has one."""
-    stand_ins: dict[int, Any] = {}
+    plain_forms: dict[int, Any] = {}
     for fault in faults:
         given, wants_list = fault["input"], fault["type"] == "list_type"
-        if id(given) in stand_ins or fault["type"] in _UNKNOWN_FIELD:
+        if id(given) in plain_forms or fault["type"] in UNKNOWN_FIELD:
             continue
         if converter_for(type(given)) is not None:
             convert = native_list if wants_list else native_dict if fault["type"] == "dict_type" else native
             try:
-                stand_ins[id(given)] = convert(given)
+                plain_forms[id(given)] = convert(given)
             except UnwritableError as error:
                 error.place[:0] = ["result", *place_of(fault, value)]
                 raise
         elif fault["type"] in _LIST_FAULTS and (isinstance(given, Iterator) or (wants_list and type(given) is tuple)):
-            stand_ins[id(given)] = list(given)
-    return stand_ins
+            plain_forms[id(given)] = list(given)
+    return plain_forms
 
 
-def _replaced(value: Any, stand_ins: dict[int, Any]) -> Any:
-    """A copy with the stand-ins, or `value` itself if it holds none of them."""
-    if id(value) in stand_ins:
-        return stand_ins[id(value)]
+def _replaced(value: Any, plain_forms: dict[int, Any]) -> Any:
+    """A copy with the plain forms, or `value` itself if it holds none of them."""
+    if id(value) in plain_forms:
+        return plain_forms[id(value)]
     if type(value) in (list, tuple):
-        items = [_replaced(item, stand_ins) for item in value]
+        items = [_replaced(item, plain_forms) for item in value]
         return value if _same(items, value) else type(value)(items)
     if isinstance(value, dict):
-        keys = [stand_ins.get(id(key), key) if type(key) is not tuple else key for key in value]
-        items = [_replaced(item, stand_ins) for item in value.values()]
+        keys = [plain_forms.get(id(key), key) if type(key) is not tuple else key for key in value]
+        items = [_replaced(item, plain_forms) for item in value.values()]
         if not (_same(keys, value) and _same(items, value.values())) and len(set(keys)) == len(keys):
             return dict(zip(keys, items, strict=True))
     return value

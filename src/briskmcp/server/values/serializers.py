@@ -15,7 +15,16 @@ from pydantic_core.core_schema import (
     wrap_serializer_function_ser_schema as wrap,
 )
 
-from briskmcp.server.signature.core_schemas import Node, has_text_keys, is_base, nodes_in, with_children
+from briskmcp.server.signature.core_schemas import (
+    Node,
+    choice_schema,
+    extra_settings,
+    has_text_keys,
+    is_base,
+    nodes_in,
+    with_children,
+)
+from briskmcp.server.signature.type_hints import is_pydantic_class
 from briskmcp.server.values.arrays import native, native_dict, native_list
 
 Write = Callable[[Any], Any]
@@ -31,82 +40,90 @@ _NATIVE = {**dict.fromkeys(_SCALARS, native), "list": native_list, "dict": nativ
 
 
 class SerializerBuilder:
-    """`write` gets each value that has no declared type, and `draw` gives the items of an iterable as a list.
+    """Changes a core schema so that pydantic calls back for what we write.
 
-    With `converts`, which is slower, a numpy value may stand in a typed field.
+    Args:
+        write: Gets each value that has no declared type.
+        list_items: Gives the items of an iterable as a list.
+        converts: Let a numpy value stand in a typed field, which is slower.
+
+    Attributes:
+        calls_back: Whether anything was changed. If not, the type's own serializer will do.
     """
 
-    def __init__(self, schema: Any, write: Write, draw: Write, *, converts: bool = False) -> None:
+    def __init__(self, schema: Any, write: Write, list_items: Write, *, converts: bool = False) -> None:
         self._write = write
-        self._draw = draw
+        self._list_items = list_items
         self._converts = converts
-        self._open = any_schema(serialization=plain(write))
+        self._untyped = any_schema(serialization=plain(write))
         self._definitions = {node["ref"]: node for node in nodes_in(schema) if "ref" in node}
-        self.is_open = False
-        self._schema = self._node(schema)
+        self.calls_back = False
+        self._schema = self._changed(schema)
 
     def serializer(self, config: Node) -> SchemaSerializer:
         settings: Any = {**config, "ser_json_inf_nan": "constants"}
         return SchemaSerializer(self._schema, settings)
 
-    def _node(self, node: Node) -> Node:
+    def _changed(self, node: Node) -> Node:
         kind, own = node.get("type"), node.get("serialization")
         if own is None and (fits := untyped_shape(node)) is not None:
-            return self._written_by(node, plain(self._write if kind in _UNTYPED else self._if_it(fits)))
+            return self._written_by(node, plain(self._write if kind in _UNTYPED else self._write_if(fits)))
         if kind == "union":  # of stand-ins the first that fits is taken, so a subclass must come before its base
-            node = {**node, "choices": sorted(node["choices"], key=self._depth, reverse=True)}
-        changed = with_children(self._with_members(node), self._node)
+            node = {**node, "choices": sorted(node["choices"], key=self._class_depth, reverse=True)}
+        changed = with_children(self._with_explicit_members(node), self._changed)
         if kind in _CLASSES:
-            return self._class(changed, own)
+            return self._changed_class(changed, own)
         if own is not None:
-            return self._written_by(changed, self._users(own))
+            return self._written_by(changed, self._own_serializer(own))
         if kind == "generator":
             listed: Any = {"type": "list", "items_schema": changed["items_schema"]}
-            return self._written_by(changed, wrap(lambda value, handler: handler(self._draw(value)), schema=listed))
+            return self._written_by(
+                changed, wrap(lambda value, handler: handler(self._list_items(value)), schema=listed)
+            )
         if kind == "dict" and not has_text_keys(node):
             return self._written_by(changed, wrap(self._every_key))
         if self._converts and kind in _NATIVE:
             return self._written_by(changed, wrap(lambda value, handler: handler(_NATIVE[kind](value))))
         return changed
 
-    def _class(self, node: Node, own: Node | None) -> Node:
+    def _changed_class(self, node: Node, own: Node | None) -> Node:
         kind, is_open_base = node["cls"], is_base(node)
-        if "__pydantic_serializer__" in vars(kind) and any(map(_may_be_ours, nodes_in(node))):
+        if is_pydantic_class(kind) and any(map(_may_be_ours, nodes_in(node))):
             # pydantic would pass over these fields for the serializer that the class already has.
             node = {**node, "cls": _stand_in(kind)}
         if own is not None:
-            return self._written_by(node, self._users(own))
+            return self._written_by(node, self._own_serializer(own))
         return self._written_by(node, wrap(self._own_fields(kind))) if is_open_base else node
 
-    def _depth(self, choice: Any) -> int:
+    def _class_depth(self, choice: Any) -> int:
         """How far down its family tree the classes of a union's member go."""
-        nodes = list(nodes_in(choice[0] if isinstance(choice, tuple) else choice))
+        nodes = list(nodes_in(choice_schema(choice)))
         nodes += [self._definitions.get(node.get("schema_ref"), {}) for node in nodes]
         return max((len(node["cls"].__mro__) for node in nodes if node.get("type") in _CLASSES), default=0)
 
     def _written_by(self, node: Node, serialization: Any) -> Node:
-        self.is_open = True
+        self.calls_back = True
         return {**node, "serialization": serialization}
 
-    def _with_members(self, node: Node) -> Node:
+    def _with_explicit_members(self, node: Node) -> Node:
         """`node`, saying outright that members are untyped where it only implied so."""
         kind = node.get("type", "")
         if kind in _MEMBERS:
             return {_MEMBERS[kind]: any_schema(), **node}
-        allows_extra = "allow" in (node.get("extra_behavior"), node.get("config", {}).get("extra_fields_behavior"))
+        allows_extra = "allow" in extra_settings(node)
         if allows_extra and kind == "model" and node["schema"]["type"] == "model-fields":
             return {**node, "schema": {"extras_schema": any_schema(), **node["schema"], "extra_behavior": "allow"}}
         return {"extras_schema": any_schema(), **node} if allows_extra and kind == "typed-dict" else node
 
-    def _users(self, serialization: Node) -> Any:
+    def _own_serializer(self, serialization: Node) -> Any:
         """A serializer that the type brings along stays. We write what it returns."""
         if serialization["type"] == "any":
             return plain(self._write)
         if serialization["type"] not in ("function-plain", "function-wrap"):
             return serialization
-        return {"return_schema": self._open, **with_children(serialization, self._node)}
+        return {"return_schema": self._untyped, **with_children(serialization, self._changed)}
 
-    def _if_it(self, fits: Callable[[Any], bool]) -> Write:
+    def _write_if(self, fits: Callable[[Any], bool]) -> Write:
         def write(value: Any) -> Any:
             if not fits(value) and not (self._converts and fits(value := native(value))):
                 raise PydanticSerializationUnexpectedValue("another type is declared")  # a union tries its next member

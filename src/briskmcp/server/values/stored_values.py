@@ -1,4 +1,4 @@
-"""A step's result or a handle's state, to JSON and back with nothing lost."""
+"""What waits in a store or a seal, such as a step's result or a handle's state: to JSON and back with nothing lost."""
 
 import copy
 import dataclasses
@@ -48,9 +48,8 @@ def dump_exactly(value: Any, hint: Any = Any) -> Any:
         return value
     kind: Any = type(value) if hint is Any else hint
     try:
-        valid = validate_keeping_keys(
-            functools.partial(_validator(kind).quick.validate_python, [value], by_name=True), [value], "value"
-        )[0]
+        validate = functools.partial(_validator(kind).quick.validate_python, [value], by_name=True)
+        (valid,) = validate_keeping_keys(validate, [value], "value")
         data = _adapter(kind).dump_json([valid], round_trip=True, by_alias=False)[1:-1]
         if [load_value(data, kind)] == [valid]:
             return decode(data)
@@ -67,6 +66,7 @@ def dump_exactly(value: Any, hint: Any = Any) -> Any:
 
 
 def _with_text_keys(value: dict[Any, Any], count: int) -> dict[str, Any]:
+    """`count` is how many keys there were at first. They are written as on the wire, which is how they are stored."""
     if len(value) == count and all(type(key) is str for key in value):
         return value
     try:
@@ -79,6 +79,7 @@ def _with_text_keys(value: dict[Any, Any], count: int) -> dict[str, Any]:
 
 
 def _in_instances_too(value: Any) -> Any:
+    """As `native`, and in a copy of a model or dataclass for its fields."""
     if isinstance(value, BaseModel):
         value = copy.copy(value)  # model_copy(update=...) would count every field as set
         for fields in (vars(value), value.model_extra or {}):
