@@ -6,6 +6,9 @@ import sys
 
 from environment import ROOT, development, run
 
+# coverage.py itself imports sqlite3.
+COUNTS_IMPORTS = "tests/server/test_stdio.py::test_a_stdio_server_loads_no_http_crypto_store_or_client_code"
+
 
 def with_coverage(programs, arguments):
     """Run pytest with every Python process measured, and report which lines of briskmcp no test reached."""
@@ -14,7 +17,7 @@ def with_coverage(programs, arguments):
     hook = next(programs.parent.glob("[Ll]ib/**/site-packages")) / "briskmcp_coverage.pth"
     hook.write_text(f"import runpy; runpy.run_path({str(ROOT / 'scripts/measure.py')!r})\n", "utf-8")
     try:
-        status = run(programs, "pytest", *arguments)
+        status = run(programs, "pytest", "--deselect", COUNTS_IMPORTS, *arguments)
     finally:
         hook.unlink()
     for command in (["combine", "--quiet"], ["html", "--quiet"], ["report"]):
