@@ -7,12 +7,22 @@ import ast
 import functools
 import importlib
 import inspect
+import pkgutil
 import sys
 import textwrap
 from collections.abc import Iterator
 from typing import Any, get_overloads
 
 PATHS = ["briskmcp", "briskmcp.types", "briskmcp.extensions.apps", "briskmcp.extensions.skills"]
+# Not exported, but handed out by what is.
+HANDED_OUT = [
+    "briskmcp.server.context:ReadResourceContents",
+    "briskmcp.server.context:RequestContext",
+    "briskmcp.server.session:Session",
+    "briskmcp.service.http.app:HttpApp",
+    "briskmcp.store:Store",
+    "briskmcp.worker.seal:Seal",
+]
 
 
 def is_ours(value: Any) -> bool:
@@ -46,17 +56,20 @@ def faults_of_function(function: Any, needs_docstring: bool = True) -> Iterator[
                 yield f"{name} takes **{parameter.name}: Any"
 
 
-def faults(paths: list[str]) -> list[str]:
-    found = set()
-    for module in map(importlib.import_module, paths):
+def public_values() -> Iterator[Any]:
+    for module in map(importlib.import_module, PATHS):
         for name in getattr(module, "__all__", None) or [name for name in vars(module) if name[0] != "_"]:
-            value = getattr(module, name)
-            if inspect.isclass(value) and is_ours(value):
-                found.update(faults_of_class(value))
-            elif inspect.isfunction(value) and is_ours(value):
-                found.update(faults_of_function(value))
-    return sorted(found)
+            yield getattr(module, name)
+    yield from map(pkgutil.resolve_name, HANDED_OUT)
+
+
+def faults() -> Iterator[str]:
+    for value in filter(is_ours, public_values()):
+        if inspect.isclass(value):
+            yield from faults_of_class(value)
+        elif inspect.isfunction(value):
+            yield from faults_of_function(value)
 
 
 if __name__ == "__main__":
-    sys.exit("\n".join(faults(PATHS)) or 0)
+    sys.exit("\n".join(sorted(set(faults()))) or 0)

@@ -59,7 +59,15 @@ _HTTP_STATUS = {
 
 
 class MCPError(Exception):
-    """A JSON-RPC error. `http_status` and `http_headers` shape the reply on Streamable HTTP."""
+    """A JSON-RPC error. Raise it in a middleware or a function to answer with it.
+
+    Attributes:
+        code: Negative codes from -32768 to -32000 are the specification's.
+        message: For whoever reads it, which may be a model.
+        data: Any JSON that goes with it.
+        http_status: The reply's status on Streamable HTTP. By default it follows from the code.
+        http_headers: More headers for that reply.
+    """
 
     def __init__(
         self,
@@ -87,6 +95,7 @@ class MCPError(Exception):
         return self
 
     def to_json(self) -> dict[str, Any]:
+        """The `error` member of a response."""
         error = {"code": self.code, "message": self.message}
         return error if self.data is None else {**error, "data": self.data}
 

@@ -26,7 +26,14 @@ SECRET_HEADERS = ("authorization", "proxy-authorization", "cookie", "dpop")
 
 
 class Request(msgspec.Struct):
-    """`meta` is the `_meta` member, taken out of `params`. Transports choose their own ids when they send."""
+    """One request, as plain JSON data.
+
+    Attributes:
+        method: Such as "tools/call".
+        params: Without `_meta`.
+        meta: The `_meta` member, taken out of `params`.
+        id: The sender's. Transports choose their own when they send it on.
+    """
 
     method: str
     params: JSON = {}
@@ -35,19 +42,44 @@ class Request(msgspec.Struct):
 
     @property
     def capabilities(self) -> JSON:
+        """What the client declares that it can do."""
         capabilities: JSON = self.meta.get(meta.CLIENT_CAPABILITIES) or {}
         return capabilities
 
     def declares(self, extension: str) -> bool:
+        """Whether the client declares the extension with this identifier."""
         extensions = self.capabilities.get("extensions")
         return isinstance(extensions, dict) and extension in extensions
 
-    def replace(self, **changes: Any) -> "Request":
-        return msgspec.structs.replace(self, **changes)
+    def replace(
+        self,
+        *,
+        method: str | None = None,
+        params: JSON | None = None,
+        meta: JSON | None = None,
+        id: RequestId | None = None,
+    ) -> "Request":
+        """A copy with these members changed."""
+        return Request(
+            self.method if method is None else method,
+            self.params if params is None else params,
+            self.meta if meta is None else meta,
+            self.id if id is None else id,
+        )
 
 
 class AccessToken(msgspec.Struct, kw_only=True):
-    """A verified caller."""
+    """A verified caller.
+
+    Attributes:
+        token: The bearer token. It is empty where the call has come through the store.
+        client_id: The OAuth client that the token was issued to.
+        scopes: What the token allows.
+        expires_at: In seconds since 1970.
+        resource: The server that it is meant for.
+        subject: The user, if there is one.
+        claims: All that the token or its issuer says of it.
+    """
 
     token: str
     client_id: str

@@ -7,7 +7,29 @@ MiB = 1024 * 1024
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Limits:
-    """Bounds for a server or a client. Times are in seconds, sizes in bytes."""
+    """Bounds for a server or a client, in each process. Times are in seconds, sizes in bytes.
+
+    No caller can take all of one: each may have three quarters of what the others leave.
+
+    Attributes:
+        max_message_size: One message, either way.
+        max_depth: The nesting of a message's JSON.
+        max_concurrent_calls: Requests that run at once, apart from `listen` streams.
+        max_streams: Open `listen` streams.
+        max_subscriptions: URIs or task ids in one `listen` filter.
+        max_held_calls: Calls that wait for a user's answer.
+        max_sessions: Sessions of older clients.
+        max_upstream_sessions: Principals that have their own session with one older server.
+        max_buffered_bytes: All that peers make the process hold. See `memory` for its default.
+        threads: Plain `def` functions that run at once.
+        read_timeout: The arrival of an HTTP request's head, and of its body.
+        write_timeout: A reply or a stream whose reader has stalled.
+        keep_alive_interval: The silence on a stream.
+        input_timeout: The life of a question and its state.
+        session_timeout: An older client's idle session.
+        upstream_idle_timeout: A principal's own idle session with an older server.
+        shutdown_grace: Running calls after shutdown has begun.
+    """
 
     max_message_size: int = 32 * MiB
     max_depth: int = 128

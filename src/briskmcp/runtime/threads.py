@@ -20,6 +20,14 @@ _IDLE_SECONDS = 60
 _MAX_LEFT_RUNNING = 1024
 
 
+def running_loop() -> asyncio.AbstractEventLoop | None:
+    """None in a thread that runs no event loop."""
+    try:
+        return asyncio.get_running_loop()
+    except RuntimeError:
+        return None
+
+
 class _Job:
     __slots__ = ("account", "arguments", "claim", "context", "function", "is_beside", "outcome")
 

@@ -1,5 +1,6 @@
 """OpenTelemetry spans, with the trace context in `_meta`. With no tracer provider set, nothing is in the stack."""
 
+import os
 import sys
 from typing import Literal
 
@@ -17,10 +18,14 @@ _NAME_ATTRIBUTES = {
 
 
 def tracing_middleware(side: Literal["server", "client"]) -> list[Middleware]:
-    # Setting a provider imports this module, so a program that does not trace never pays for the import.
-    if "opentelemetry.trace" not in sys.modules:
+    # OpenTelemetry has two ways to set a provider: `opentelemetry.trace.set_tracer_provider`, and this variable. A
+    # program that has used neither does not trace, and must not pay for the import at its start.
+    if "opentelemetry.trace" not in sys.modules and "OTEL_PYTHON_TRACER_PROVIDER" not in os.environ:
         return []
-    from opentelemetry import context, propagate, trace
+    try:
+        from opentelemetry import context, propagate, trace
+    except ImportError:  # the variable may be meant for other programs
+        return []
 
     if isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider | trace.NoOpTracerProvider):
         return []

@@ -7,6 +7,8 @@ from collections.abc import Callable, Coroutine
 from contextlib import nullcontext
 from typing import Any, TypeVar, cast
 
+from briskmcp.runtime.threads import running_loop
+
 F = TypeVar("F", bound=Callable[..., Coroutine[Any, Any, Any]])
 
 
@@ -15,7 +17,7 @@ def from_any_thread(method: F, *, frees_thread: bool = False) -> F:
 
     @functools.wraps(method)
     def call(context: Any, *args: Any, **kwargs: Any) -> Any:
-        here = asyncio._get_running_loop()
+        here = running_loop()
         if here is context._loop:
             return method(context, *args, **kwargs)
         if context.cancelled:

@@ -5,7 +5,7 @@ import functools
 import math
 from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, TypedDict, TypeVar, Unpack
 from urllib.parse import urlsplit
 
 import typing_extensions
@@ -19,7 +19,6 @@ from briskmcp.server.any_thread import from_any_thread, waits_from_any_thread
 from briskmcp.server.asking.replay import Run
 from briskmcp.server.asking.step_order import Origin
 from briskmcp.server.asking.steps import inside_step, run_step
-from briskmcp.server.session import Session
 
 if TYPE_CHECKING:
     from pydantic import AnyUrl
@@ -27,6 +26,7 @@ if TYPE_CHECKING:
     from briskmcp.server.asking.elicitation import ElicitationResult
     from briskmcp.server.handles import Handles
     from briskmcp.server.mcpserver import MCPServer
+    from briskmcp.server.session import Session
 
 T = TypeVar("T")
 LifespanT = typing_extensions.TypeVar("LifespanT", default=Any)
@@ -34,6 +34,8 @@ _RequestT = typing_extensions.TypeVar("_RequestT", default=Any)  # the official 
 
 
 class RequestContext(NamedTuple, Generic[LifespanT]):
+    """The request as plain data, with what the lifespan yielded, under the official SDK's names."""
+
     lifespan_context: LifespanT
     request_id: RequestId
     method: str
@@ -42,9 +44,25 @@ class RequestContext(NamedTuple, Generic[LifespanT]):
 
 
 class ReadResourceContents(NamedTuple):
+    """One part of a resource that the server read for itself. A blob has been decoded."""
+
     content: str | bytes
     mime_type: str | None = None
     meta: JSON | None = None
+
+
+class SamplingOptions(TypedDict, total=False):
+    """The optional fields of `CreateMessageRequestParams`."""
+
+    model_preferences: types.ModelPreferences | None
+    system_prompt: str | None
+    include_context: Literal["none", "thisServer", "allServers"] | None
+    temperature: float | None
+    stop_sequences: list[str] | None
+    metadata: JSON | None
+    tools: list[types.Tool] | None
+    tool_choice: types.ToolChoice | None
+    meta: JSON | None
 
 
 def _number(value: float) -> float:
@@ -63,7 +81,17 @@ def _check_tool_turns(messages: list[JSON]) -> None:
 
 
 class Context(Generic[LifespanT, _RequestT]):
-    """Annotate a parameter with it. In a plain `def` function, call its methods without `await`."""
+    """What a function can know about its request, and do during it. Annotate a parameter with it.
+
+        @mcp.tool
+        async def delete(path: str, ctx: Context) -> str:
+            answer = await ctx.elicit(f"Delete {path}?", Confirmation)
+
+    In a plain `def` function, call its methods without `await`. `Context[AppState]` types what the lifespan yields.
+
+    Attributes:
+        mcp_server: The server that is being called.
+    """
 
     def __init__(self, server: "MCPServer", run: Run) -> None:
         self.mcp_server = server
@@ -81,17 +109,22 @@ class Context(Generic[LifespanT, _RequestT]):
 
     @property
     def request_context(self) -> RequestContext[LifespanT]:
+        """The request as plain data, and what the lifespan yielded as its `lifespan_context`."""
         request = self._request
         return RequestContext(
             self.mcp_server.lifespan_context, request.id, request.method, request.params, request.meta
         )
 
     @property
-    def session(self) -> Session:
+    def session(self) -> "Session":
+        """The official SDK's spellings of this Context's methods. There is no session behind it."""
+        from briskmcp.server.session import Session
+
         return Session(self)
 
     @property
     def request_id(self) -> str:
+        """The JSON-RPC id of this round. The client chose it, so other callers' ids may be the same."""
         return str(self._request.id)
 
     @property
@@ -111,10 +144,12 @@ class Context(Generic[LifespanT, _RequestT]):
 
     @property
     def principal(self) -> AccessToken | None:
+        """The verified caller; None on stdio, and where the server has no token verifier."""
         return self._run.exchange.principal
 
     @property
     def protocol_version(self) -> str | None:
+        """The revision that the client speaks, which may be an older one."""
         return self._request.meta.get(meta.VERSION)
 
     @property
@@ -127,6 +162,7 @@ class Context(Generic[LifespanT, _RequestT]):
 
     @property
     def client_capabilities(self) -> types.ClientCapabilities:
+        """What the client declares that it can do, in this request."""
         try:
             return types.ClientCapabilities.model_validate(self._request.capabilities)
         except ValueError as error:
@@ -145,7 +181,7 @@ class Context(Generic[LifespanT, _RequestT]):
 
     @from_any_thread
     async def report_progress(self, progress: float, total: float | None = None, message: str | None = None) -> None:
-        """Sent if the client asked for progress and the value has grown, as the specification requires."""
+        """Tell the client how far the work is, if it asked for that. A value that has not grown is not sent."""
         token = self._request.meta.get(meta.PROGRESS_TOKEN)
         if token is not None and self._run.progress < progress < math.inf:
             self._run.progress = progress
@@ -160,7 +196,7 @@ class Context(Generic[LifespanT, _RequestT]):
 
     @from_any_thread
     async def log(self, level: types.LoggingLevel, data: Any, *, logger_name: str | None = None) -> None:
-        """Sent if the request asked for this level or a lower one."""
+        """Send the client a log message, if its request asked for this level or a lower one."""
         if level not in meta.LOG_LEVELS:
             raise ValueError(f"The log level must be one of {', '.join(meta.LOG_LEVELS)}, not {level!r}")
         wanted = self._request.meta.get(meta.LOG_LEVEL)
@@ -173,18 +209,22 @@ class Context(Generic[LifespanT, _RequestT]):
 
     @from_any_thread
     async def debug(self, data: Any, *, logger_name: str | None = None) -> None:
+        """Send the client a log message of the level "debug"."""
         await self.log("debug", data, logger_name=logger_name)
 
     @from_any_thread
     async def info(self, data: Any, *, logger_name: str | None = None) -> None:
+        """Send the client a log message of the level "info"."""
         await self.log("info", data, logger_name=logger_name)
 
     @from_any_thread
     async def warning(self, data: Any, *, logger_name: str | None = None) -> None:
+        """Send the client a log message of the level "warning"."""
         await self.log("warning", data, logger_name=logger_name)
 
     @from_any_thread
     async def error(self, data: Any, *, logger_name: str | None = None) -> None:
+        """Send the client a log message of the level "error". The call goes on."""
         await self.log("error", data, logger_name=logger_name)
 
     async def _announce(self, method: str, uri: str | None = None) -> None:
@@ -192,18 +232,22 @@ class Context(Generic[LifespanT, _RequestT]):
 
     @from_any_thread
     async def notify_resource_updated(self, uri: "str | AnyUrl") -> None:
+        """Tell the clients that subscribed to `uri`, on every replica, to read it again."""
         await self._announce(methods.RESOURCE_UPDATED, str(uri))
 
     @from_any_thread
     async def notify_tools_changed(self) -> None:
+        """Tell listening clients on every replica to list the tools again."""
         await self._announce(methods.TOOLS_CHANGED)
 
     @from_any_thread
     async def notify_prompts_changed(self) -> None:
+        """Tell listening clients on every replica to list the prompts again."""
         await self._announce(methods.PROMPTS_CHANGED)
 
     @from_any_thread
     async def notify_resources_changed(self) -> None:
+        """Tell listening clients on every replica to list the resources again."""
         await self._announce(methods.RESOURCES_CHANGED)
 
     @waits_from_any_thread
@@ -213,8 +257,8 @@ class Context(Generic[LifespanT, _RequestT]):
 
     # Asking the client
 
-    def can_elicit(self, mode: str = "form") -> bool:
-        """Asking a client that cannot answer ends the call, so look first where there is another way."""
+    def can_elicit(self, mode: Literal["form", "url"] = "form") -> bool:
+        """Whether the client can answer in this mode, "form" or "url". Asking one that cannot ends the call."""
         return lacking(self._request.capabilities, methods.ELICIT, {"mode": mode}) is None
 
     async def _ask(self, method: str, params: JSON, parse: Callable[[JSON], T]) -> T:
@@ -246,7 +290,15 @@ class Context(Generic[LifespanT, _RequestT]):
 
     @waits_from_any_thread
     async def elicit(self, message: str, schema: type[T] | JSON) -> "ElicitationResult[T]":
-        """Ask the user to fill in a form: a flat model, dataclass or TypedDict, or a JSON Schema."""
+        """Ask the user to fill in a form, and wait for the answer.
+
+        Args:
+            message: What the user is asked.
+            schema: A flat model, dataclass or TypedDict, or a JSON Schema.
+
+        Returns:
+            The answer. Check that its `action` is "accept", and then read its `data`.
+        """
         from briskmcp.server.asking.elicitation import form_for, read_answer
 
         form, read_content = form_for(schema)
@@ -265,9 +317,19 @@ class Context(Generic[LifespanT, _RequestT]):
 
     @waits_from_any_thread
     async def sample(
-        self, messages: str | Sequence[types.SamplingMessage], *, max_tokens: int = 1024, **options: Any
+        self,
+        messages: str | Sequence[types.SamplingMessage],
+        *,
+        max_tokens: int = 1024,
+        **options: Unpack[SamplingOptions],
     ) -> types.CreateMessageResult:
-        """Ask the client's model. `options` are the other fields of `CreateMessageRequestParams`."""
+        """Ask the client's model, and wait for its reply.
+
+        Args:
+            messages: One user's text, or a whole conversation.
+            max_tokens: The longest reply that is wanted.
+            **options: The other fields of `CreateMessageRequestParams`, such as `system_prompt` and `tools`.
+        """
         if isinstance(messages, str):
             messages = [types.SamplingMessage(role="user", content=types.TextContent(text=messages))]
         params = types.CreateMessageRequestParams(messages=list(messages), max_tokens=max_tokens, **options).to_json()
@@ -276,10 +338,14 @@ class Context(Generic[LifespanT, _RequestT]):
 
     @waits_from_any_thread
     async def list_roots(self) -> types.ListRootsResult:
+        """Ask the client which folders the user has opened for this server."""
         return await self._ask(methods.LIST_ROOTS, {}, types.ListRootsResult.model_validate)
 
     def step(self, name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Coroutine[Any, Any, Any]:
-        """Call `function` unless an earlier run has. Under replay its result is kept as JSON of its return type."""
+        """Call `function(*args, **kwargs)` unless an earlier run of this call has, and return its result.
+
+        Under replay the result is kept as JSON of the function's return type. `name` and the arguments tell steps apart.
+        """
         return self._step(name, functools.partial(function, *args, **kwargs), Origin.here())
 
     @waits_from_any_thread
@@ -322,12 +388,12 @@ class Context(Generic[LifespanT, _RequestT]):
 
     @from_any_thread
     async def create_handle(self, value: Any, *, ttl: float = 3600, prefix: str = "h") -> str:
-        """Keep `value` for `ttl` seconds, for this caller on any replica."""
+        """Keep `value` for `ttl` seconds, for this caller on any replica. Returns the handle to give to the model."""
         return await self._handles().create(value, ttl, prefix)
 
     @from_any_thread
     async def read_handle(self, handle: str, kind: type[T]) -> T:
-        """Raises ToolError for a handle that is unknown, expired or somebody else's."""
+        """The value behind a handle, as `kind`. Raises ToolError if it is unknown, expired or somebody else's."""
         value: T = await self._handles().read(handle, kind)
         return value
 
@@ -335,10 +401,15 @@ class Context(Generic[LifespanT, _RequestT]):
     async def update_handle(
         self, handle: str, kind: type[T], change: Callable[[T], T | None], *, ttl: float | None = None
     ) -> T:
-        """Atomically. `change` alters the value or returns a new one, and runs again if another call came first."""
+        """Change the value behind a handle atomically, and return the new one.
+
+        `change` alters the value or returns a new one, and runs again if another call came first. With `ttl`, the handle
+        lives that many seconds from now.
+        """
         value: T = await self._handles().update(handle, kind, change, ttl)
         return value
 
     @from_any_thread
     async def expire_handle(self, handle: str) -> None:
+        """Forget one of this caller's handles now. One that is unknown is no error."""
         await self._handles().expire(handle)

@@ -1,15 +1,24 @@
-"""`ctx.session`: the official SDK's spellings of what a Context does. There is no session behind it."""
+"""`ctx.session`: the official SDK's spellings of what a Context does."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Coroutine, Sequence
+from typing import Any, Unpack
 
 from briskmcp import types
-
-if TYPE_CHECKING:
-    from briskmcp.server.context import Context
+from briskmcp.server.context import Context, SamplingOptions
 
 
 class Session:
-    def __init__(self, context: "Context[Any]") -> None:
+    """There is no session behind it. A request's own stream carries all that it sends, so no id is needed.
+
+    Attributes:
+        list_roots: `Context.list_roots`.
+        send_tool_list_changed: `Context.notify_tools_changed`.
+        send_prompt_list_changed: `Context.notify_prompts_changed`.
+        send_resource_list_changed: `Context.notify_resources_changed`.
+        send_resource_updated: `Context.notify_resource_updated`.
+    """
+
+    def __init__(self, context: Context[Any]) -> None:
         self._context = context
         self.list_roots = context.list_roots
         self.send_tool_list_changed = context.notify_tools_changed
@@ -17,21 +26,30 @@ class Session:
         self.send_resource_list_changed = context.notify_resources_changed
         self.send_resource_updated = context.notify_resource_updated
 
-    # A request's own stream carries all that it sends, so `related_request_id` has nothing left to say.
-
-    def create_message(self, messages: Any, *, related_request_id: object = None, **options: Any) -> Any:
-        return self._context.sample(messages, **options)
+    def create_message(
+        self,
+        messages: Sequence[types.SamplingMessage],
+        *,
+        max_tokens: int = 1024,
+        related_request_id: object = None,
+        **options: Unpack[SamplingOptions],
+    ) -> Coroutine[Any, Any, types.CreateMessageResult]:
+        """`Context.sample`."""
+        return self._context.sample(messages, max_tokens=max_tokens, **options)
 
     def send_log_message(
         self, level: types.LoggingLevel, data: Any, logger: str | None = None, related_request_id: object = None
-    ) -> Any:
+    ) -> Coroutine[Any, Any, None]:
+        """`Context.log`."""
         return self._context.log(level, data, logger_name=logger)
 
     @property
     def client_capabilities(self) -> types.ClientCapabilities:
+        """`Context.client_capabilities`."""
         return self._context.client_capabilities
 
     def check_client_capability(self, capability: types.ClientCapabilities) -> bool:
+        """Whether the client declares all that `capability` holds."""
         return _covers(self.client_capabilities.to_json(), capability.to_json())
 
 

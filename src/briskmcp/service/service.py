@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from briskmcp.auth.verify.settings import AuthSettings
     from briskmcp.auth.verify.verifiers import TokenVerifier
     from briskmcp.service.http.app import HttpApp
+    from briskmcp.store import Store
     from briskmcp.worker.seal import RequestStateSecurity
 
 E = TypeVar("E", bound=Extension)
@@ -96,6 +97,11 @@ class Service:
     def __call__(self, request: Request, exchange: Exchange) -> Coroutine[Any, Any, Result]:
         """One round of one request, through the limits and all layers. So a Service is a Handler too."""
         return self.worker(request, exchange)
+
+    @property
+    def store(self) -> "Store":
+        """Expiring keys and channels that all replicas share. In a layer it is `get_worker().store`."""
+        return self.worker.store
 
     # Layers
 

@@ -49,6 +49,8 @@ def _text(data: bytes) -> str:
 
 
 class Seal:
+    """Encrypts and authenticates JSON that a client carries for us, such that any replica can open it."""
+
     def __init__(self, audience: str, store: Callable[[], "Store"], security: RequestStateSecurity | None) -> None:
         self._audience = audience
         self._store = store

@@ -20,18 +20,24 @@ class _Answer:
 
 @dataclass(frozen=True)
 class AcceptedElicitation(_Answer, Generic[T]):
+    """The user filled in the form, and `data` is what they entered. For a URL it is None."""
+
     data: T
     action: Literal["accept"] = "accept"
 
 
 @dataclass(frozen=True)
 class DeclinedElicitation(_Answer):
+    """The user said no."""
+
     action: Literal["decline"] = "decline"
     data: None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True)
 class CancelledElicitation(_Answer):
+    """The user closed the question without choosing."""
+
     action: Literal["cancel"] = "cancel"
     data: None = field(default=None, repr=False)
 

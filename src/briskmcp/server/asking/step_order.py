@@ -5,6 +5,8 @@ import itertools
 import threading
 from typing import Any, NamedTuple
 
+from briskmcp.runtime.threads import running_loop
+
 _clock = itertools.count()
 
 
@@ -16,7 +18,7 @@ class Origin(NamedTuple):
 
     @classmethod
     def here(cls) -> "Origin":
-        return cls(asyncio.current_task() if asyncio._get_running_loop() else threading.current_thread(), next(_clock))
+        return cls(asyncio.current_task() if running_loop() else threading.current_thread(), next(_clock))
 
 
 class AlikeSteps:

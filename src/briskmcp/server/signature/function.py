@@ -1,9 +1,9 @@
 """A user's function: what its signature says, and calling it so that nothing it does can hurt another call."""
 
 import asyncio
+import builtins
 import functools
 import inspect
-import sys
 import types
 import typing
 from collections.abc import Callable
@@ -46,7 +46,7 @@ class Function:
             written = {name: p.annotation for name, p in signature.parameters.items() if p.annotation is not p.empty}
             if signature.return_annotation is not signature.empty and not inspect.isclass(declared):
                 written["return"] = signature.return_annotation
-            namespace = getattr(declared, "__globals__", None) or vars(sys.modules[declared.__module__ or "builtins"])
+            namespace = getattr(declared, "__globals__", None) or vars(inspect.getmodule(declared) or builtins)
             generics = {found.__name__: found for found in getattr(declared, "__type_params__", ())}
             hints = typing.get_type_hints(
                 types.SimpleNamespace(__annotations__=written), namespace, generics, include_extras=True

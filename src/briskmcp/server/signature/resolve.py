@@ -2,13 +2,13 @@
 
 import asyncio
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, Unpack
 
 from briskmcp import types
 from briskmcp.protocol.errors import ToolError
+from briskmcp.server.context import Context, SamplingOptions
 
 if TYPE_CHECKING:
-    from briskmcp.server.context import Context
     from briskmcp.server.signature.function import Function
 
 T = TypeVar("T")
@@ -25,7 +25,7 @@ class Resolve:
 
 
 class Elicit(Generic[T]):
-    """What a resolver returns to have the user asked."""
+    """What a resolver returns to have the user asked. It takes what `Context.elicit` takes."""
 
     def __init__(self, message: str, schema: type[T]) -> None:
         self.message = message
@@ -33,10 +33,13 @@ class Elicit(Generic[T]):
 
 
 class Sample:
-    """What a resolver returns to have the client's model asked."""
+    """What a resolver returns to have the client's model asked. It takes what `Context.sample` takes."""
 
-    def __init__(self, messages: Sequence[types.SamplingMessage], **options: Any) -> None:
+    def __init__(
+        self, messages: Sequence[types.SamplingMessage], *, max_tokens: int = 1024, **options: Unpack[SamplingOptions]
+    ) -> None:
         self.messages = messages
+        self.max_tokens = max_tokens
         self.options = options
 
 
@@ -87,7 +90,7 @@ class Resolution:
         if isinstance(value, Elicit):
             return await self._context.elicit(value.message, value.schema)
         if isinstance(value, Sample):
-            value = await self._context.sample(value.messages, **value.options)
+            value = await self._context.sample(value.messages, max_tokens=value.max_tokens, **value.options)
         elif isinstance(value, ListRoots):
             value = await self._context.list_roots()
         return AcceptedElicitation(value)
