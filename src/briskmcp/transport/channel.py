@@ -9,7 +9,6 @@ from collections.abc import Callable
 
 from briskmcp.protocol import meta, methods
 from briskmcp.protocol.budget import UNCOUNTED, Claim
-from briskmcp.protocol.callers import Callers
 from briskmcp.protocol.codec import parse, weight_of
 from briskmcp.protocol.errors import ConnectionClosedError, MCPError, TransportError, clip, too_large
 from briskmcp.protocol.handler import JSON, Exchange, Request, Result, person_behind
@@ -20,6 +19,25 @@ from briskmcp.transport.outgoing import encode_outgoing, restore
 logger = logging.getLogger("briskmcp.transport")
 
 Send = Callable[[bytes], None]
+
+
+class Callers:
+    """Who has used a connection, which decides whose a server's message is when it names no request.
+
+    It may stem from any request that the connection ever carried, however long ago that one ended. So it has an owner
+    only while all of them were one known person's. People are as `person_behind` gives them: None may be anybody.
+    """
+
+    __slots__ = ("_first", "are_one")
+
+    def __init__(self) -> None:
+        self.are_one = True
+        self._first: object = None
+
+    def note(self, person: object) -> None:
+        if self._first is None:
+            self._first = person
+        self.are_one = self.are_one and person is not None and person == self._first
 
 
 class _Pending:

@@ -11,7 +11,7 @@ from briskmcp.auth.login.tokens import refresh
 from briskmcp.protocol.errors import TransportError
 from briskmcp.runtime.background import Background
 from briskmcp.runtime.waiting import user_is_busy
-from briskmcp.transport.http.client import HttpClient, HttpResponse, stays_home
+from briskmcp.transport.http.client import HttpClient, HttpResponse, may_get_credentials
 
 _MAX_SENDS = 8
 _MAX_STEP_UPS = 2
@@ -63,7 +63,7 @@ class AuthorizedHttp:
         return inner if inner is None or login is None else f"{inner} {login.id} {login.obtained_at}"
 
     async def send(self, method: str, url: str, headers: Mapping[str, str], body: bytes | None = None) -> HttpResponse:
-        if "authorization" in map(str.lower, headers) or not stays_home(self._url, url):
+        if "authorization" in map(str.lower, headers) or not may_get_credentials(url, self._url):
             return await self._http.send(method, url, headers, body)
         if not self._loaded:
             await self._load()

@@ -78,7 +78,7 @@ class Grant:
             from briskmcp.auth.dpop import new_key
 
             draft.dpop_key = new_key()
-        login = await self.obtain(http, draft, known)
+        login = await self._obtain(http, draft, known)
         if self.dpop and login.token_type != "DPoP":
             raise AuthorizationError("it did not bind the token to the DPoP key", address=issuer.issuer)
         async with self.logins.locked(login):
@@ -91,6 +91,6 @@ class Grant:
         target = {"resource": resource if self.send_resource else None, "audience": self.audience}
         return {name: value for name, value in target.items() if value}
 
-    async def obtain(self, http: HttpClient, draft: Login, known: Login | None) -> Login:
+    async def _obtain(self, http: HttpClient, draft: Login, known: Login | None) -> Login:
         """`draft`, with a client and its tokens."""
         raise NotImplementedError

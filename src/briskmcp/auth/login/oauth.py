@@ -130,11 +130,11 @@ class OAuth(Grant):
         message = f"HTTP {challenge.status}, the server needs {need}: run `{shlex.join(command)}`{other}"
         raise LoginRequiredError(message, address=shown(url), status=challenge.status)
 
-    async def obtain(self, http: HttpClient, draft: Login, known: Login | None) -> Login:
+    async def _obtain(self, http: HttpClient, draft: Login, known: Login | None) -> Login:
         issuer = draft.issuer
         previous = known if known and known.issuer.issuer == issuer.issuer else None
         if self.client_id and not self.issuer:
-            self._check_home(issuer.issuer, known)
+            self._check_issuer(issuer.issuer, known)
         if not issuer.authorization_endpoint:
             raise AuthorizationError("its metadata has no authorization_endpoint", address=issuer.issuer)
         assumed = self.assume_pkce or (previous and not previous.issuer.code_challenge_methods_supported)
@@ -153,7 +153,7 @@ class OAuth(Grant):
         # The registration was for fewer scopes, or is gone.
         return await self._ask_user(http, replace(draft, client=Credentials("")))
 
-    def _check_home(self, named: str, known: Login | None) -> None:
+    def _check_issuer(self, named: str, known: Login | None) -> None:
         """The server chooses the issuer that it names, so only a saved login can vouch for that one."""
         if known and known.issuer.issuer != named:
             problem = f"is registered at {known.issuer.issuer!r}, and the server now names another issuer"
@@ -194,7 +194,7 @@ class OAuth(Grant):
             try:
                 address = await self._await_user(show(self._address(draft, state, verifier)), returned)
             except BaseException:
-                await self._doubt_registration(draft)
+                await self._give_up_registration(draft)
                 raise
         code = redirect.authorization_code(address, state, draft.issuer)
         grant = {"code": code, "code_verifier": verifier, "redirect_uri": redirect_uri}
@@ -219,21 +219,21 @@ class OAuth(Grant):
         return f"{endpoint}{'&' if '?' in endpoint else '?'}{text}"
 
     async def _await_user(self, showing: Awaitable[None], returned: asyncio.Future[str]) -> str:
-        ways = [returned]
+        sources = [returned]
         try:
             async with asyncio.timeout(self.login_timeout):
                 await showing
                 if self.callback_handler is not None:
-                    ways.append(asyncio.ensure_future(self.callback_handler()))
-                done, _ = await asyncio.wait(ways, return_when=asyncio.FIRST_COMPLETED)
+                    sources.append(asyncio.ensure_future(self.callback_handler()))
+                done, _ = await asyncio.wait(sources, return_when=asyncio.FIRST_COMPLETED)
                 return done.pop().result()
         except TimeoutError:
             raise AuthorizationError(f"nobody logged in within {self.login_timeout:g} s (login_timeout)") from None
         finally:
-            for way in ways:
-                way.cancel()
+            for source in sources:
+                source.cancel()
 
-    async def _doubt_registration(self, draft: Login) -> None:
+    async def _give_up_registration(self, draft: Login) -> None:
         """An issuer tells only the user that it has dropped a client. So a login that never came back ends ours."""
         if draft.registration == "dynamic":
             # The client may have come from another login than the draft's own: an entry starts from its URL's.

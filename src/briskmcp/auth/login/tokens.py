@@ -14,7 +14,14 @@ from briskmcp.transport.http.client import HttpClient
 
 _REFRESH_AHEAD_SECONDS = 30
 # Errors that say nothing about the refresh token.
-_PASSING = (None, "temporarily_unavailable", "server_error", "slow_down", "invalid_dpop_proof", "use_dpop_nonce")
+_TEMPORARY_ERRORS = (
+    None,
+    "temporarily_unavailable",
+    "server_error",
+    "slow_down",
+    "invalid_dpop_proof",
+    "use_dpop_nonce",
+)
 
 
 class TokenReply(msgspec.Struct):
@@ -63,7 +70,7 @@ async def refresh(http: HttpClient, logins: Logins, stale: Login) -> Login | Non
             login = await request_token(http, login, grant)
         except AuthorizationError as error:
             # After anything but the issuer's own "no", the refresh token may still be good.
-            if error.status not in (200, 400, 401, 403) or error.oauth_error in _PASSING:
+            if error.status not in (200, 400, 401, 403) or error.oauth_error in _TEMPORARY_ERRORS:
                 raise
             lapsed = error.oauth_error == "invalid_client" and login.registration == "dynamic"
             login = replace(login, refresh_token=None, registration="lapsed" if lapsed else login.registration)

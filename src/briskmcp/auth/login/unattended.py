@@ -82,7 +82,7 @@ class _Unattended(Grant):
             await self.logins.forget(known)
         return login
 
-    async def obtain(self, http: HttpClient, draft: Login, known: Login | None) -> Login:
+    async def _obtain(self, http: HttpClient, draft: Login, known: Login | None) -> Login:
         draft.client = self._client
         scope = {"scope": " ".join(draft.scopes)} if draft.scopes else {}
         return await request_token(http, draft, await self._grant(http, draft, scope))

@@ -12,7 +12,6 @@ from contextlib import ExitStack
 from typing import Any
 
 from briskmcp.protocol import meta, methods
-from briskmcp.protocol.callers import Callers
 from briskmcp.protocol.codec import weight_of
 from briskmcp.protocol.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, MCPError, clip, method_not_found
 from briskmcp.protocol.handler import JSON, Exchange, Request, Result, current_caller, person_behind
@@ -20,11 +19,12 @@ from briskmcp.runtime.event_queue import NotificationQueue
 from briskmcp.runtime.held import AskingCall
 from briskmcp.runtime.rounds import Answerer, lacking
 from briskmcp.runtime.waiting import user_is_busy
+from briskmcp.transport.channel import Callers
 
 _QUESTIONS = (methods.ELICIT, methods.SAMPLE, methods.LIST_ROOTS)
 
 
-class _Rounds(AskingCall):
+class _CallRounds(AskingCall):
     shown: frozenset[str] = frozenset()  # the questions that the caller was last given
     is_paused = False
 
@@ -41,7 +41,7 @@ class _Rounds(AskingCall):
         super().deliver(answers)
         self.is_paused = False
 
-    def hand_back(self, keep: Container[str] = ()) -> list[asyncio.Future[Any]]:
+    def leave_unanswered(self, keep: Container[str] = ()) -> list[asyncio.Future[Any]]:
         """Leave the questions unanswered, apart from those to `keep`, whose answers are returned."""
         for key, question in self.pending.items():
             if key not in keep and not question.answer.done():
@@ -49,13 +49,13 @@ class _Rounds(AskingCall):
         return [question.answer for question in self.pending.values() if not question.answer.done()]
 
 
-class Call:
+class OlderCall:
     """A call through all of its rounds. `exchange` is what a link sees of it."""
 
     __slots__ = ("_context", "_logs", "exchange", "hold", "logging", "rounds")
 
     def __init__(self, request: Request, exchange: Exchange) -> None:
-        self.rounds = _Rounds(request, exchange)
+        self.rounds = _CallRounds(request, exchange)
         self.exchange = exchange.redirect(self.rounds.notify)
         self.hold = user_is_busy()
         self._context = contextvars.copy_context()
@@ -88,7 +88,7 @@ def is_local(exchange: Exchange) -> bool:
     return exchange.principal is None and exchange.headers is None
 
 
-class Calls:
+class SessionCalls:
     """`capabilities` and `answer_directly` are those of the client's own callbacks."""
 
     def __init__(self, capabilities: JSON, answer_directly: Answerer | None, *, is_the_programs: bool) -> None:
@@ -96,7 +96,7 @@ class Calls:
         self.has_own_user = is_the_programs and answer_directly is not None
         self._capabilities = capabilities
         self._answer_directly = answer_directly
-        self._open: dict[Call, None] = {}
+        self._open: dict[OlderCall, None] = {}
         self._callers = Callers()
 
     def note_caller(self, exchange: Exchange) -> None:
@@ -109,8 +109,8 @@ class Calls:
             return None  # a client that passes on others' calls
         return person_behind(exchange)
 
-    async def run(self, call: Call, work: Callable[[], Awaitable[Result]]) -> Result:
-        self.note_caller(call.exchange)  # before it can be taken for the speaker
+    async def run(self, call: OlderCall, work: Callable[[], Awaitable[Result]]) -> Result:
+        self.note_caller(call.exchange)  # before it can be taken for a message's recipient
         self._open[call] = None
         try:
             try:
@@ -118,7 +118,7 @@ class Calls:
             finally:
                 del self._open[call]
             # A question that its caller is answering may be another call's, and the result waits for the retry anyway.
-            if answers := call.rounds.hand_back(keep=call.rounds.shown):
+            if answers := call.rounds.leave_unanswered(keep=call.rounds.shown):
                 await asyncio.wait(answers)
             return result
         except asyncio.CancelledError:
@@ -126,11 +126,11 @@ class Calls:
                 call.logging.cancel()
             raise
         finally:
-            call.rounds.hand_back()
+            call.rounds.leave_unanswered()
             if call.logging is not None:
                 await asyncio.wait([call.logging])
 
-    def speakers(self) -> list[Call]:
+    def possible_recipients(self) -> list[OlderCall]:
         """The calls that may carry a message with no tie: all are one person's, and the likeliest comes first."""
         # Among the several calls of the callbacks' own user there is no need to guess.
         if not self._callers.are_one or (self.has_own_user and len(self._open) > 1):
@@ -150,7 +150,7 @@ class Calls:
         if directly and method == methods.LIST_ROOTS:
             calls = calls if self.has_own_user else []
         elif tied is None:
-            calls = self.speakers()
+            calls = self.possible_recipients()
         for call in calls:
             able = call in self._open and lacking(call.rounds.request.capabilities, method, params) is None
             if able and (answer := await _ask_caller(call, key, question, is_only=len(calls) == 1)) is not None:
@@ -170,7 +170,7 @@ class Calls:
         )
 
 
-async def _ask_caller(call: Call, key: str, question: JSON, *, is_only: bool) -> Result | None:
+async def _ask_caller(call: OlderCall, key: str, question: JSON, *, is_only: bool) -> Result | None:
     """None if the call ended before its caller saw the question, which may then be about another."""
     answer: Result | None = None
     try:

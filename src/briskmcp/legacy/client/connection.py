@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
-from briskmcp.legacy.client.calls import Call
-from briskmcp.legacy.client.line import Line, OpenLink, Work
+from briskmcp.legacy.client.calls import OlderCall
 from briskmcp.legacy.client.own_sessions import OwnSessions
+from briskmcp.legacy.client.reopening import OpenLink, ReopeningSession, Work
 from briskmcp.legacy.client.session import Session
 from briskmcp.legacy.revisions import (
     INITIALIZE,
@@ -34,29 +34,31 @@ _SESSION_METHODS = (INITIALIZE, PING, SET_LEVEL, SUBSCRIBE, UNSUBSCRIBE)
 
 
 class OlderConnection(Connection):
-    """`ways` lead to the common session: the program's own, which also lists for principals who have none yet.
+    """`transports` lead to the common session: the program's own, which also lists for principals who have none yet.
 
-    `own_ways` gives the ways to a caller's own session, where they are not the same. `OwnSessions` has `sees_caller`.
+    `own_transports` gives those for a caller's own session, where they differ. `OwnSessions` explains `sees_caller`.
     """
 
     def __init__(
         self,
-        ways: Sequence[OpenLink],
+        transports: Sequence[OpenLink],
         options: ConnectOptions,
-        own_ways: Callable[[Exchange], Sequence[OpenLink]] | None = None,
+        own_transports: Callable[[Exchange], Sequence[OpenLink]] | None = None,
         *,
         sees_caller: bool = False,
     ) -> None:
         offered = options.mode if options.mode in REVISIONS else LAST
-        self.common = Line(ways, offered, lambda link: Session(link, options, options.on_notification))
-        own_ways = own_ways or (lambda caller: self.common.ways)
-        self.own_sessions = OwnSessions(self.common, own_ways, options, self._on_own_change, sees_caller)
+        self.common = ReopeningSession(
+            transports, offered, lambda link: Session(link, options, options.on_notification)
+        )
+        own_transports = own_transports or (lambda caller: self.common.transports)
+        self.own_sessions = OwnSessions(self.common, own_transports, options, self._on_private_change, sees_caller)
         self._options = options
         self._held = HeldCalls(options.limits.max_held_calls)
 
     async def __call__(self, request: Request, exchange: Exchange) -> Result:
         if request.method == "server/discover":
-            return _completed(request.method, (await self.common.begun()).discovered)
+            return _completed(request.method, (await self.common.ready()).discovered)
         if request.method == methods.LISTEN:
             return await self._in_session(request, exchange, lambda session: session.listen(request, exchange))
         if request.method in _SESSION_METHODS or request.method.startswith(("notifications/", "tasks/")):
@@ -66,14 +68,14 @@ class OlderConnection(Connection):
         if "requestState" in request.params:
             outcome = await self._held.resume(str(request.params["requestState"]), request, exchange)
         else:
-            call = Call(request, exchange)
+            call = OlderCall(request, exchange)
             call.rounds.start(self._run_call(request, call))
             outcome = await self._held.run(call.rounds, self._options.limits.input_timeout)
         if isinstance(outcome, Paused):
             return {"resultType": INPUT_REQUIRED, "inputRequests": outcome.questions, "requestState": outcome.ticket}
         return outcome
 
-    async def _run_call(self, request: Request, call: Call) -> Result:
+    async def _run_call(self, request: Request, call: OlderCall) -> Result:
         def work(session: Session) -> Awaitable[Result]:
             return session.calls.run(call, partial(self._send, request, call.exchange, session))
 
@@ -84,7 +86,7 @@ class OlderConnection(Connection):
             return self.own_sessions.run(work, exchange, is_stream=request.method == methods.LISTEN)
         return self.common.run(work)
 
-    def _on_own_change(self, owner: str, method: str) -> None:
+    def _on_private_change(self, owner: str, method: str) -> None:
         if owner:
             self._options.on_private_change(owner, method)
             if self.common.session is not None:

@@ -4,7 +4,7 @@ import asyncio
 from urllib.parse import urljoin
 
 from briskmcp.legacy.client.link import ChannelLink, SessionForgottenError
-from briskmcp.legacy.client.streamable_http import GET_HEADERS, disowns, post
+from briskmcp.legacy.client.streamable_http import GET_HEADERS, means_unknown_session, post
 from briskmcp.protocol.errors import ConnectionClosedError, MCPError, TransportError, printable
 from briskmcp.protocol.jsonrpc import guess_id
 from briskmcp.protocol.limits import Limits
@@ -82,7 +82,7 @@ class SseLink(ChannelLink):
         try:
             await self.send(message)
         except MCPError as error:
-            if not disowns(getattr(error, "status", None), error):
+            if not means_unknown_session(getattr(error, "status", None), error):
                 self.channel.end(guess_id(message), error)
                 return
             self.channel.end(guess_id(message), SessionForgottenError(self.address))

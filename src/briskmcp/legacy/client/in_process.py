@@ -8,8 +8,8 @@ from typing import Any
 
 from briskmcp.legacy.client.calls import is_local
 from briskmcp.legacy.client.connection import OlderConnection
-from briskmcp.legacy.client.line import OpenLink
 from briskmcp.legacy.client.link import ChannelLink
+from briskmcp.legacy.client.reopening import OpenLink
 from briskmcp.legacy.server.duplex import Duplex
 from briskmcp.protocol.codec import parse
 from briskmcp.protocol.handler import Exchange, Request, Result
@@ -66,7 +66,7 @@ def connector(service: Any, options: ConnectOptions) -> Callable[[], OlderConnec
         await (lifespan := AsyncExitStack()).enter_async_context(service.worker.lifespan.visit())
         return _InProcessLink(service, options, lifespan, opener)
 
-    def ways(opener: Exchange) -> list[OpenLink]:
+    def transports(opener: Exchange) -> list[OpenLink]:
         return [partial(open_link, _as_seen_by_server(opener))]
 
-    return lambda: OlderConnection(ways(Exchange()), options, ways, sees_caller=True)
+    return lambda: OlderConnection(transports(Exchange()), options, transports, sees_caller=True)

@@ -40,7 +40,7 @@ class Link(Protocol):
     async def send(self, message: bytes) -> None:
         """A notification or a response."""
 
-    async def hear(self) -> None:
+    async def open_event_stream(self) -> None:
         """Start to receive what belongs to no call, and return once that has begun."""
 
     async def close(self) -> None: ...
@@ -75,7 +75,7 @@ class ChannelLink:
         await self.channel.writable()
         self.channel.send(message)
 
-    async def hear(self) -> None:
+    async def open_event_stream(self) -> None:
         pass
 
     async def close(self) -> None:

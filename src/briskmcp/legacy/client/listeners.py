@@ -90,7 +90,7 @@ class Listeners:
             await exchange.notify(method, {**params, "_meta": {**own, meta.SUBSCRIPTION_ID: request.id}})
 
         honoured, uris = self._wanted(request, offers)
-        await self._link.hear()
+        await self._link.open_event_stream()
         listener = _Listener({methods.LIST_FILTERS[member] for member in honoured}, exchange)
         self._listeners.add(listener)
         try:

@@ -12,8 +12,8 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from briskmcp.legacy.client.calls import is_local
-from briskmcp.legacy.client.line import Line, OpenLink, Work
 from briskmcp.legacy.client.link import Link
+from briskmcp.legacy.client.reopening import OpenLink, ReopeningSession, Work
 from briskmcp.legacy.client.session import Session
 from briskmcp.legacy.revisions import PING
 from briskmcp.protocol import methods
@@ -27,7 +27,7 @@ logger = logging.getLogger("briskmcp.legacy")
 
 
 # How long a server may be silent after a call was given up, since it may have to finish that call first.
-_PATIENCE_SECONDS = 60
+_SILENCE_SECONDS = 60
 _DID_NOT_START = (
     "A caller's own session with an older server did not start. If that server can have only one, "
     'put "shared": true in its config entry, or give its Client share_session=True'
@@ -35,13 +35,13 @@ _DID_NOT_START = (
 _versions = itertools.count(1)
 
 
-class _Own:
+class _OwnSession:
     """One principal's session. `on_change` is told which of its lists has changed."""
 
     def __init__(
-        self, ways: Sequence[OpenLink], offered: str, options: ConnectOptions, on_change: Callable[[str], None]
+        self, transports: Sequence[OpenLink], offered: str, options: ConnectOptions, on_change: Callable[[str], None]
     ):
-        self.line = Line(ways, offered, self._make_session)
+        self.reopening = ReopeningSession(transports, offered, self._make_session)
         self.tools_version = 0
         self._changed_lists: set[str] = set()
         self._options = options
@@ -49,12 +49,14 @@ class _Own:
         self._calls = self._streams = 0
         self._used_at = time.monotonic()
         self._was_given_up = self._is_silent = False
-        self._stirred = asyncio.Event()
+        self._needs_check = asyncio.Event()
 
     def _make_session(self, link: Link) -> Session:
         self.tools_version = next(_versions)
         self.undo_list_changes()
-        return Session(link, self._options, self._on_notification, is_one_persons=True, on_interrupt=self._stirred.set)
+        return Session(
+            link, self._options, self._on_notification, is_one_persons=True, on_interrupt=self._needs_check.set
+        )
 
     def _on_notification(self, method: str, params: JSON) -> None:
         if method == methods.TOOLS_CHANGED:
@@ -74,20 +76,20 @@ class _Own:
         self._streams += is_stream
         self._calls += not is_stream
         try:
-            return await self.line.run(work)
+            return await self.reopening.run(work)
         except asyncio.CancelledError:
             self._was_given_up |= not is_stream
             raise
         except MCPError:
-            if self.line.session is None:
+            if self.reopening.session is None:
                 logger.warning(_DID_NOT_START)
             raise
         finally:
             self._streams -= is_stream
             self._calls -= not is_stream
             self._used_at = time.monotonic()
-            if self._was_given_up or not self.line.is_open:
-                self._stirred.set()
+            if self._was_given_up or not self.reopening.is_open:
+                self._needs_check.set()
 
     async def wait_until_over(self) -> None:
         """Returns only while no call is under way."""
@@ -99,11 +101,11 @@ class _Own:
                 return
             with suppress(TimeoutError):
                 async with asyncio.timeout(left):
-                    await self._stirred.wait()
-            self._stirred.clear()
-            if not (self._calls or self._streams or self.line.is_open):
+                    await self._needs_check.wait()
+            self._needs_check.clear()
+            if not (self._calls or self._streams or self.reopening.is_open):
                 return
-            if self._was_given_up and not await self._answers(min(_PATIENCE_SECONDS, idle_seconds)):
+            if self._was_given_up and not await self._answers(min(_SILENCE_SECONDS, idle_seconds)):
                 logger.warning("A caller's session with an older server does not answer, and is ended")
                 return
 
@@ -122,13 +124,13 @@ class _Own:
             ping.cancel()
 
     async def _ping(self) -> None:
-        if self.line.session is not None:
+        if self.reopening.session is not None:
             with suppress(MCPError):  # an error is an answer too, and a lost session is opened anew
-                await self.line.session.link(Request(PING), Exchange())
+                await self.reopening.session.link(Request(PING), Exchange())
 
 
 class OwnSessions:
-    """`open_ways` gives the transports for one caller. `on_change` gets an owner, and a list change of their session.
+    """`transports_for` takes a caller. `on_change` gets an owner, and a list change of their session.
 
     With `sees_caller`, the server is in this process and takes each session for its opener's, rights and all. Then
     nobody who came over HTTP may use the program's own session, for anything.
@@ -136,18 +138,18 @@ class OwnSessions:
 
     def __init__(
         self,
-        common: Line,
-        open_ways: Callable[[Exchange], Sequence[OpenLink]],
+        common: ReopeningSession,
+        transports_for: Callable[[Exchange], Sequence[OpenLink]],
         options: ConnectOptions,
         on_change: Callable[[str, str], None],
         sees_caller: bool,
     ) -> None:
         self._common = common
-        self._open_ways = open_ways
+        self._transports_for = transports_for
         self._options = options
         self._on_change = on_change
         self._sees_caller = sees_caller
-        self._sessions: dict[str, _Own] = {}
+        self._sessions: dict[str, _OwnSession] = {}
         what = "sessions with one older server"
         self._places = Budget(options.limits.max_upstream_sessions, what, "Limits.max_upstream_sessions")
         self._keepers = Background()
@@ -178,7 +180,7 @@ class OwnSessions:
         return request.method != "server/discover"
 
     async def run(self, work: Work, exchange: Exchange, *, is_stream: bool = False) -> Result:
-        return await self._of(exchange).run(work, is_stream)
+        return await self._session_of(exchange).run(work, is_stream)
 
     async def tools_version(self, exchange: Exchange) -> int:
         """Start the caller's session, and give a number that differs whenever its tools may differ."""
@@ -186,32 +188,34 @@ class OwnSessions:
         async def nothing(session: Session) -> Result:
             return {}
 
-        own = self._of(exchange)
+        own = self._session_of(exchange)
         await own.run(nothing, is_stream=False)
         return own.tools_version
 
-    def _of(self, exchange: Exchange) -> _Own:
+    def _session_of(self, exchange: Exchange) -> _OwnSession:
         owner, account = exchange.owner, exchange.account
         if (own := self._sessions.get(owner)) is None:
             if self._closed:
                 raise TransportError("the client is closed", may_have_run=False)
             self._places.take(account)
-            ways, offered = self._open_ways(exchange), self._common.offered
-            own = self._sessions[owner] = _Own(ways, offered, self._options, lambda m: self._on_change(owner, m))
+            transports, offered = self._transports_for(exchange), self._common.offered
+            own = self._sessions[owner] = _OwnSession(
+                transports, offered, self._options, lambda m: self._on_change(owner, m)
+            )
             self._keepers.spawn(self._keep(owner, account, own))
         return own
 
-    async def _keep(self, owner: str, account: str, own: _Own) -> None:
+    async def _keep(self, owner: str, account: str, own: _OwnSession) -> None:
         await own.wait_until_over()
         del self._sessions[owner]
         # Its place is free once its process has gone.
-        self._closings.spawn(own.line.close()).add_done_callback(lambda _: self._places.give_back(account))
+        self._closings.spawn(own.reopening.close()).add_done_callback(lambda _: self._places.give_back(account))
         own.undo_list_changes()
 
     async def close(self) -> None:
         self._closed = True
         self._keepers.cancel()
         while self._sessions:
-            self._closings.spawn(self._sessions.popitem()[1].line.close())
+            self._closings.spawn(self._sessions.popitem()[1].reopening.close())
         await self._closings.close(grace=self._options.limits.read_timeout)
         await self._keepers.close()

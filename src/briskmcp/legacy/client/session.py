@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from briskmcp.legacy import revisions
-from briskmcp.legacy.client.calls import Calls, wants_log
+from briskmcp.legacy.client.calls import SessionCalls, wants_log
 from briskmcp.legacy.client.link import Link
 from briskmcp.legacy.client.listeners import Listeners
 from briskmcp.legacy.revisions import without_tasks
@@ -38,13 +38,13 @@ class Session:
         on_interrupt: Callable[[], None] = lambda: None,
     ) -> None:
         self.link = link
-        self.begun = False
+        self.is_ready = False
         self.is_one_persons = is_one_persons
         self._options = options
         self._on_notification = on_notification
         self._on_interrupt = on_interrupt
         self._own = options.meta.get(meta.CLIENT_CAPABILITIES) or {}
-        self.calls = Calls(self._own, options.answer_directly, is_the_programs=not is_one_persons)
+        self.calls = SessionCalls(self._own, options.answer_directly, is_the_programs=not is_one_persons)
         self.listeners = Listeners(link, options.limits, self.calls.note_caller)
         self._level = len(meta.LOG_LEVELS)
         self._questions = Budget(options.limits.memory // 4, "bytes of questions", "Limits.max_buffered_bytes")
@@ -68,12 +68,12 @@ class Session:
         if type(result.get("instructions")) is str:
             self.discovered["instructions"] = result["instructions"]
 
-    async def begin(self) -> None:
+    async def finish_handshake(self) -> None:
         await self.link.send(encode_notification(revisions.INITIALIZED, {}))
         with suppress(TransportError):  # calls work without it, and a listener asks again
-            await self.link.hear()
+            await self.link.open_event_stream()
         await self.want_logs(self._options.meta)
-        self.begun = True
+        self.is_ready = True
 
     async def want_logs(self, fields: JSON) -> None:
         """Lower the session's level to the one that `fields` asks for."""
@@ -93,7 +93,7 @@ class Session:
             if (task := self._answering.get(id_of({"id": params.get("requestId")}))) is not None:
                 task.cancel()
         elif method == methods.LOG_MESSAGE:
-            if calls := self.calls.speakers():
+            if calls := self.calls.possible_recipients():
                 next((call for call in calls if wants_log(call.rounds.request.meta, params)), calls[0]).log_soon(params)
             elif self.calls.has_own_user and wants_log(self._options.meta, params):
                 self._on_notification(method, params)

@@ -38,7 +38,7 @@ async def post(http: HttpClient, url: str, headers: Mapping[str, str], message: 
         await response.close()
 
 
-def disowns(status: int | None, error: MCPError) -> bool:
+def means_unknown_session(status: int | None, error: MCPError) -> bool:
     """Whether this refusal means an unknown session. The specification says 404, but many servers say 400."""
     if status == 404:
         return error.code != errors.METHOD_NOT_FOUND
@@ -59,9 +59,9 @@ class HttpLink:
         self._headers: dict[str, str] = {}
         self._ids = itertools.count(1)
         self._calls: dict[int, tuple[Request, Exchange]] = {}
-        self._farewells = Background()
+        self._unawaited_sends = Background()
         self._stream = Background()
-        self._hearing: asyncio.Event | None = None
+        self._stream_is_open: asyncio.Event | None = None
         self._stream_failure: TransportError | None = None
 
     def attach(self, inbox: Inbox) -> None:
@@ -79,7 +79,7 @@ class HttpLink:
         except BaseException as error:
             # In that era, closing the stream cancels nothing.
             if request.method != INITIALIZE and not isinstance(error, RemoteError) and self.failure is None:
-                self._farewells.spawn(self.send(encode_notification(methods.CANCELLED, {"requestId": wire_id})))
+                self._unawaited_sends.spawn(self.send(encode_notification(methods.CANCELLED, {"requestId": wire_id})))
             raise
         finally:
             del self._calls[wire_id]
@@ -106,10 +106,10 @@ class HttpLink:
             response = await self._resume(parser)
 
     async def _is_forgotten(self, method: str, status: int, error: MCPError) -> bool:
-        if method == INITIALIZE or "Mcp-Session-Id" not in self._headers or not disowns(status, error):
+        if method == INITIALIZE or "Mcp-Session-Id" not in self._headers or not means_unknown_session(status, error):
             return False
         if method == PING or (status == 404 and error.code not in (errors.INVALID_PARAMS, RESOURCE_NOT_FOUND)):
-            return self._note_disowned(status, error)
+            return self._note_forgotten(status, error)
         # It may be the error of a call that ran, and speak of some other session. A ping has no errors of its own.
         try:
             await self(Request(PING, {}), Exchange())
@@ -117,8 +117,8 @@ class HttpLink:
             return isinstance(refusal, SessionForgottenError)
         return False
 
-    def _note_disowned(self, status: int | None, error: MCPError) -> bool:
-        if "Mcp-Session-Id" not in self._headers or not disowns(status, error):
+    def _note_forgotten(self, status: int | None, error: MCPError) -> bool:
+        if "Mcp-Session-Id" not in self._headers or not means_unknown_session(status, error):
             return False
         self.failure = ConnectionClosedError("the server has forgotten the session", address=self.address)
         self._inbox.interrupt(self.failure)
@@ -160,16 +160,16 @@ class HttpLink:
     async def send(self, message: bytes) -> None:
         await post(self._http, self._url, POST_HEADERS | self._headers, message, self._limits)
 
-    async def hear(self) -> None:
-        if self._hearing is None:
-            self._hearing = asyncio.Event()
-            self._stream.spawn(self._keep_stream(self._hearing))
+    async def open_event_stream(self) -> None:
+        if self._stream_is_open is None:
+            self._stream_is_open = asyncio.Event()
+            self._stream.spawn(self._keep_stream(self._stream_is_open))
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._hearing.wait(), _OPENING_SECONDS)
+            await asyncio.wait_for(self._stream_is_open.wait(), _OPENING_SECONDS)
         if self._stream_failure is not None:
             raise ConnectionClosedError("its event stream is down", excerpt=self._stream_failure.message)
 
-    async def _keep_stream(self, hearing: asyncio.Event) -> None:
+    async def _keep_stream(self, is_open: asyncio.Event) -> None:
         loop, parser = asyncio.get_running_loop(), EventParser(self._limits.max_message_size)
         opened, failures = False, 0
         while self.failure is None:
@@ -179,20 +179,20 @@ class HttpLink:
             except TransportError as error:
                 refused = error.status is not None and error.status < 500 and error.status not in (408, 409, 429)
                 if refused and not opened:
-                    hearing.set()  # this server has no such stream
+                    is_open.set()  # this server has no such stream
                     self._stream_failure = None
                     return
-                if opened and self._note_disowned(error.status, error):
+                if opened and self._note_forgotten(error.status, error):
                     return
                 if refused:
                     parser.last_id = None
                 self._stream_failure = error
             else:
                 opened, self._stream_failure = True, None
-                hearing.set()
+                is_open.set()
                 await self._read_stream(response, parser)
             if not parser.last_id:
-                hearing.clear()
+                is_open.clear()
                 self._inbox.interrupt(ConnectionClosedError("its event stream broke off", address=self.address))
             failures = 0 if loop.time() - began > _BACKOFF_SECONDS[1] else failures + 1
             await asyncio.sleep(_pause(parser, failures))
@@ -214,10 +214,10 @@ class HttpLink:
         await self._stream.close()
         if self.failure is None:
             self.failure = ConnectionClosedError("the client was closed", address=self.address)
-            await self._farewells.close(_CLOSING_SECONDS)
+            await self._unawaited_sends.close(_CLOSING_SECONDS)
             if "Mcp-Session-Id" in self._headers:
-                self._farewells.spawn(self._delete())
-        await self._farewells.close(_CLOSING_SECONDS)
+                self._unawaited_sends.spawn(self._delete())
+        await self._unawaited_sends.close(_CLOSING_SECONDS)
 
     async def _delete(self) -> None:
         await (await send_following(self._http, "DELETE", self._url, self._headers)).close()

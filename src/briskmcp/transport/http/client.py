@@ -67,18 +67,18 @@ def is_loopback(url: str) -> bool:
     return is_loopback_host(urlsplit(url).hostname or "")
 
 
-def stays_home(home: str, url: str) -> bool:
-    """Whether credentials for `home` may go to `url`: it has the same origin, or is that origin's HTTPS."""
-    if url == home:
+def may_get_credentials(url: str, server_url: str) -> bool:
+    """Whether credentials for `server_url` may go to `url`: it has the same origin, or is that origin's HTTPS."""
+    if url == server_url:
         return True
-    here, there = origin_of(home), origin_of(url)
+    here, there = origin_of(server_url), origin_of(url)
     return here == there or (here, there) == (("http", here[1], 80), ("https", here[1], 443))
 
 
 async def send_following(
     http: HttpClient, method: str, url: str, headers: Mapping[str, str], body: bytes | None = None
 ) -> HttpResponse:
-    """Send, following only the redirects that keep credentials at home."""
+    """Send, following only the redirects to where the credentials may go."""
     for _ in range(_MAX_REDIRECTS + 1):
         response = await http.send(method, url, headers, body)
         if response.status not in (301, 302, 307, 308) or "location" not in response.headers:
@@ -86,7 +86,7 @@ async def send_following(
         await response.close()
         try:
             target = urljoin(url, response.headers["location"])
-            allowed, schemes = stays_home(url, target), (origin_of(url)[0], origin_of(target)[0])
+            allowed, schemes = may_get_credentials(target, url), (origin_of(url)[0], origin_of(target)[0])
         except ValueError:
             raise TransportError("refused a malformed redirect", address=shown(url), status=response.status) from None
         if not allowed:

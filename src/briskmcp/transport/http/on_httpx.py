@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import httpx2
 
 from briskmcp.protocol.errors import ConnectionClosedError, TransportError
-from briskmcp.transport.http.client import USER_AGENT, shown, stays_home
+from briskmcp.transport.http.client import USER_AGENT, may_get_credentials, shown
 
 
 class HttpxResponse:
@@ -30,14 +30,14 @@ class HttpxClient:
     # Its owner can change its credentials at any time.
     identity: str | None = None
 
-    def __init__(self, client: httpx2.AsyncClient, home: str) -> None:
+    def __init__(self, client: httpx2.AsyncClient, server_url: str) -> None:
         self._client = client
-        self._home = home
+        self._server_url = server_url
 
     async def send(self, method: str, url: str, headers: Mapping[str, str], body: bytes | None = None) -> HttpxResponse:
         # The Client's own timeouts govern waiting for a reply: httpx2's default of 5 s would end slow tools.
         timeout = httpx2.Timeout(**{**self._client.timeout.as_dict(), "read": None})
-        if stays_home(self._home, url):
+        if may_get_credentials(url, self._server_url):
             request = self._client.build_request(method, url, headers=headers, content=body, timeout=timeout)
             auth = self._client.auth
         else:

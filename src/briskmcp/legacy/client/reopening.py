@@ -1,4 +1,4 @@
-"""One client's place at an older server: a session that is opened when it is needed, and again once it has ended."""
+"""A session with an older server that is opened when it is needed, and again once it has ended."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
@@ -18,11 +18,11 @@ Work = Callable[[Session], Awaitable[Result]]
 _WRONG_TRANSPORT = (400, 404, 405)
 
 
-class Line:
-    """`ways` are the transports to try, in order; the one that works is kept. `offered` is the revision to ask for."""
+class ReopeningSession:
+    """`transports` are tried in order, and the one that works is kept. `offered` is the revision to ask for."""
 
-    def __init__(self, ways: Sequence[OpenLink], offered: str, make_session: Callable[[Link], Session]) -> None:
-        self.ways = ways
+    def __init__(self, transports: Sequence[OpenLink], offered: str, make_session: Callable[[Link], Session]) -> None:
+        self.transports = transports
         self.offered = offered
         self.session: Session | None = None
         self._make_session = make_session
@@ -35,21 +35,21 @@ class Line:
 
     async def run(self, work: Work) -> Result:
         try:
-            return await work(await self.begun())
+            return await work(await self.ready())
         except SessionForgottenError:
             # It was refused before it ran, so sending it again repeats nothing.
-            return await work(await self.begun())
+            return await work(await self.ready())
 
-    async def begun(self) -> Session:
+    async def ready(self) -> Session:
         session = self.session
-        if session is not None and session.begun and session.link.failure is None:
+        if session is not None and session.is_ready and session.link.failure is None:
             return session
         async with self._opening:
             with before_sending():
                 session = await self._initialized()
-                if not session.begun:
+                if not session.is_ready:
                     try:
-                        await session.begin()
+                        await session.finish_handshake()
                     except MCPError:
                         await self._drop_session()
                         raise
@@ -66,7 +66,7 @@ class Line:
         if self.session is None or self.session.link.failure is not None:
             await self._drop_session()
             try:
-                self.session = await self._try_each_way()
+                self.session = await self._try_each_transport()
             except RemoteError as error:
                 raise HandshakeError(error.code, error.message, error.data, http_status=error.http_status) from None
             if self._closed:  # in the meantime
@@ -74,8 +74,8 @@ class Line:
                 raise ConnectionClosedError("the client is closed")
         return self.session
 
-    async def _try_each_way(self) -> Session:
-        first, *others = self.ways
+    async def _try_each_transport(self) -> Session:
+        first, *others = self.transports
         try:
             return await self._open(await first())
         except MCPError as error:
@@ -87,7 +87,7 @@ class Line:
             except MCPError as second:
                 # With no stream there either, the answer to the POST says more.
                 raise (second if getattr(second, "status", None) in (None, 401, 403) else error) from None
-        self.ways = others
+        self.transports = others
         return await self._open(link)
 
     async def _open(self, link: Link) -> Session:
