@@ -13,8 +13,7 @@ from briskmcp.protocol.handler import Exchange
 from briskmcp.runtime.backoff import Backoff
 from briskmcp.server.values.errors import UnwritableError
 from briskmcp.server.values.stored_values import dump_value, load_value
-from briskmcp.store.base import StoreError
-from briskmcp.store.counted import read_counted
+from briskmcp.store.base import StoreError, read_counted
 
 if TYPE_CHECKING:
     from briskmcp.store import Store

@@ -10,16 +10,16 @@ def open_store(url: str, namespace: str) -> Store:
     """A store for `url` that connects on first use. Every key and channel carries `namespace`."""
     scheme, separator, rest = url.partition("://")
     if separator and scheme == "memory":
-        from briskmcp.store.memory import MemoryStore
+        from briskmcp.store.sqlite.memory import MemoryStore
 
         return MemoryStore(namespace)
     if separator and scheme == "sqlite" and rest.startswith("/") and len(rest) > 1:
-        from briskmcp.store.sqlite import SqliteStore
+        from briskmcp.store.sqlite.store import SqliteStore
 
         return SqliteStore(rest[1:], namespace)
     if separator and scheme in ("redis", "rediss", "valkey", "valkeys"):
         try:
-            from briskmcp.store.redis import RedisStore
+            from briskmcp.store.redis.store import RedisStore
         except ImportError:
             raise missing_extra("A Redis store", "redis") from None
         return RedisStore(f"{scheme.replace('valkey', 'redis')}://{rest}", namespace)
@@ -30,6 +30,6 @@ def default_url(name: str, source: str) -> str:
     """A file in the user's state folder, one for each server name and program. `source` made the server."""
     import platformdirs
 
-    from briskmcp.store.default_file import default_file
+    from briskmcp.store.sqlite.default_file import default_file
 
     return f"sqlite:///{default_file(platformdirs.user_state_path('briskmcp') / 'stores', name, source)}"

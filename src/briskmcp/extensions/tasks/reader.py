@@ -7,7 +7,7 @@ from briskmcp.extensions.tasks.slots import Slots
 from briskmcp.protocol.budget import SMALL
 from briskmcp.protocol.handler import Exchange
 from briskmcp.runtime.rounds import INPUT_REQUIRED
-from briskmcp.store.counted import read_counted
+from briskmcp.store.base import read_counted
 from briskmcp.store.tasks import TaskTable
 
 

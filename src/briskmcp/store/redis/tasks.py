@@ -8,7 +8,7 @@ A worker attends by subscribing to a channel of its own, which lasts for as long
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from briskmcp.store.redis import RedisStore, milliseconds
+from briskmcp.store.redis.store import RedisStore, milliseconds
 from briskmcp.store.tasks import BY_CLIENT, BY_HOLDER, CHANNEL, HOLDER_MARK, Late, Notes, TaskTable, Then
 
 _TASK, _NOTE = "task:", "note:"

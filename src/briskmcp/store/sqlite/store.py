@@ -19,8 +19,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from briskmcp.store.base import Store, StoreError
-from briskmcp.store.sqlite_file import BUSY_SECONDS, File, Outcome, Work
-from briskmcp.store.sqlite_room import code_of, is_full
+from briskmcp.store.sqlite.file import BUSY_SECONDS, Outcome, SqliteFile, Work
+from briskmcp.store.sqlite.room import code_of, is_full
 from briskmcp.store.tasks import TaskTable
 
 T = TypeVar("T")
@@ -44,7 +44,7 @@ class _Job:
 
 class SqliteStore(Store):
     is_on_disk = True
-    _kind_of_file = File
+    _kind_of_file = SqliteFile
     _listening_loop: asyncio.AbstractEventLoop
 
     def __init__(self, path: str, namespace: str) -> None:
@@ -219,7 +219,7 @@ class SqliteStore(Store):
         await self.run(job, write=False)
 
     def tasks(self, lease: float) -> TaskTable:
-        from briskmcp.store.sqlite_tasks import SqliteTasks
+        from briskmcp.store.sqlite.tasks import SqliteTasks
 
         return SqliteTasks(self, lease)
 

@@ -1,4 +1,4 @@
-"""A store on Redis or Valkey, for many machines."""
+"""Keys and channels as Redis commands and scripts."""
 
 import asyncio
 import hashlib
@@ -15,9 +15,9 @@ from redis.asyncio import Redis
 from redis.exceptions import NoPermissionError, NoScriptError, ReadOnlyError, RedisError, ResponseError
 
 from briskmcp.store.base import FORMAT_VERSION, Store, StoreError, wrong_format
-from briskmcp.store.redis_channel import BY_KEY, Channel
-from briskmcp.store.redis_link import Link, Patience
-from briskmcp.store.redis_url import RedisUrl
+from briskmcp.store.redis.link import Patience, RedisLink
+from briskmcp.store.redis.subscription import BY_KEY, RedisSubscription
+from briskmcp.store.redis.url import RedisUrl
 from briskmcp.store.tasks import TaskTable
 
 T = TypeVar("T")
@@ -84,13 +84,13 @@ class RedisStore(Store):
         self.prefix = f"briskmcp:{quote(namespace, safe='')}:"
         # Channels ignore the database number, so it is made part of their names.
         self.channel_prefix = f"{self.prefix}{self.url.database}:"
-        self._links: dict[asyncio.AbstractEventLoop, Link] = {}
+        self._links: dict[asyncio.AbstractEventLoop, RedisLink] = {}
         self._pid = os.getpid()
         self._checked = False
         self._clock_offset: float | None = None  # Redis's time less the monotonic clock's
         self._clock_read_at = (-math.inf, -math.inf)  # by the monotonic clock and by the wall's
 
-    async def _link(self) -> Link:
+    async def _link(self) -> RedisLink:
         loop = asyncio.get_running_loop()
         if self._pid != os.getpid():
             _inherited.append(self._links)
@@ -99,7 +99,7 @@ class RedisStore(Store):
         if link is None:
             for ended in [other for other in list(self._links) if other.is_closed()]:
                 self._links.pop(ended, None)
-            link = self._links[loop] = Link(self.url.escaped)
+            link = self._links[loop] = RedisLink(self.url.escaped)
             await link.open()
         return link
 
@@ -123,7 +123,7 @@ class RedisStore(Store):
                 raise asyncio.CancelledError
         raise failure  # with no context, whose text may hold the password
 
-    async def _run_on_primary(self, link: Link, job: Callable[[Redis], Awaitable[T]]) -> T:
+    async def _run_on_primary(self, link: RedisLink, job: Callable[[Redis], Awaitable[T]]) -> T:
         client = link.client
         try:
             return await job(client if self._checked else await self._check_format(client))
@@ -224,13 +224,13 @@ class RedisStore(Store):
         link = await self._link()
         if not self._checked:
             await self.run(self._check_format)
-        if channel not in link.channels:
-            link.channels[channel] = Channel(self, channel, partial(self._deliver, channel))
-            link.background.spawn(link.channels[channel].listen())
-        await link.channels[channel].ready()
+        if channel not in link.subscriptions:
+            link.subscriptions[channel] = RedisSubscription(self, channel, partial(self._deliver, channel))
+            link.background.spawn(link.subscriptions[channel].listen())
+        await link.subscriptions[channel].ready()
 
     def tasks(self, lease: float) -> TaskTable:
-        from briskmcp.store.redis_tasks import RedisTasks
+        from briskmcp.store.redis.tasks import RedisTasks
 
         return RedisTasks(self, lease)
 

@@ -5,8 +5,8 @@ import time
 from collections.abc import Collection, Mapping, Sequence
 from sqlite3 import Connection
 
-from briskmcp.store.sqlite import SqliteStore, within
-from briskmcp.store.sqlite_presence import locks
+from briskmcp.store.sqlite.presence import locks
+from briskmcp.store.sqlite.store import SqliteStore, within
 from briskmcp.store.tasks import BY_CLIENT, BY_HOLDER, CHANNEL, Late, Notes, TaskTable, Then, worker_of
 
 _LIVE = "namespace = ? AND id = ? AND expires > ?"

@@ -13,7 +13,7 @@ from redis.exceptions import RedisError
 from briskmcp.runtime.background import Background
 
 if TYPE_CHECKING:
-    from briskmcp.store.redis_channel import Channel
+    from briskmcp.store.redis.subscription import RedisSubscription
 
 _TIMEOUT_SECONDS = 5
 _TURNS = 50
@@ -55,11 +55,11 @@ def new_client(url: str) -> Redis:
     return Redis.from_pool(pool)
 
 
-class Link:
+class RedisLink:
     def __init__(self, url: str) -> None:
         self.client = new_client(url)
         self.background = Background()
-        self.channels: dict[str, Channel] = {}
+        self.subscriptions: dict[str, RedisSubscription] = {}
         self._url = url
         self._retired: Redis | None = None
         self._life = self._live()

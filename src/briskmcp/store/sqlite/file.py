@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from briskmcp.store.base import FORMAT_VERSION, wrong_format
-from briskmcp.store.sqlite_room import Room, checkpoint, is_full, sweep
+from briskmcp.store.sqlite.room import Room, checkpoint, is_full, sweep
 
 Work = Callable[[sqlite3.Connection], Any]
 Outcome = tuple[Any, Exception | None]
@@ -37,7 +37,7 @@ _TRANSACTION_SECONDS = 0.05
 _SWEEP_SECONDS = 10
 
 
-class File:
+class SqliteFile:
     """Whoever uses it holds `in_use`. Its methods raise sqlite3.Error or OSError."""
 
     def __init__(self, path: Path, on_new: Callable[[sqlite3.Connection], None]) -> None:

@@ -4,11 +4,11 @@ import sqlite3
 from collections.abc import Callable
 from pathlib import Path
 
-from briskmcp.store.sqlite import SqliteStore
-from briskmcp.store.sqlite_file import File
+from briskmcp.store.sqlite.file import SqliteFile
+from briskmcp.store.sqlite.store import SqliteStore
 
 
-class _NoFile(File):
+class _NoFile(SqliteFile):
     """The connection is the database, so it outlasts errors and `close`."""
 
     def __init__(self, path: Path, on_new: Callable[[sqlite3.Connection], None]) -> None:

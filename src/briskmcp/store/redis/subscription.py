@@ -15,10 +15,10 @@ from redis.exceptions import RedisError
 
 from briskmcp.runtime.backoff import Backoff
 from briskmcp.store.base import StoreError, Subscriber
-from briskmcp.store.redis_link import Patience, new_client
+from briskmcp.store.redis.link import Patience, new_client
 
 if TYPE_CHECKING:
-    from briskmcp.store.redis import RedisStore
+    from briskmcp.store.redis.store import RedisStore
 
 # Before a channel's name, with the version of this arrangement.
 BY_KEY = "by-key-1:"
@@ -28,7 +28,7 @@ _UNANSWERED_PROBES = 3
 _LONGEST_PAUSE_SECONDS = 2
 
 
-class Channel:
+class RedisSubscription:
     def __init__(self, store: "RedisStore", name: str, deliver: Subscriber) -> None:
         self._store = store
         self._name = name

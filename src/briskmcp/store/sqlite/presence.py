@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from briskmcp.store.sqlite_file import identity_of
+from briskmcp.store.sqlite.file import identity_of
 
 if sys.platform == "win32":
     import msvcrt
