@@ -24,11 +24,7 @@ def from_any_thread(method: F, *, frees_thread: bool = False) -> F:
             raise asyncio.CancelledError
 
         async def on_loop() -> Any:
-            with (
-                context.mcp_server.worker.threads.spare(context._run.exchange.account)
-                if frees_thread
-                else nullcontext()
-            ):
+            with context._worker.threads.spare(context._run.exchange.account) if frees_thread else nullcontext():
                 return await method(context, *args, **kwargs)
 
         future = asyncio.run_coroutine_threadsafe(on_loop(), context._loop)

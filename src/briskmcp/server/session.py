@@ -4,7 +4,7 @@ from collections.abc import Coroutine, Sequence
 from typing import Any, Unpack
 
 from briskmcp import types
-from briskmcp.server.context import Context, SamplingOptions
+from briskmcp.server.base_context import BaseContext, SamplingOptions
 
 
 class Session:
@@ -18,7 +18,7 @@ class Session:
         send_resource_updated: `Context.notify_resource_updated`.
     """
 
-    def __init__(self, context: Context[Any]) -> None:
+    def __init__(self, context: BaseContext) -> None:
         self._context = context
         self.list_roots = context.list_roots
         self.send_tool_list_changed = context.notify_tools_changed

@@ -58,7 +58,7 @@ def _over_stdio(service: Service) -> tuple[Coroutine[Any, Any, None], process.Ex
 
     async def serve() -> None:
         with signals:
-            await serve_stdio(service, stop)
+            await serve_stdio(service.worker, stop)
 
     stop, signals = asyncio.Event(), process.ExitSignals(on_signal)
     return serve(), signals

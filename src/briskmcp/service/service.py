@@ -155,14 +155,9 @@ class Service:
 
     # The lifespan
 
-    @asynccontextmanager
-    async def running(self) -> AsyncIterator[None]:
-        """Run the lifespan now, rather than from the first request until the process ends."""
-        await self.worker.lifespan.acquire()
-        try:
-            yield
-        finally:
-            await self.worker.lifespan.release()
+    def running(self) -> AbstractAsyncContextManager[None]:
+        """In this `async with` block the lifespan runs, rather than from the first request until the process ends."""
+        return self.worker.lifespan.owned()
 
     @asynccontextmanager
     async def _run(self) -> AsyncIterator[None]:
@@ -232,7 +227,7 @@ class Service:
         """Serve on stdin and stdout from the running event loop, until stdin closes."""
         from briskmcp.service.stdio import serve_stdio
 
-        await serve_stdio(self)
+        await serve_stdio(self.worker)
 
     async def run_streamable_http_async(self, **options: Unpack[RunOptions]) -> None:
         """Serve over HTTP from the running event loop, until stopped. The options are those of `run`."""

@@ -19,9 +19,9 @@ from briskmcp.protocol.jsonrpc import (
     id_of,
     read_request,
 )
-from briskmcp.service.service import Service
 from briskmcp.transport.stdio.lines import LineSplitter
 from briskmcp.transport.stdio.standard_streams import StandardStreams
+from briskmcp.worker.worker import Worker
 
 if TYPE_CHECKING:
     from briskmcp.legacy.server.duplex import Duplex
@@ -49,10 +49,9 @@ class _StdioCall:
 
 
 class StdioEdge:
-    def __init__(self, service: Service, stop: asyncio.Event) -> None:
-        self._service = service
-        self._worker = service.worker
-        self._limits = service.limits
+    def __init__(self, worker: Worker, stop: asyncio.Event) -> None:
+        self._worker = worker
+        self._limits = worker.limits
         self._calls: dict[RequestId, _StdioCall] = {}
         self._lines = LineSplitter(self._limits.max_message_size, self._on_line, self._on_oversize)
         self._streams = StandardStreams(self._lines.feed, self._on_end, self._worker.memory)
@@ -61,7 +60,7 @@ class StdioEdge:
         self._loop = asyncio.get_running_loop()
 
     async def serve(self) -> None:
-        async with self._service.running():
+        async with self._worker.lifespan.owned():
             await self._streams.open()
             await self._ended.wait()
             await asyncio.sleep(0)  # the last lines' calls begin
@@ -173,6 +172,6 @@ class StdioEdge:
                 self._streams.write_line(encode_notification(methods.CANCELLED, {"requestId": request.id}))
 
 
-async def serve_stdio(service: Service, stop: asyncio.Event | None = None) -> None:
+async def serve_stdio(worker: Worker, stop: asyncio.Event | None = None) -> None:
     """Serve until stdin closes or `stop` is set."""
-    await StdioEdge(service, stop or asyncio.Event()).serve()
+    await StdioEdge(worker, stop or asyncio.Event()).serve()

@@ -141,6 +141,15 @@ class Lifespan:
                 serving.close()
 
     @asynccontextmanager
+    async def owned(self) -> AsyncIterator[None]:
+        """From `acquire` to `release`."""
+        await self.acquire()
+        try:
+            yield
+        finally:
+            await self.release()
+
+    @asynccontextmanager
     async def visit(self) -> AsyncIterator[None]:
         """For an in-process client: the last one to leave ends it, unless anybody else relies on it."""
         self.pinned = self.pinned or (self.running and not self.owners and not self.guests)

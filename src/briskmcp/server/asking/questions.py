@@ -12,7 +12,7 @@ from briskmcp.protocol.sending import has_begun
 from briskmcp.runtime.held import HeldCalls, Paused
 from briskmcp.runtime.rounds import INPUT_REQUIRED, binding, require_capability
 from briskmcp.server.asking.replay import RoundState, Run
-from briskmcp.server.context import Context
+from briskmcp.server.base_context import BaseContext
 from briskmcp.server.items.catalog import Item
 from briskmcp.worker.worker import Worker
 
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 class Questions:
-    def __init__(self, worker: Worker, context_for: Callable[[Run], Context[Any]]) -> None:
+    def __init__(self, worker: Worker, context_for: Callable[[Run], BaseContext]) -> None:
         self._worker = worker
         self._context_for = context_for
         self._held = HeldCalls(worker.limits.max_held_calls)

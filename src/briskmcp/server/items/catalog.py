@@ -15,7 +15,7 @@ from briskmcp.protocol.shared_result import SharedResult
 from briskmcp.worker.registry import ItemOptions, TaskMode
 
 if TYPE_CHECKING:
-    from briskmcp.server.context import Context
+    from briskmcp.server.base_context import BaseContext
 
 _CACHED_PAGES = 64
 _ITEMS_A_TURN = 16
@@ -64,7 +64,7 @@ class Item:
     def describe(self) -> JSON:
         return self.definition
 
-    async def run(self, request: Request, context: "Context[Any] | None") -> Result:
+    async def run(self, request: Request, context: "BaseContext | None") -> Result:
         raise NotImplementedError
 
     def permits(self, exchange: Exchange) -> bool:

@@ -5,7 +5,7 @@ from typing import Any
 from briskmcp import types
 from briskmcp.protocol.errors import ResourceError, ToolError, invalid_params
 from briskmcp.protocol.handler import JSON, Request, Result
-from briskmcp.server.context import Context
+from briskmcp.server.base_context import BaseContext
 from briskmcp.server.items.catalog import Item
 from briskmcp.server.items.messages import Message
 from briskmcp.server.signature.arguments import Arguments
@@ -32,7 +32,7 @@ class Prompt(Item):
         ]
         return {**self.definition, "arguments": arguments}
 
-    async def run(self, request: Request, context: Context[Any] | None) -> Result:
+    async def run(self, request: Request, context: BaseContext | None) -> Result:
         arguments = request.params.get("arguments") or {}
         if type(arguments) is not dict:
             raise invalid_params("`arguments` must be an object")

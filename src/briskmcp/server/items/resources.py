@@ -18,7 +18,7 @@ from briskmcp.protocol.errors import (
 from briskmcp.protocol.handler import JSON, Request, Result
 from briskmcp.protocol.uri_template import UriTemplate
 from briskmcp.runtime.rounds import is_retry
-from briskmcp.server.context import Context
+from briskmcp.server.base_context import BaseContext
 from briskmcp.server.items.catalog import CacheHint, Item
 from briskmcp.server.items.paths import ResourceSecurity
 from briskmcp.server.signature.function import Function
@@ -67,7 +67,7 @@ class Resource(Item):
         except ValueError as error:
             raise not_found(uri, f"Resource not found: {clip(uri)} does not fit {self.key}: {error}") from None
 
-    async def run(self, request: Request, context: Context[Any] | None) -> Result:
+    async def run(self, request: Request, context: BaseContext | None) -> Result:
         uri = request.params["uri"]
         try:
             return self._result(uri, await self.function(self._values(uri), context), context)
@@ -80,7 +80,7 @@ class Resource(Item):
         except InvalidOutputError as error:
             raise invalid_result(f"Resource {self.key}", error) from None
 
-    def _result(self, uri: str, value: Any, context: Context[Any] | None) -> Result:
+    def _result(self, uri: str, value: Any, context: BaseContext | None) -> Result:
         if isinstance(value, types.InputRequiredResult):
             return wire_form(value)
         # What depends on a user's answers is for that user, once.

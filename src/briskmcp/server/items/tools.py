@@ -8,7 +8,7 @@ from briskmcp.protocol.errors import MCPError, ResourceError, ToolError, conceal
 from briskmcp.protocol.handler import JSON, Request, Result
 from briskmcp.protocol.headers import HeaderParameter, header_parameters
 from briskmcp.runtime.json_schema import compile_schema
-from briskmcp.server.context import Context
+from briskmcp.server.base_context import BaseContext
 from briskmcp.server.items.catalog import Item
 from briskmcp.server.signature.arguments import Arguments, annotates_header
 from briskmcp.server.signature.faults import InvalidArgumentsError
@@ -77,7 +77,7 @@ class Tool(Item, RegisteredTool):
             return False
         return True
 
-    async def run(self, request: Request, context: Context[Any] | None) -> Result:
+    async def run(self, request: Request, context: BaseContext | None) -> Result:
         arguments = request.params.get("arguments")
         if type(arguments) is not dict and arguments is not None:
             raise invalid_params("`arguments` must be an object")
@@ -98,7 +98,7 @@ class Tool(Item, RegisteredTool):
             text = conceal(error, f"Tool {self.key}")
         return {"content": [{"type": "text", "text": text}], "isError": True}
 
-    async def _call_in_time(self, values: dict[str, Any], context: Context[Any] | None, seconds: float) -> Any:
+    async def _call_in_time(self, values: dict[str, Any], context: BaseContext | None, seconds: float) -> Any:
         try:
             async with asyncio.timeout(seconds) as deadline:
                 if context is not None:

@@ -12,7 +12,7 @@ from typing import Any
 from briskmcp.protocol.errors import RemoteError, TransportError
 from briskmcp.protocol.limits import DEFAULT_LIMITS, Limits
 from briskmcp.runtime.threads import ThreadPool
-from briskmcp.server.context import Context
+from briskmcp.server.base_context import BaseContext
 from briskmcp.server.signature.markers import refuse_markers, resolver_in
 from briskmcp.server.signature.resolve import Resolution, wants_outcome
 from briskmcp.server.signature.type_hints import meaning_of, parts_of
@@ -82,7 +82,7 @@ class Function:
             refuse_markers(f"The parameter {name} of {self.name}", hint, default)
             self.parameters.append(parameter)
 
-    async def __call__(self, arguments: dict[str, Any], context: "Context[Any] | None", resolve: bool = True) -> Any:
+    async def __call__(self, arguments: dict[str, Any], context: "BaseContext | None", resolve: bool = True) -> Any:
         if resolve:
             # `**kwargs` and a hand-written schema let any name through. Not even a resolver may see these.
             for name in self._reserved:
@@ -127,4 +127,4 @@ def _is_context(hint: Any) -> bool:
     if (meaning := meaning_of(hint)) is not None:
         return _is_context(meaning)
     kind = origin or hint
-    return isinstance(kind, type) and issubclass(kind, Context)
+    return isinstance(kind, type) and issubclass(kind, BaseContext)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, Unpack
 
 from briskmcp import types
 from briskmcp.protocol.errors import ToolError
-from briskmcp.server.context import Context, SamplingOptions
+from briskmcp.server.base_context import BaseContext, SamplingOptions
 
 if TYPE_CHECKING:
     from briskmcp.server.signature.function import Function
@@ -58,7 +58,7 @@ def wants_outcome(hint_parts: Iterable[Any]) -> bool:
 class Resolution:
     """The resolvers of one call. Each runs once, and independent ones ask in the same round."""
 
-    def __init__(self, arguments: dict[str, Any], context: "Context[Any]") -> None:
+    def __init__(self, arguments: dict[str, Any], context: "BaseContext") -> None:
         self._arguments = dict(arguments)
         self._context = context
         self._running: dict[Any, asyncio.Task[Any]] = {}
