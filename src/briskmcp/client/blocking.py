@@ -4,25 +4,116 @@ import asyncio
 import functools
 import inspect
 import threading
-from collections.abc import Awaitable, Iterator
-from contextlib import contextmanager
-from typing import Any, Self, TypeVar
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
+from briskmcp import types
 from briskmcp.client.client import Client
-from briskmcp.client.subscriptions import Event
+from briskmcp.client.subscriptions import Event, Subscription
+from briskmcp.extensions.base import Extension
 
+E = TypeVar("E", bound=Extension)
+P = ParamSpec("P")
 T = TypeVar("T")
+
+# These three give a method of BlockingClient the parameters of Client's, for type checkers and for `help`.
+
+
+def _with_parameters_of(
+    init: Callable[Concatenate[Client, P], None],
+) -> Callable[[Callable[..., None]], Callable[Concatenate["BlockingClient", P], None]]:
+    return functools.wraps(init, assigned=())
+
+
+def _blocking(method: Callable[Concatenate[Client, P], Awaitable[T]]) -> Callable[Concatenate["BlockingClient", P], T]:
+    @functools.wraps(method)
+    def wait_for_it(self: "BlockingClient", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return self._wait(method(self._client, *args, **kwargs))
+
+    return wait_for_it
+
+
+def _blocking_events(
+    method: Callable[Concatenate[Client, P], Subscription],
+) -> Callable[Concatenate["BlockingClient", P], AbstractContextManager[Iterator[Event]]]:
+    @contextmanager
+    @functools.wraps(method, assigned=("__name__",))
+    def listen(self: "BlockingClient", /, *args: P.args, **kwargs: P.kwargs) -> Iterator[Iterator[Event]]:
+        """Follow changes on the server: `with client.listen(...) as events`, then `for event in events`."""
+        subscription = self._wait(method(self._client, *args, **kwargs).__aenter__())
+        try:
+            yield iter(lambda: self._wait(anext(subscription, None)), None)
+        finally:
+            self._wait(subscription.__aexit__())
+
+    return listen
 
 
 class BlockingClient:
-    """Takes what `Client` takes. It runs one on a thread of its own, which is where callbacks are called."""
+    """`Client` for code that is not async: `with BlockingClient(server) as client`, and no `await`.
 
-    def __init__(self, server: Any, **options: Any) -> None:
-        self._client = Client(server, **options)
+    It takes what `Client` takes, and runs one on a thread of its own, which is where callbacks are called. Any other
+    thread may use it, also one where an event loop runs.
+    """
+
+    @_with_parameters_of(Client.__init__)
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        self._client = Client(*args, **kwargs)
         self._loop: asyncio.AbstractEventLoop | None = None
 
+    discover = _blocking(Client.discover)
+    request = _blocking(Client.request)
+    call_tool = _blocking(Client.call_tool)
+    start_task = _blocking(Client.start_task)
+    get_task = _blocking(Client.get_task)
+    wait_task = _blocking(Client.wait_task)
+    cancel_task = _blocking(Client.cancel_task)
+    get_prompt = _blocking(Client.get_prompt)
+    read_resource = _blocking(Client.read_resource)
+    complete = _blocking(Client.complete)
+    list_tools = _blocking(Client.list_tools)
+    list_prompts = _blocking(Client.list_prompts)
+    list_resources = _blocking(Client.list_resources)
+    list_resource_templates = _blocking(Client.list_resource_templates)
+    listen = _blocking_events(Client.listen)
+
+    @property
+    def protocol_version(self) -> str:
+        """The revision that is spoken with the server, such as `2026-07-28`."""
+        return self._client.protocol_version
+
+    @property
+    def server_capabilities(self) -> types.ServerCapabilities:
+        """The features and extensions that the server offers."""
+        return self._client.server_capabilities
+
+    @property
+    def instructions(self) -> str | None:
+        """The server's advice to a model on how to use it."""
+        return self._client.instructions
+
+    @property
+    def server_info(self) -> types.Implementation | None:
+        """The name and version that the server gives itself, if it does."""
+        return self._client.server_info
+
+    @property
+    def name(self) -> str:
+        """What callbacks are told the server is called."""
+        return self._client.name
+
+    @property
+    def address(self) -> str:
+        """What messages call the server: its URL without secrets, its command or its name."""
+        return self._client.address
+
+    def extension(self, kind: type[E]) -> E:
+        """Give this client's extension of that class. Its async methods belong to the client's own thread."""
+        return self._client.extension(kind)
+
     def open(self) -> Self:
-        """For a notebook, where a `with` block cannot span cells. Call `close` when done."""
+        """Connect with no `with` block, which cannot span a notebook's cells. Call `close` when done."""
         if self._loop is not None:
             raise RuntimeError("This client is already open")
         self._loop = asyncio.new_event_loop()
@@ -36,6 +127,7 @@ class BlockingClient:
         return self
 
     def close(self) -> None:
+        """End the connection and the client's thread, and fail the calls under way."""
         if self._loop is None:
             return
         try:
@@ -50,7 +142,8 @@ class BlockingClient:
         await self._client.close()
         # Other threads may wait for calls that closing has just failed.
         if others := asyncio.all_tasks() - {asyncio.current_task()}:
-            for task in (await asyncio.wait(others, timeout=1))[1]:
+            _, unfinished = await asyncio.wait(others, timeout=1)
+            for task in unfinished:
                 task.cancel()
             await asyncio.wait(others, timeout=1)
 
@@ -74,17 +167,3 @@ class BlockingClient:
         except KeyboardInterrupt:
             future.cancel()
             raise
-
-    def __getattr__(self, name: str) -> Any:
-        member = getattr(self._client, name)
-        if not inspect.iscoroutinefunction(member):
-            return member
-        return functools.wraps(member)(lambda *args, **kwargs: self._wait(member(*args, **kwargs)))
-
-    @contextmanager
-    def listen(self, **wanted: Any) -> Iterator[Iterator[Event]]:
-        subscription = self._wait(self._client.listen(**wanted).__aenter__())
-        try:
-            yield iter(lambda: self._wait(anext(subscription, None)), None)
-        finally:
-            self._wait(subscription.__aexit__())
