@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from briskmcp.auth.challenges import Challenge, read_challenge
@@ -15,6 +16,7 @@ from briskmcp.transport.http.client import HttpClient, HttpResponse, may_get_cre
 
 _MAX_SENDS = 8
 _MAX_STEP_UPS = 2
+_MAX_NONCES = 2
 # A server that refuses a brand-new token would refuse the next one too, so nobody is asked again for this long.
 _REFUSED_LOGIN_SECONDS = 60
 _FAILED_REFRESH_SECONDS = 10
@@ -23,6 +25,8 @@ _LONGEST_REFRESH_SECONDS = 180
 
 
 class TokenSource(Protocol):
+    """Where logins come from. `Grant` documents the methods."""
+
     logins: Logins
 
     def accepts(self, login: Login) -> bool: ...
@@ -39,6 +43,15 @@ class _Failure(NamedTuple):
     error: TransportError
 
 
+@dataclass
+class _Tried:
+    """What has been done so far to get one request accepted."""
+
+    nonces: int = 0
+    logins: int = 0
+    refresh: bool = False
+
+
 class AuthorizedHttp:
     """Only a request that was refused with 401 or 403, and so did not run, is sent again."""
 
@@ -53,8 +66,9 @@ class AuthorizedHttp:
         self._turn = asyncio.Lock()
         self._failure: _Failure | None = None
         self._refreshes = Background()
-        self._next_refresh = self._unproven_until = 0.0
-        self._asked: set[str] = set()
+        self._next_refresh = 0.0
+        self._unproven_until = 0.0  # while the server has accepted no request with a brand-new login
+        self._asked_scopes: set[str] = set()
 
     @property
     def identity(self) -> str | None:
@@ -70,7 +84,7 @@ class AuthorizedHttp:
         if self._login is not None and self._login.is_due:
             with user_is_busy():
                 await self._refresh_ahead()
-        tried: list[str] = []
+        tried = _Tried()
         for sends in range(1, _MAX_SENDS + 1):
             login, failure = self._login, self._failure
             response = await self._http.send(method, url, self._signed(login, method, url, headers), body)
@@ -123,13 +137,11 @@ class AuthorizedHttp:
         login = await asyncio.shield(self._refreshes.spawn(refresh(self._http, self._source.logins, stale)))
         self._login = login if login is not None and self._source.accepts(login) else None
 
-    async def _answer(
-        self, challenge: Challenge, sent: Login | None, failure: _Failure | None, tried: list[str]
-    ) -> bool:
-        """Whether the request should be sent again. `tried` is what was already done for it."""
+    async def _answer(self, challenge: Challenge, sent: Login | None, failure: _Failure | None, tried: _Tried) -> bool:
+        """Whether the request should be sent again."""
         if challenge.error == "use_dpop_nonce":
-            tried.append("nonce")
-            return tried.count("nonce") <= 2
+            tried.nonces += 1
+            return tried.nonces <= _MAX_NONCES
         if challenge.status == 403 and not challenge.wants_scopes:
             return False
         async with self._turn:
@@ -144,24 +156,24 @@ class AuthorizedHttp:
                 self._failure = _Failure(challenge, error)
                 raise
 
-    async def _renew(self, challenge: Challenge, sent: Login | None, tried: list[str]) -> bool:
+    async def _renew(self, challenge: Challenge, sent: Login | None, tried: _Tried) -> bool:
         saved = await self._source.saved(self._url)
         if (saved and saved.obtained_at) != (sent and sent.obtained_at):
             self._login = saved  # another process logged in, refreshed or logged out
             return True
         if saved and challenge.wants_scopes:
-            if self._asked.issuperset(challenge.scopes) or tried.count("login") >= _MAX_STEP_UPS:
+            if self._asked_scopes.issuperset(challenge.scopes) or tried.logins >= _MAX_STEP_UPS:
                 return False
         elif saved and time.monotonic() < self._unproven_until:
             return False
-        elif saved and saved.refresh_token and "refresh" not in tried:
-            tried.append("refresh")
+        elif saved and saved.refresh_token and not tried.refresh:
+            tried.refresh = True
             if not await self._source.issuer_changed(self._http, self._url, challenge, saved):
                 await self._refresh(saved)
                 return True
-        tried.append("login")
+        tried.logins += 1
         self._login = await self._source.authorize(self._http, self._url, challenge, saved)
-        self._asked = set(self._login.scopes)
+        self._asked_scopes = set(self._login.scopes)
         self._unproven_until = time.monotonic() + _REFUSED_LOGIN_SECONDS
         return True
 

@@ -3,7 +3,7 @@
 import base64
 import time
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote, urlencode
 
 import msgspec
@@ -13,6 +13,13 @@ from briskmcp.auth.documents import FORM, Reply, request_json
 from briskmcp.transport.http.client import HttpClient
 
 _ASSERTION_SECONDS = 120
+
+
+class Proof(NamedTuple):
+    """What authenticates one request."""
+
+    form: dict[str, str]
+    headers: dict[str, str]
 
 
 class Credentials(msgspec.Struct, omit_defaults=True):
@@ -26,18 +33,17 @@ class Credentials(msgspec.Struct, omit_defaults=True):
     def __repr__(self) -> str:
         return f"Credentials({self.client_id!r})"
 
-    def proof(self, issuer: IssuerMetadata) -> tuple[dict[str, str], dict[str, str]]:
-        """The form's fields and the headers that authenticate one request."""
+    def proof(self, issuer: IssuerMetadata) -> Proof:
         offered = issuer.token_endpoint_auth_methods_supported
         method = self.token_endpoint_auth_method
         if method is None and offered:
             method = next((m for m in ("client_secret_basic", "client_secret_post", "none") if m in offered), None)
         if not self.client_secret or method == "none":
-            return {"client_id": self.client_id}, {}
+            return Proof({"client_id": self.client_id}, {})
         if method == "client_secret_post":
-            return {"client_id": self.client_id, "client_secret": self.client_secret}, {}
+            return Proof({"client_id": self.client_id, "client_secret": self.client_secret}, {})
         pair = f"{quote(self.client_id, safe='')}:{quote(self.client_secret, safe='')}"
-        return {}, {"Authorization": f"Basic {base64.b64encode(pair.encode()).decode()}"}
+        return Proof({}, {"Authorization": f"Basic {base64.b64encode(pair.encode()).decode()}"})
 
     async def post(
         self,
@@ -47,8 +53,9 @@ class Credentials(msgspec.Struct, omit_defaults=True):
         form: Mapping[str, str],
         headers: Mapping[str, str] | None = None,
     ) -> Reply:
-        fields, own = self.proof(issuer)
-        return await request_json(http, url, urlencode({**form, **fields}).encode(), {**FORM, **own, **(headers or {})})
+        proof = self.proof(issuer)
+        body = urlencode({**form, **proof.form}).encode()
+        return await request_json(http, url, body, {**FORM, **proof.headers, **(headers or {})})
 
 
 class KeyCredentials(Credentials):
@@ -57,13 +64,14 @@ class KeyCredentials(Credentials):
     key: Any = None
     header: dict[str, str] = {}
 
-    def proof(self, issuer: IssuerMetadata) -> tuple[dict[str, str], dict[str, str]]:
+    def proof(self, issuer: IssuerMetadata) -> Proof:
         from briskmcp.auth.signatures import sign
 
         # Not the endpoint for an audience: another issuer could claim that address, and replay the assertion.
         claims = {"iss": self.client_id, "sub": self.client_id, "aud": issuer.issuer}
-        return {
+        form = {
             "client_id": self.client_id,
             "client_assertion_type": "urn:ietf:params:oauth:client-assertion-type:jwt-bearer",
             "client_assertion": sign(self.header, {**claims, "exp": int(time.time()) + _ASSERTION_SECONDS}, self.key),
-        }, {}
+        }
+        return Proof(form, {})

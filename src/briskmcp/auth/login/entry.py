@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass, field
 
-from briskmcp.auth.login.logins import Login, Owner
+from briskmcp.auth.login.logins import Login, Owner, UsableLogins
 
 
 @dataclass(frozen=True)
@@ -13,7 +13,7 @@ class Entry:
     owner: Owner
     names: frozenset[str] = field(default=frozenset(), repr=False)
 
-    def choose(self, found: list[Login]) -> tuple[Owner, list[Login]]:
+    def choose(self, found: list[Login]) -> UsableLogins:
         """Among one server's logins: the name that this entry has there, and the logins that it may use.
 
         The URL's login serves an entry that has never had one. It may be another user's, so it never stands in for a
@@ -22,10 +22,10 @@ class Entry:
         known_as = [login.owner for login in found if login.owner and self.owns(login)]
         if known_as:
             owner = self.owner if self.owner in known_as else known_as[0]
-            return owner, [login for login in found if login.owner == owner]
+            return UsableLogins(owner, [login for login in found if login.owner == owner])
         if any(login.owner and not login.is_ended and self._may_have_been(login.owner) for login in found):
-            return self.owner, []
-        return self.owner, [login for login in found if login.owner is None]
+            return UsableLogins(self.owner, [])
+        return UsableLogins(self.owner, [login for login in found if login.owner is None])
 
     def owns(self, login: Login) -> bool:
         other, own = login.owner, self.owner

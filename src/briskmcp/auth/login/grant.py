@@ -1,6 +1,7 @@
 """What every way of getting a token shares: its options, discovery, and keeping the login."""
 
 import secrets
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 
 from briskmcp.auth.addresses import secure_setting
@@ -9,7 +10,7 @@ from briskmcp.auth.discovery import discover
 from briskmcp.auth.errors import AuthorizationError
 from briskmcp.auth.login.authorized_http import AuthorizedHttp
 from briskmcp.auth.login.credentials import Credentials
-from briskmcp.auth.login.logins import Login, Logins, Owner
+from briskmcp.auth.login.logins import Login, Logins, UsableLogins
 from briskmcp.transport.http.client import HttpClient, shown
 
 # A login keeps the scopes of the one before, and a server can ask for new ones for ever.
@@ -17,15 +18,22 @@ _MAX_SCOPES_LENGTH = 16_384
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class Grant:
-    # The only authorization server that these credentials may go to.
+class Grant(ABC):
+    """A way of getting tokens. Its methods are for the client, which calls them through `wrap`.
+
+    Attributes:
+        issuer: The only authorization server that these credentials may go to.
+        scope: Asked for at first, in place of what the server suggests: a list, or names with spaces between.
+        audience: For an issuer that takes `audience`.
+        send_resource: False for an issuer that refuses `resource`.
+        dpop: Whether tokens are bound to a key (RFC 9449); by default, where the server demands it.
+        logins: Where its logins are kept.
+    """
+
     issuer: str | None = None
-    # Asked for at first, in place of what the server suggests.
     scope: Scopes = None
-    # For issuers that take `audience`, or refuse `resource`.
     audience: str | None = None
     send_resource: bool = True
-    # None binds tokens to a key where the server demands it.
     dpop: bool | None = None
     logins: Logins = field(default_factory=Logins, init=False)
 
@@ -35,41 +43,45 @@ class Grant:
         self.scope = checked_scopes(self.scope, "scope")
 
     def wrap(self, http: HttpClient, url: str) -> HttpClient:
+        """Make an HTTP client that adds a token for the server at `url`, and answers its challenges."""
         return AuthorizedHttp(http, url, self)
 
     def accepts(self, login: Login) -> bool:
+        """Tell whether a login is still there, and fits these settings."""
         is_bound_enough = not self.dpop or login.token_type == "DPoP"
         return not login.is_ended and self.issuer in (None, login.issuer.issuer) and is_bound_enough
 
     async def saved(self, url: str) -> Login | None:
-        _, logins = await self.logins_at(url)
-        return next(filter(self.accepts, logins), None)
+        """Find the login that a request to `url` would use, without asking anybody."""
+        return next(filter(self.accepts, (await self.logins_at(url)).logins), None)
 
-    async def logins_at(self, url: str) -> tuple[Owner | None, list[Login]]:
-        """Whose a new login to this server will be, and the logins that may be used there, the best first."""
-        return None, await self.logins.for_server(url)
+    async def logins_at(self, url: str) -> UsableLogins:
+        """Find the logins that belong to this object's user at `url`."""
+        return UsableLogins(None, await self.logins.for_server(url))
 
     async def issuer_changed(self, http: HttpClient, url: str, challenge: Challenge, login: Login) -> bool:
+        """Tell whether the server now names another issuer or resource than `login` is for."""
         resource, issuer = await discover(http, url, challenge.resource_metadata, self.issuer, login.issuer.issuer)
         return (issuer.issuer, resource.resource) != (login.issuer.issuer, login.resource)
 
     async def authorize(self, http: HttpClient, url: str, challenge: Challenge, known: Login | None) -> Login:
-        """A new login that answers the challenge, with the scopes of the `known` one as well."""
+        """Make and keep a new login that answers the challenge, with the scopes of the `known` one as well."""
         preferred = known.issuer.issuer if known else None
         resource, issuer = await discover(http, url, challenge.resource_metadata, self.issuer, preferred)
         previous = known if preferred == issuer.issuer else None
-        suggested = challenge.scopes or resource.scopes_supported
-        first = (self.scope, challenge.scopes) if challenge.wants_scopes else (self.scope or suggested,)
-        owner, _ = await self.logins_at(url)
+        if challenge.wants_scopes:
+            needed = scope_list(self.scope, challenge.scopes)
+        else:
+            needed = scope_list(self.scope or challenge.scopes or resource.scopes_supported)
         draft = Login(
             id=secrets.token_hex(8),
-            owner=owner,
+            owner=(await self.logins_at(url)).owner,
             server=shown(url),
             resource=resource.resource,
             issuer=issuer,
             client=Credentials(""),
             target=self._target(resource.resource, previous),
-            scopes=scope_list(previous.scopes if previous else None, *first),
+            scopes=scope_list(previous.scopes if previous else None, needed),
         )
         if len(" ".join(draft.scopes)) > _MAX_SCOPES_LENGTH:
             raise AuthorizationError(f"it asks for more than {_MAX_SCOPES_LENGTH} bytes of scopes", address=shown(url))
@@ -91,6 +103,6 @@ class Grant:
         target = {"resource": resource if self.send_resource else None, "audience": self.audience}
         return {name: value for name, value in target.items() if value}
 
+    @abstractmethod
     async def _obtain(self, http: HttpClient, draft: Login, known: Login | None) -> Login:
         """`draft`, with a client and its tokens."""
-        raise NotImplementedError

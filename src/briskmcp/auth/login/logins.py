@@ -7,7 +7,7 @@ import os
 import time
 import weakref
 from contextlib import AbstractAsyncContextManager
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import msgspec
 
@@ -90,6 +90,13 @@ class Login(msgspec.Struct, kw_only=True):
 
     def describe(self) -> str:
         return f"{self.resource} at {self.issuer.issuer}" + (f" for {self.owner}" if self.owner else "")
+
+
+class UsableLogins(NamedTuple):
+    """Of one server, for one user."""
+
+    owner: Owner | None  # whose a new login will be
+    logins: list[Login]  # the best first
 
 
 def _digest(value: object) -> str:

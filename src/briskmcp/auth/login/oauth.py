@@ -20,7 +20,7 @@ from briskmcp.auth.errors import AuthorizationError, LoginRequiredError
 from briskmcp.auth.login.credentials import Credentials
 from briskmcp.auth.login.entry import Entry
 from briskmcp.auth.login.grant import Grant
-from briskmcp.auth.login.logins import Login, Owner
+from briskmcp.auth.login.logins import Login, Owner, UsableLogins
 from briskmcp.auth.login.logout import log_out, log_out_all
 from briskmcp.auth.login.probe import probe
 from briskmcp.auth.login.registration import register
@@ -32,31 +32,47 @@ from briskmcp.transport.http.client import HttpClient, is_loopback, shown
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class OAuth(Grant):
-    """Uses the saved login, and otherwise logs in with the browser; with `interactive=False` it never does that."""
+    """A person's login, for `Client(url, auth=OAuth())`: the saved one, or else a new one in the browser.
+
+    The client finds the issuer, registers if it has to, refreshes tokens, and asks for more scopes when a call needs
+    them. A failure raises `AuthorizationError` from the call that needed the token, which has not run.
+
+    Attributes:
+        issuer: Use this authorization server and no other. It may be on a private network.
+        scope: Asked for at first, in place of what the server suggests: a list, or names with spaces between.
+        audience: For an issuer that takes `audience`.
+        send_resource: False for an issuer that refuses `resource`.
+        dpop: Whether tokens are bound to a key (RFC 9449); by default, where the server demands it.
+        interactive: With False no browser opens, and `LoginRequiredError` is raised where no saved login will do.
+        account: Whose login it is, where several users log in to one server. Each name has logins of its own.
+        entry: The config entry that these settings come from; `load_config` sets it.
+        save: True keeps logins in the user's state folder, a path in that folder, and False in this object.
+            None is True, except for a web application (an https:// `redirect_uri`) that names no `account`.
+        client_id: A client that you registered beforehand.
+        client_secret: That client's. The first login with it needs `issuer`.
+        client_metadata_url: The address of your Client ID Metadata Document, used where the issuer takes those.
+        client_metadata: Members for a dynamic registration, such as `client_name`.
+        redirect_uri: By default `http://127.0.0.1:PORT/callback`, on a free port.
+        redirect_handler: Shows the user the issuer's address; the default opens a browser.
+        callback_handler: Gives the whole address that the user was sent back to, where the browser cannot reach this
+            machine. An https:// `redirect_uri` needs it.
+        parameters: More parameters of the authorization request; None leaves one out.
+        assume_pkce: For an issuer that enforces PKCE, but does not say so in its metadata.
+        login_timeout: Seconds to wait for the person. They do not count against `read_timeout_seconds`.
+    """
 
     interactive: bool = True
-    # Whose login it is, where several users log in to one server. Each name has logins of its own.
     account: str | None = None
-    # The config entry that these settings come from; `load_config` sets it.
     entry: Entry | None = None
-    # True keeps logins in the user's state folder, a path in that folder, and False in this object.
-    # None is True, except for a web application (an https:// redirect_uri) that names no account.
     save: bool | str | os.PathLike[str] | None = None
-    # A client that was registered beforehand. The first login with a secret needs `issuer`.
     client_id: str | None = None
     client_secret: str | None = None
-    # The address of a Client ID Metadata Document.
     client_metadata_url: str | None = None
-    # Members for a dynamic registration, such as `client_name`.
     client_metadata: Mapping[str, Any] = field(default_factory=dict)
     redirect_uri: str | None = None
-    # Shows the user the issuer's address; the default opens a browser.
     redirect_handler: Callable[[str], Awaitable[None]] | None = None
-    # Gives the whole address that the user was sent back to, where the browser cannot reach this machine.
     callback_handler: Callable[[], Awaitable[str]] | None = None
-    # More parameters of the authorization request; None leaves one out.
     parameters: Mapping[str, str | None] = field(default_factory=dict)
-    # For an issuer that enforces PKCE, but does not say so in its metadata.
     assume_pkce: bool = False
     login_timeout: float = 300
 
@@ -83,15 +99,19 @@ class OAuth(Grant):
     def accepts(self, login: Login) -> bool:
         return super().accepts(login) and self.client_id in (None, login.client.client_id)
 
-    async def logins_at(self, url: str) -> tuple[Owner | None, list[Login]]:
+    async def logins_at(self, url: str) -> UsableLogins:
         found = await self.logins.for_server(url)
         if self.account or self.entry is None:
             owner = Owner(self.account) if self.account else None
-            return owner, [login for login in found if login.owner == owner]
+            return UsableLogins(owner, [login for login in found if login.owner == owner])
         return await asyncio.to_thread(self.entry.choose, found)
 
     async def login(self, url: str, headers: Mapping[str, str] | None = None) -> Login:
-        """Log in now, whether or not there is a saved login. `headers` go to the server, not to its issuer."""
+        """Log in now, whether or not there is a saved login. `headers` go to the server, not to its issuer.
+
+        Raises:
+            AuthorizationError: The server asks for no login, the issuer refused, or nobody logged in in time.
+        """
         from briskmcp.transport.http.on_aiohttp import AiohttpClient
 
         async with aclosing(AiohttpClient()) as http:
@@ -109,7 +129,7 @@ class OAuth(Grant):
         With no `url`, that is every login of this `account` or config entry; with neither, everybody's.
         """
         if url is not None:
-            return await log_out(self.logins, (await self.logins_at(url))[1])
+            return await log_out(self.logins, (await self.logins_at(url)).logins)
         if self.account:
             owner = Owner(self.account)
             return await log_out(self.logins, [login for login in await self.logins.named() if login.owner == owner])

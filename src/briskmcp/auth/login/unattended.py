@@ -4,6 +4,7 @@ import asyncio
 import copy
 import inspect
 import os
+from abc import abstractmethod
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -37,11 +38,21 @@ async def _read(source: Assertion) -> str:
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class _Unattended(Grant):
+    """A registered client, which keeps its tokens in memory.
+
+    Attributes:
+        issuer: The only authorization server that the credentials may go to.
+        client_id: Your client at that issuer.
+        client_secret: Its secret, if it has one.
+        private_key: In place of a secret, the PEM text of an RSA, EC or Ed25519 key to sign assertions with.
+        key_id: The `kid` of those assertions.
+        algorithm: Their `alg`; by default the usual one for the key.
+    """
+
     # Required: with nobody watching, a server could otherwise name an issuer of its own, and collect the credentials.
     issuer: str = field()
     client_id: str
     client_secret: str | None = None
-    # PEM text, to sign an assertion in place of sending a secret.
     private_key: str | bytes | None = None
     key_id: str | None = None
     algorithm: str | None = None
@@ -87,13 +98,19 @@ class _Unattended(Grant):
         scope = {"scope": " ".join(draft.scopes)} if draft.scopes else {}
         return await request_token(http, draft, await self._grant(http, draft, scope))
 
+    @abstractmethod
     async def _grant(self, http: HttpClient, draft: Login, scope: dict[str, str]) -> dict[str, str]:
-        raise NotImplementedError
+        """The form of the token request."""
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class ClientCredentials(_Unattended):
-    """A program that acts for itself, with a `client_secret` or a `private_key`."""
+    """The login of a program that acts for itself, for `Client(url, auth=...)`.
+
+    It needs `issuer`, `client_id`, and a `client_secret` or a `private_key` (PEM text). Tokens are kept in memory, and
+    a new one is fetched when the server refuses the old. `scope`, `audience`, `send_resource` and `dpop` are as in
+    `OAuth`.
+    """
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -106,7 +123,14 @@ class ClientCredentials(_Unattended):
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class WorkloadIdentity(_Unattended):
-    """A program whose platform gives it a JWT, which the issuer takes as a grant (RFC 7523)."""
+    """The login of a program whose platform gives it a JWT, which the issuer takes as a grant (RFC 7523).
+
+    It takes what `ClientCredentials` takes, but needs no secret.
+
+    Attributes:
+        assertion: The JWT, the `Path` of its file, or a plain or async function that gives it. It is read anew for
+            each token. With a function, each `Client` gets a token of its own.
+    """
 
     assertion: Assertion
 
@@ -120,14 +144,25 @@ class WorkloadIdentity(_Unattended):
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class EnterpriseLogin(_Unattended):
-    """One user who is signed in at the company's identity provider, which vouches for them to the server's issuer."""
+    """One user who is signed in at the company's identity provider, which vouches for them to the server's issuer.
+
+    `issuer`, `client_id` and the secret or key are your client's at the server's issuer, as in `ClientCredentials`.
+
+    Attributes:
+        id_token: The user's ID token, the `Path` of its file, or a plain or async function that gives it. It goes to
+            the provider only.
+        idp_issuer: The company's identity provider.
+        idp_client_id: Your client at that provider.
+        idp_client_secret: Its secret, if it has one.
+        idp_token_endpoint: Skips the provider's discovery.
+        subject_token_type: `"refresh_token"` after a SAML sign-on, when `id_token` is the provider's refresh token.
+    """
 
     id_token: Assertion
     idp_issuer: str
     idp_client_id: str
     idp_client_secret: str | None = None
-    idp_token_endpoint: str | None = None  # None: discovered
-    # After a SAML sign-on, `id_token` gives the provider's refresh token, and this is "refresh_token".
+    idp_token_endpoint: str | None = None
     subject_token_type: str = "id_token"
 
     def __post_init__(self) -> None:
