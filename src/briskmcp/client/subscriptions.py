@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-import random
+import math
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -10,42 +10,50 @@ from typing import Self
 from briskmcp import types
 from briskmcp.client.callbacks import Notification
 from briskmcp.protocol import methods
+from briskmcp.protocol.budget import Budget, Claim
 from briskmcp.protocol.codec import weight_of
 from briskmcp.protocol.errors import UNAUTHORIZED, ConnectionClosedError, MCPError, is_temporary
 from briskmcp.protocol.handler import JSON, Notify, Result
 from briskmcp.protocol.limits import MiB
+from briskmcp.runtime.backoff import Backoff
+from briskmcp.runtime.event_queue import EventQueue
 
 logger = logging.getLogger("briskmcp.client")
 
-
-_BACKOFF_SECONDS = (0.05, 5)
-_MAX_UNREAD = 10_000
 _MAX_UNREAD_BYTES = 64 * MiB
+# No event counts as less, which bounds their number too.
+_LEAST_WEIGHT = _MAX_UNREAD_BYTES // 10_000
 
 
 @dataclass(frozen=True)
 class ToolsListChanged:
-    pass
+    """The server's tools have changed: list them again."""
 
 
 @dataclass(frozen=True)
 class PromptsListChanged:
-    pass
+    """The server's prompts have changed: list them again."""
 
 
 @dataclass(frozen=True)
 class ResourcesListChanged:
-    pass
+    """The server's resources or resource templates have changed: list them again."""
 
 
 @dataclass(frozen=True)
 class ResourceUpdated:
+    """A resource that you subscribed to has changed: read it again.
+
+    Attributes:
+        uri: The one that you subscribed to, or a part of that resource.
+    """
+
     uri: str
 
 
 @dataclass(frozen=True)
 class EventsMissed:
-    """The stream was down for a while and is back: read again whatever you are watching."""
+    """The stream was down for a while, or you fell far behind: read again whatever you are watching."""
 
 
 Event = ToolsListChanged | PromptsListChanged | ResourcesListChanged | ResourceUpdated | EventsMissed | Notification
@@ -69,23 +77,32 @@ def listen_filter(tools: bool, prompts: bool, resources: bool, uris: Sequence[ob
 
 
 class Subscription:
-    """Enter it, then iterate. Equal events that you have not read yet count as one."""
+    """The events that `listen` asked for. Enter it with `async with`, then iterate.
+
+    Equal events that you have not read yet count as one. A stream that breaks is opened again, and then yields
+    `EventsMissed`. Iteration ends when the client is closed, and raises `MCPError` when the server refuses for good.
+
+    Attributes:
+        honored: The part of the filter that the server has agreed to, once it is entered.
+    """
 
     honored: types.SubscriptionFilter
 
     def __init__(self, listen: Callable[[Notify], Awaitable[Result]], is_open: Callable[[], bool]) -> None:
         self._listen = listen
         self._is_open = is_open
-        self._unread: dict[object, tuple[Event, int]] = {}
-        self._unread_bytes = 0
-        self._changed = asyncio.Event()
         self._acknowledgements = 0
+        self._reading = asyncio.Lock()  # the queue has room for one waiting reader
 
     async def __aenter__(self) -> Self:
+        memory = Claim(Budget(_MAX_UNREAD_BYTES, "bytes of unread events", ""), "")
+        unread = self._unread = EventQueue[Event](memory, most=math.inf)
+        self._batch = unread.take()
         self._task = asyncio.create_task(self._keep_open())
-        self._task.add_done_callback(lambda _: self._changed.set())
+        self._task.add_done_callback(lambda _: unread.end())
         try:
-            await self._changed.wait()
+            while not (self._acknowledgements or unread.ended):
+                await unread.changed()
         except asyncio.CancelledError:
             self._task.cancel()
             raise
@@ -104,36 +121,29 @@ class Subscription:
         return self
 
     async def __anext__(self) -> Event:
-        while not self._unread:
-            if self._task.done():
-                if not self._task.cancelled():
-                    self._task.result()
-                raise StopAsyncIteration
-            self._changed.clear()
-            await self._changed.wait()
-        event, weight = self._unread.pop(next(iter(self._unread)))
-        self._unread_bytes -= weight
-        return event
+        async with self._reading:
+            while (event := next(self._batch, None)) is None:
+                if not await self._unread.wait():
+                    if not self._task.cancelled():
+                        self._task.result()
+                    raise StopAsyncIteration
+                self._batch = self._unread.take()
+            return event
 
     async def _keep_open(self) -> None:
-        loop, pause = asyncio.get_running_loop(), _BACKOFF_SECONDS[0]
+        backoff = Backoff(shortest=0.1)
         while self._is_open():
-            began, acknowledged = loop.time(), self._acknowledgements
+            earlier_acknowledgements = self._acknowledgements
             try:
                 await self._listen(self._receive)
             except MCPError as error:
-                token_ran_out = error.code == UNAUTHORIZED and self._acknowledgements > acknowledged
+                token_ran_out = error.code == UNAUTHORIZED and self._acknowledgements > earlier_acknowledgements
                 if self._is_open() and not (self._acknowledgements and (is_temporary(error) or token_ran_out)):
                     raise
                 logger.info("The subscription broke, and will be opened again: %s", error)
             if not self._acknowledgements or not self._is_open():
                 return
-            pause = (
-                _BACKOFF_SECONDS[0]
-                if loop.time() - began > _BACKOFF_SECONDS[1]
-                else min(pause * 2, _BACKOFF_SECONDS[1])
-            )
-            await asyncio.sleep(pause * random.uniform(0.5, 1))
+            await backoff.pause()
 
     async def _receive(self, method: str, params: JSON) -> None:
         if method == methods.ACKNOWLEDGED:
@@ -143,20 +153,19 @@ class Subscription:
                 self.honored = types.SubscriptionFilter()
             self._acknowledgements += 1
             if self._acknowledgements > 1:
-                self._add(EventsMissed())
+                self._add_missed()
+            self._unread.wake()
         elif method == methods.RESOURCE_UPDATED:
             self._add(ResourceUpdated(str(params.get("uri"))))
         elif method != methods.CANCELLED:
             self._add(_LIST_EVENTS.get(method) or Notification(method, params))
-        self._changed.set()
 
     def _add(self, event: Event) -> None:
-        key = object() if isinstance(event, Notification) else event
-        if key in self._unread:
-            return
-        weight = weight_of(event)
-        if self._unread and (len(self._unread) >= _MAX_UNREAD or self._unread_bytes + weight > _MAX_UNREAD_BYTES):
-            self._unread.setdefault(EventsMissed(), (EventsMissed(), 0))
-        else:
-            self._unread[key] = event, weight
-            self._unread_bytes += weight
+        topic = object() if isinstance(event, Notification) else event
+        # However large it is, an event fits while no other is unread.
+        weight = min(max(weight_of(event), _LEAST_WEIGHT), _MAX_UNREAD_BYTES)
+        if not self._unread.put(topic, event, weight):
+            self._add_missed()
+
+    def _add_missed(self) -> None:
+        self._unread.put(EventsMissed(), EventsMissed())  # it weighs nothing, so it always fits

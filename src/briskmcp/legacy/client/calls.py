@@ -52,30 +52,37 @@ class _CallRounds(AskingCall):
 class OlderCall:
     """A call through all of its rounds. `exchange` is what a link sees of it."""
 
-    __slots__ = ("_context", "_logs", "exchange", "hold", "logging", "rounds")
+    __slots__ = ("_context", "_logs", "_passing_logs", "exchange", "hold", "rounds")
 
     def __init__(self, request: Request, exchange: Exchange) -> None:
         self.rounds = _CallRounds(request, exchange)
         self.exchange = exchange.redirect(self.rounds.notify)
         self.hold = user_is_busy()
-        self._context = contextvars.copy_context()
-        self.logging: asyncio.Task[None] | None = None
-        self._logs = NotificationQueue(exchange.claim)
+        self._context = contextvars.copy_context()  # the caller's logging callback runs in it
+        self._logs: NotificationQueue | None = None
+        self._passing_logs: asyncio.Task[None] | None = None
 
     def log_soon(self, params: JSON) -> None:
         """For a reader that serves other calls too, and so cannot wait for this caller."""
+        if self._logs is None or self._logs.ended:
+            logs = self._logs = NotificationQueue(self.exchange.claim)
+            self._passing_logs = asyncio.create_task(self._pass_logs(logs), context=self._context.copy())
+            self._passing_logs.add_done_callback(lambda _: logs.close())
         self._logs.add(object(), methods.LOG_MESSAGE, params)
-        if self.logging is None or self.logging.done():
-            self.logging = asyncio.create_task(self._pass_logs(), context=self._context.copy())
-            self.logging.add_done_callback(self._drop_logs)
 
-    async def _pass_logs(self) -> None:
-        while self._logs:
-            await self._logs.send(self.rounds.notify)
+    async def _pass_logs(self, logs: NotificationQueue) -> None:
+        while await logs.wait():
+            await logs.send(self.rounds.notify)
 
-    def _drop_logs(self, passing: asyncio.Task[None]) -> None:
-        if passing is self.logging:
-            self._logs.close()
+    def drop_logs(self) -> None:
+        if self._passing_logs is not None:
+            self._passing_logs.cancel()
+
+    async def finish_logs(self) -> None:
+        """Return once the caller has had those that wait."""
+        if self._logs is not None and self._passing_logs is not None:
+            self._logs.end()
+            await asyncio.wait([self._passing_logs])
 
 
 def wants_log(fields: JSON, params: JSON) -> bool:
@@ -122,13 +129,11 @@ class SessionCalls:
                 await asyncio.wait(answers)
             return result
         except asyncio.CancelledError:
-            if call.logging is not None:
-                call.logging.cancel()
+            call.drop_logs()
             raise
         finally:
             call.rounds.leave_unanswered()
-            if call.logging is not None:
-                await asyncio.wait([call.logging])
+            await call.finish_logs()
 
     def possible_recipients(self) -> list[OlderCall]:
         """The calls that may carry a message with no tie: all are one person's, and the likeliest comes first."""

@@ -1,6 +1,7 @@
 """An older server as a modern Connection."""
 
 import asyncio
+import copy
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
@@ -58,12 +59,13 @@ class OlderConnection(Connection):
 
     async def __call__(self, request: Request, exchange: Exchange) -> Result:
         if request.method == "server/discover":
-            return _completed(request.method, (await self.common.ready()).discovered)
+            discovered = (await self.common.ready()).discovered
+            return _completed(request.method, copy.deepcopy(discovered))  # a result is its receiver's to change
         if request.method == methods.LISTEN:
             return await self._in_session(request, exchange, lambda session: session.listen(request, exchange))
         if request.method in _SESSION_METHODS or request.method.startswith(("notifications/", "tasks/")):
             raise RemoteError(errors.METHOD_NOT_FOUND, f"Method not found: {errors.clip(request.method)}")
-        if not methods.METHODS.get(request.method, methods.UNKNOWN).may_ask:
+        if not methods.facts_of(request.method).may_ask:
             return await self._in_session(request, exchange, partial(self._send, request, exchange))
         if "requestState" in request.params:
             outcome = await self._held.resume(str(request.params["requestState"]), request, exchange)
@@ -96,13 +98,13 @@ class OlderConnection(Connection):
         if meta.LOG_LEVEL in request.meta:
             with before_sending():
                 await session.want_logs(request.meta)
-        if not methods.METHODS.get(request.method, methods.UNKNOWN).items:  # a listing is nobody's in particular
+        if not methods.facts_of(request.method).items:  # a listing is nobody's in particular
             session.calls.note_caller(exchange)
         sent = Request(request.method, without(request.params, "task"), without(request.meta, *_SAID_AT_INITIALIZE))
         try:
             result = _completed(request.method, await session.link(sent, exchange))
         except RemoteError as error:
-            if error.code == RESOURCE_NOT_FOUND and request.method == "resources/read":
+            if error.code == RESOURCE_NOT_FOUND and request.method == methods.RESOURCE:
                 raise RemoteError(errors.INVALID_PARAMS, error.message, {"uri": request.params.get("uri")}) from None
             # A gateway passes this error on, and the current revision forbids these two codes.
             retired = error.code in (RESOURCE_NOT_FOUND, URL_ELICITATION_REQUIRED)
@@ -117,5 +119,5 @@ class OlderConnection(Connection):
 
 
 def _completed(method: str, result: Result) -> Result:
-    hints = {"ttlMs": 0, "cacheScope": "private"} if methods.METHODS.get(method, methods.UNKNOWN).cacheable else {}
+    hints = {"ttlMs": 0, "cacheScope": "private"} if methods.facts_of(method).cacheable else {}
     return {**hints, **result, "resultType": "complete"}

@@ -3,7 +3,7 @@
 import asyncio
 from urllib.parse import urljoin
 
-from briskmcp.legacy.client.link import ChannelLink, SessionForgottenError
+from briskmcp.legacy.client.link import ChannelLink, SessionForgottenError, status_of
 from briskmcp.legacy.client.streamable_http import GET_HEADERS, means_unknown_session, post
 from briskmcp.protocol.errors import ConnectionClosedError, MCPError, TransportError, printable
 from briskmcp.protocol.jsonrpc import guess_id
@@ -82,7 +82,7 @@ class SseLink(ChannelLink):
         try:
             await self.send(message)
         except MCPError as error:
-            if not means_unknown_session(getattr(error, "status", None), error):
+            if not means_unknown_session(status_of(error), error):
                 self.channel.end(guess_id(message), error)
                 return
             self.channel.end(guess_id(message), SessionForgottenError(self.address))

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from typing import Protocol
 
 from briskmcp.legacy.revisions import INITIALIZE
-from briskmcp.protocol.errors import ConnectionClosedError, TransportError
+from briskmcp.protocol.errors import ConnectionClosedError, MCPError, RemoteError, TransportError
 from briskmcp.protocol.handler import JSON, Exchange, Request, Result
 from briskmcp.transport.channel import Channel
 
@@ -14,6 +14,13 @@ class SessionForgottenError(ConnectionClosedError):
 
     def __init__(self, address: str) -> None:
         super().__init__("the server has forgotten the session", address=address, may_have_run=False)
+
+
+def status_of(error: MCPError) -> int | None:
+    """The HTTP status of the reply that `error` stands for."""
+    if isinstance(error, TransportError):
+        return error.status
+    return error.http_status if isinstance(error, RemoteError) else None
 
 
 class Inbox(Protocol):

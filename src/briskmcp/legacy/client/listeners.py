@@ -9,13 +9,15 @@ from contextlib import suppress
 from briskmcp.legacy import revisions
 from briskmcp.legacy.client.link import Link
 from briskmcp.protocol import errors, meta, methods
-from briskmcp.protocol.errors import ConnectionClosedError, MCPError, RemoteError, TransportError, invalid_params
+from briskmcp.protocol.errors import ConnectionClosedError, MCPError, RemoteError, TransportError
 from briskmcp.protocol.handler import JSON, Exchange, Request, Result
 from briskmcp.protocol.limits import Limits
+from briskmcp.protocol.listen_filter import URIS, filter_of, lists_in, names_in
 from briskmcp.runtime.background import Background
 from briskmcp.runtime.event_queue import NotificationQueue
 
-_OFFERED_BY = {methods.TOOLS_CHANGED: "tools", methods.PROMPTS_CHANGED: "prompts"}
+# The capability of the feature that each change notification belongs to.
+_CAPABILITY_OF = {facts.changed_by: facts.capability for facts in methods.METHODS.values() if facts.changed_by}
 
 
 class _Listener:
@@ -25,7 +27,6 @@ class _Listener:
         self.uris: dict[str, None] = {}
         self.unsent = NotificationQueue(exchange.claim)
         self.failure: TransportError | None = None
-        self.woken = asyncio.Event()
         self._folders: set[str] = set()
         self._folder_lengths: set[int] = set()
 
@@ -40,10 +41,14 @@ class _Listener:
 
     def offer(self, method: str, params: JSON) -> None:
         uri = str(params.get("uri"))
-        if method in self.lists or (method == methods.RESOURCE_UPDATED and self._watches(uri)):
-            if not self.unsent.add((method, uri), method, params):
-                self.failure = ConnectionClosedError("notifications were not read in time")
-            self.woken.set()
+        is_wanted = method in self.lists or (method == methods.RESOURCE_UPDATED and self._watches(uri))
+        if is_wanted and not self.unsent.add((method, uri), method, params):
+            self.fail(ConnectionClosedError("notifications were not read in time"))
+
+    def fail(self, error: TransportError) -> None:
+        """Its reader gets what is unsent, and then the error."""
+        self.failure = error
+        self.unsent.end()
 
 
 class Listeners:
@@ -67,22 +72,15 @@ class Listeners:
     def interrupt(self, error: TransportError) -> None:
         # Ending a listen is the one way to tell its reader that events may have been missed.
         for listener in self._listeners:
-            listener.failure = copy.copy(error)
-            listener.woken.set()
+            listener.fail(error)
 
     def _wanted(self, request: Request, offers: JSON) -> tuple[JSON, list[str]]:
         """The list changes and the URIs that the request asks for, of the features that the server offers."""
-        wanted, limit = request.params.get("notifications"), self._limits.max_subscriptions
-        uris = wanted.get("resourceSubscriptions") or [] if type(wanted) is dict else None
-        if type(wanted) is not dict or type(uris) is not list or len(uris) > limit or {*map(type, uris)} - {str}:
-            raise invalid_params(f"subscriptions/listen needs a `notifications` object with at most {limit} URIs")
+        requested = filter_of(request)
+        uris = names_in(requested, URIS, self._limits)
         # Many servers send what they do not declare, so offering the feature at all is enough.
-        lists = {
-            member: True
-            for member, method in methods.LIST_FILTERS.items()
-            if wanted.get(member) is True and _OFFERED_BY.get(method, "resources") in offers
-        }
-        return lists, list(dict.fromkeys(uris)) if "resources" in offers else []
+        offered = [member for member in lists_in(requested) if _CAPABILITY_OF[methods.LIST_FILTERS[member]] in offers]
+        return dict.fromkeys(offered, True), uris if _CAPABILITY_OF[methods.RESOURCE_UPDATED] in offers else []
 
     async def listen(self, request: Request, exchange: Exchange, offers: JSON) -> Result:
         async def notify(method: str, params: JSON) -> None:
@@ -98,13 +96,14 @@ class Listeners:
                 self._note_caller(exchange)
             for uri in uris:
                 await self._subscribe(listener, uri)
-            honoured |= {"resourceSubscriptions": list(listener.uris)} if listener.uris else {}
+            honoured |= {URIS: list(listener.uris)} if listener.uris else {}
             await notify(methods.ACKNOWLEDGED, {"notifications": honoured})
-            while listener.unsent or (listener.failure is None and self._link.failure is None):
-                await listener.woken.wait()
-                listener.woken.clear()
+            if self._link.failure is not None:  # it may have failed before there was a listener to tell
+                listener.fail(self._link.failure)
+            while await listener.unsent.wait():
                 await listener.unsent.send(notify)
-            raise copy.copy(listener.failure or self._link.failure)  # type: ignore[misc]
+            assert listener.failure is not None
+            raise copy.copy(listener.failure)
         finally:
             self._listeners.discard(listener)
             listener.unsent.close()

@@ -20,11 +20,11 @@ from briskmcp.protocol import methods
 from briskmcp.protocol.budget import Budget
 from briskmcp.protocol.errors import MCPError, TransportError
 from briskmcp.protocol.handler import JSON, Exchange, Request, Result
+from briskmcp.protocol.listen_filter import URIS
 from briskmcp.runtime.background import Background
 from briskmcp.transport.connection import ConnectOptions
 
 logger = logging.getLogger("briskmcp.legacy")
-
 
 # How long a server may be silent after a call was given up, since it may have to finish that call first.
 _SILENCE_SECONDS = 60
@@ -46,9 +46,11 @@ class _OwnSession:
         self._changed_lists: set[str] = set()
         self._options = options
         self._on_change = on_change
-        self._calls = self._streams = 0
+        self._calls = 0
+        self._streams = 0
         self._used_at = time.monotonic()
-        self._was_given_up = self._is_silent = False
+        self._was_given_up = False  # a call was, since the server last answered a ping
+        self._is_silent = False
         self._needs_check = asyncio.Event()
 
     def _make_session(self, link: Link) -> Session:
@@ -174,8 +176,8 @@ class OwnSessions:
             return True
         if request.method == methods.LISTEN:
             wanted = request.params.get("notifications")
-            return type(wanted) is dict and bool(wanted.get("resourceSubscriptions"))
-        if methods.METHODS.get(request.method, methods.UNKNOWN).items:
+            return type(wanted) is dict and bool(wanted.get(URIS))
+        if methods.facts_of(request.method).items:
             return exchange.owner in self._sessions
         return request.method != "server/discover"
 

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 
 from briskmcp.legacy.client.era import HandshakeError
-from briskmcp.legacy.client.link import Link, SessionForgottenError
+from briskmcp.legacy.client.link import Link, SessionForgottenError, status_of
 from briskmcp.legacy.client.session import Session
 from briskmcp.protocol import errors
 from briskmcp.protocol.errors import ConnectionClosedError, MCPError, RemoteError
@@ -79,14 +79,14 @@ class ReopeningSession:
         try:
             return await self._open(await first())
         except MCPError as error:
-            status = error.http_status if isinstance(error, RemoteError) else getattr(error, "status", None)
+            status = status_of(error)
             if not others or status not in _WRONG_TRANSPORT or error.code == errors.UNSUPPORTED_PROTOCOL_VERSION:
                 raise
             try:
                 link = await others[0]()
             except MCPError as second:
                 # With no stream there either, the answer to the POST says more.
-                raise (second if getattr(second, "status", None) in (None, 401, 403) else error) from None
+                raise (second if status_of(second) in (None, 401, 403) else error) from None
         self.transports = others
         return await self._open(link)
 

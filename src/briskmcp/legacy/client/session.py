@@ -43,8 +43,8 @@ class Session:
         self._options = options
         self._on_notification = on_notification
         self._on_interrupt = on_interrupt
-        self._own = options.meta.get(meta.CLIENT_CAPABILITIES) or {}
-        self.calls = SessionCalls(self._own, options.answer_directly, is_the_programs=not is_one_persons)
+        self._own_capabilities = options.meta.get(meta.CLIENT_CAPABILITIES) or {}
+        self.calls = SessionCalls(self._own_capabilities, options.answer_directly, is_the_programs=not is_one_persons)
         self.listeners = Listeners(link, options.limits, self.calls.note_caller)
         self._level = len(meta.LOG_LEVELS)
         self._questions = Budget(options.limits.memory // 4, "bytes of questions", "Limits.max_buffered_bytes")
@@ -53,7 +53,7 @@ class Session:
         link.attach(self)
 
     async def initialize(self, offered: str) -> None:
-        capabilities = without_tasks({**({} if self.calls.has_own_user else _FOR_ANY_CALLER), **self._own})
+        capabilities = without_tasks({**({} if self.calls.has_own_user else _FOR_ANY_CALLER), **self._own_capabilities})
         info = self._options.meta.get(meta.CLIENT_INFO) or {"name": "briskmcp", "version": meta.PACKAGE_VERSION}
         params = {"protocolVersion": offered, "capabilities": capabilities, "clientInfo": info}
         result = await self.link(Request(revisions.INITIALIZE, params), Exchange())
@@ -94,7 +94,8 @@ class Session:
                 task.cancel()
         elif method == methods.LOG_MESSAGE:
             if calls := self.calls.possible_recipients():
-                next((call for call in calls if wants_log(call.rounds.request.meta, params)), calls[0]).log_soon(params)
+                wanting = (call for call in calls if wants_log(call.rounds.request.meta, params))
+                next(wanting, calls[0]).log_soon(params)
             elif self.calls.has_own_user and wants_log(self._options.meta, params):
                 self._on_notification(method, params)
         elif method != methods.PROGRESS:

@@ -5,6 +5,7 @@ import copy
 import itertools
 from collections.abc import Mapping
 from contextlib import suppress
+from typing import NamedTuple
 
 from briskmcp.legacy.client.link import Inbox, SessionForgottenError
 from briskmcp.legacy.revisions import INITIALIZE, PING, RESOURCE_NOT_FOUND, SESSION_HEADER
@@ -15,12 +16,13 @@ from briskmcp.protocol.jsonrpc import encode_notification
 from briskmcp.protocol.limits import Limits
 from briskmcp.protocol.sse import EventParser
 from briskmcp.runtime.background import Background
+from briskmcp.runtime.backoff import Backoff
 from briskmcp.transport.http.client import HttpClient, HttpResponse, read_body, send_following, shown, status_error
 from briskmcp.transport.http.reply import POST_HEADERS, is_event_stream, read_events, read_result
 from briskmcp.transport.outgoing import encode_outgoing, restore
 
 GET_HEADERS = {"Accept": "text/event-stream"}
-_BACKOFF_SECONDS = (0.1, 5)
+_FIRST_PAUSE_SECONDS = 0.2
 _RESUME_ATTEMPTS = 5
 # Some servers send a stream's headers only with its first event.
 _OPENING_SECONDS = 1
@@ -43,8 +45,14 @@ def means_unknown_session(status: int | None, error: MCPError) -> bool:
     if status == 404:
         return error.code != errors.METHOD_NOT_FOUND
     went_modern = error.code in (errors.UNSUPPORTED_PROTOCOL_VERSION, errors.HEADER_MISMATCH)
-    words = (getattr(error, "excerpt", "") or error.message).lower()
+    # Nothing but its words tells that 400 from others. Where a call may have run, a ping confirms the guess.
+    words = (error.excerpt if isinstance(error, TransportError) and error.excerpt else error.message).lower()
     return status == 400 and (went_modern or "session" in words or "not initialized" in words)
+
+
+class _Sent(NamedTuple):
+    request: Request
+    exchange: Exchange
 
 
 class HttpLink:
@@ -58,7 +66,7 @@ class HttpLink:
         self._limits = limits
         self._headers: dict[str, str] = {}
         self._ids = itertools.count(1)
-        self._calls: dict[int, tuple[Request, Exchange]] = {}
+        self._calls: dict[int, _Sent] = {}
         self._unawaited_sends = Background()
         self._stream = Background()
         self._stream_is_open: asyncio.Event | None = None
@@ -70,7 +78,7 @@ class HttpLink:
     async def __call__(self, request: Request, exchange: Exchange) -> Result:
         wire_id = next(self._ids)
         body = encode_outgoing(request, wire_id, self._limits.max_message_size)
-        self._calls[wire_id] = request, exchange
+        self._calls[wire_id] = _Sent(request, exchange)
         try:
             response = await send_following(self._http, "POST", self._url, POST_HEADERS | self._headers, body)
             if request.method == INITIALIZE and (session_id := response.headers.get(SESSION_HEADER)):
@@ -88,17 +96,19 @@ class HttpLink:
         return result
 
     async def _read(self, response: HttpResponse, wire_id: int) -> Result:
+        call = self._calls[wire_id]
+
         async def on_message(message: JSON) -> None:
-            await self._route(message, self._calls[wire_id])
+            await self._route(message, call)
 
         parser = EventParser(self._limits.max_message_size)
         while True:
             try:
                 return await read_result(
-                    response, self._url, wire_id, self._limits, on_message, parser, self._calls[wire_id][1].claim
+                    response, self._url, wire_id, self._limits, on_message, parser, call.exchange.claim
                 )
             except MCPError as error:
-                if await self._is_forgotten(self._calls[wire_id][0].method, response.status, error):
+                if await self._is_forgotten(call.request.method, response.status, error):
                     raise SessionForgottenError(self.address) from error
                 if not (isinstance(error, ConnectionClosedError) and parser.last_id):
                     raise
@@ -126,8 +136,9 @@ class HttpLink:
 
     async def _resume(self, parser: EventParser) -> HttpResponse:
         """The rest of a call's stream. The call may have run, so no failure here leads to sending it again."""
-        for attempt in range(_RESUME_ATTEMPTS):
-            await asyncio.sleep(_pause(parser, attempt))
+        backoff = Backoff(shortest=_FIRST_PAUSE_SECONDS)
+        for _ in range(_RESUME_ATTEMPTS):
+            await _pause(parser, backoff)
             if self.failure is not None:
                 raise copy.copy(self.failure)
             try:
@@ -148,14 +159,14 @@ class HttpLink:
         finally:
             await response.close()
 
-    async def _route(self, message: JSON, call: tuple[Request, Exchange] | None = None) -> None:
+    async def _route(self, message: JSON, call: _Sent | None = None) -> None:
         method, params = message["method"], message["params"]
         if method == methods.PROGRESS and type(token := params.get(meta.PROGRESS_TOKEN)) is int:
             call = self._calls.get(token)
         if call is not None and "id" not in message and method in (methods.PROGRESS, methods.LOG_MESSAGE):
-            await call[1].notify(method, restore(call[0], params, method))
+            await call.exchange.notify(method, restore(call.request, params, method))
         else:
-            self._inbox.receive(message, call and call[1])
+            self._inbox.receive(message, None if call is None else call.exchange)
 
     async def send(self, message: bytes) -> None:
         await post(self._http, self._url, POST_HEADERS | self._headers, message, self._limits)
@@ -170,10 +181,10 @@ class HttpLink:
             raise ConnectionClosedError("its event stream is down", excerpt=self._stream_failure.message)
 
     async def _keep_stream(self, is_open: asyncio.Event) -> None:
-        loop, parser = asyncio.get_running_loop(), EventParser(self._limits.max_message_size)
-        opened, failures = False, 0
+        parser = EventParser(self._limits.max_message_size)
+        backoff = Backoff(shortest=_FIRST_PAUSE_SECONDS)
+        opened = False
         while self.failure is None:
-            began = loop.time()
             try:
                 response = await self._get(parser)
             except TransportError as error:
@@ -194,8 +205,7 @@ class HttpLink:
             if not parser.last_id:
                 is_open.clear()
                 self._inbox.interrupt(ConnectionClosedError("its event stream broke off", address=self.address))
-            failures = 0 if loop.time() - began > _BACKOFF_SECONDS[1] else failures + 1
-            await asyncio.sleep(_pause(parser, failures))
+            await _pause(parser, backoff)
             parser = parser.resumed()
 
     async def _read_stream(self, response: HttpResponse, parser: EventParser) -> None:
@@ -223,7 +233,9 @@ class HttpLink:
         await (await send_following(self._http, "DELETE", self._url, self._headers)).close()
 
 
-def _pause(parser: EventParser, failures: int) -> float:
+async def _pause(parser: EventParser, backoff: Backoff) -> None:
     """As long as the server asks; longer once reconnecting has failed more than once."""
-    backoff = min(_BACKOFF_SECONDS[0] * 2.0 ** min(failures, 10), _BACKOFF_SECONDS[1])
-    return backoff if parser.retry is None else max(parser.retry / 1000, backoff if failures > 1 else 0.01)
+    seconds = backoff.next_pause()
+    if parser.retry is not None:
+        seconds = max(parser.retry / 1000, seconds if backoff.failures > 2 else 0.01)
+    await asyncio.sleep(seconds)
