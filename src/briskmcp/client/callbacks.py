@@ -17,7 +17,13 @@ logger = logging.getLogger("briskmcp.client")
 
 
 class ClientRequestContext(NamedTuple):
-    """Who is asking. `server` is the name that a Host gave it, or else the name that it gives itself."""
+    """Where a question comes from: the first argument of its callback.
+
+    Attributes:
+        server: The name that a Host or `Client(name=...)` gave the server, or else its own. Show it to the user.
+        request_id: The question's key, which is unique within its call.
+        meta: The question's `_meta`.
+    """
 
     server: str
     request_id: str
@@ -25,11 +31,19 @@ class ClientRequestContext(NamedTuple):
 
 
 class Notification(NamedTuple):
+    """A server's notification as it came: for `message_handler`, and from `listen` where no event class fits.
+
+    Attributes:
+        method: Such as `notifications/progress`.
+        params: Plain JSON.
+    """
+
     method: str
     params: JSON
 
 
 # Each may be plain or async, and a question's may return ErrorData to fail the call.
+# An elicitation's params are Any, so that a callback for one mode can name that mode's class.
 ElicitationCallback = Callable[[ClientRequestContext, Any], object]
 SamplingCallback = Callable[[ClientRequestContext, types.CreateMessageRequestParams], object]
 RootsCallback = Callable[[ClientRequestContext], object]
@@ -41,6 +55,12 @@ async def invoke(callback: Callable[..., Any], *args: Any) -> Any:
     """Callbacks may be plain or async."""
     value = callback(*args)
     return await value if inspect.isawaitable(value) else value
+
+
+class _Prepared(NamedTuple):
+    callback: Callable[..., object]
+    arguments: list[types.Model]  # after the context
+    returns: type[types.Model]
 
 
 @dataclass(kw_only=True)
@@ -71,7 +91,7 @@ class Callbacks:
 
     async def _answer(self, server: str, key: str, question: JSON) -> JSON:
         method, params = question["method"], question.get("params") or {}
-        callback, kind, arguments = self._prepare(method, params)
+        callback, arguments, kind = self._prepare(method, params)
         answer = await invoke(callback, ClientRequestContext(server, key, params.get("_meta")), *arguments)
         if isinstance(answer, types.ErrorData):
             raise MCPError(answer.code, answer.message, answer.data)
@@ -82,18 +102,18 @@ class Callbacks:
             data["content"] = {**_defaults(params["requestedSchema"]), **data.get("content", {})}
         return data
 
-    def _prepare(self, method: str, params: JSON) -> tuple[Callable[..., Any], type[types.Model], list[Any]]:
+    def _prepare(self, method: str, params: JSON) -> _Prepared:
         try:
             if lacking(self.capabilities(), method, params) is None:
                 if method == methods.ELICIT and self.elicitation is not None:
                     is_url = params.get("mode") == "url"
                     shape = types.ElicitRequestURLParams if is_url else types.ElicitRequestFormParams
-                    return self.elicitation, types.ElicitResult, [shape.model_validate(params)]
+                    return _Prepared(self.elicitation, [shape.model_validate(params)], types.ElicitResult)
                 if method == methods.SAMPLE and self.sampling is not None:
                     sampling = types.CreateMessageRequestParams.model_validate(params)
-                    return self.sampling, types.CreateMessageResult, [sampling]
+                    return _Prepared(self.sampling, [sampling], types.CreateMessageResult)
                 if method == methods.LIST_ROOTS and self.roots is not None:
-                    return self.roots, types.ListRootsResult, []
+                    return _Prepared(self.roots, [], types.ListRootsResult)
         except (ValueError, TypeError) as error:
             raise InvalidResultError(f"the server's {method} request is malformed: {clip(str(error))}") from None
         raise InvalidResultError(f"the server asks for {clip(method)}, which this client has no callback for")

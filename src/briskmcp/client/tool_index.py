@@ -2,9 +2,11 @@
 
 import asyncio
 import logging
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from functools import cached_property
 from typing import Any
+
+import msgspec
 
 from briskmcp.protocol import meta
 from briskmcp.protocol.codec import weight_of
@@ -25,7 +27,7 @@ from briskmcp.runtime.json_schema import Check, compile_schema
 logger = logging.getLogger("briskmcp.client")
 
 
-class _Known:
+class _KnownTool:
     def __init__(self, definition: JSON, mirrors: bool) -> None:
         self.definition = definition
         self.parameters = header_parameters(definition["inputSchema"]) if mirrors else ()
@@ -51,7 +53,7 @@ class _Known:
         return fault and f"its structuredContent does not fit its output schema: {fault}"
 
 
-_UNLISTED = _Known({}, mirrors=False)
+_UNLISTED = _KnownTool({}, mirrors=False)
 
 
 class ToolIndex:
@@ -60,7 +62,7 @@ class ToolIndex:
     def __init__(self, limits: Limits, mirrors: bool) -> None:
         self._limits = limits
         self._mirrors = mirrors
-        self._tools: dict[Any, _Known] = {}
+        self._tools: dict[str, _KnownTool] = {}
         self._weight = 0
         self._loads = 0
         self._loading = asyncio.Lock()
@@ -75,7 +77,7 @@ class ToolIndex:
         if request.method != "tools/call" or not self._mirrors:
             return await call_next(request, exchange)
 
-        def list_tools(listing: Request, exchange: Exchange) -> Any:
+        def list_tools(listing: Request, exchange: Exchange) -> Awaitable[Result]:
             return self(listing, exchange, call_next)
 
         if not self._loads and str(request.params.get("name")) not in self._tools:
@@ -108,7 +110,7 @@ class ToolIndex:
         return True
 
     def _remember(self, tool: JSON) -> None:
-        known = _Known(tool, self._mirrors)
+        known = _KnownTool(msgspec.to_builtins(tool), self._mirrors)  # a copy, since the layers above may change theirs
         self._weight += weight_of(tool)
         if self._weight > self._limits.memory // 4:  # ever new tools; what is needed is listed again
             self._tools, self._weight = {}, 0

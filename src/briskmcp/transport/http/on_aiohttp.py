@@ -4,7 +4,7 @@ import socket
 import ssl
 import urllib.request
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import aiohttp
 from yarl import URL
@@ -25,6 +25,26 @@ def _probing_socket(address: Any) -> socket.socket:
         if hasattr(socket, option):
             sock.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), value)
     return sock
+
+
+def _why_not_connected(error: Exception) -> object:
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        return error.certificate_error
+    if isinstance(error, aiohttp.ClientConnectorError):
+        return error.os_error
+    return f"no answer within {_CONNECT_SECONDS} s"
+
+
+def _why_no_reply(error: Exception) -> object:
+    # The whole text of a ClientResponseError has the URL, which may hold secrets.
+    if isinstance(error, aiohttp.ClientResponseError | aiohttp.ServerDisconnectedError):
+        return error.message or type(error).__name__
+    return error
+
+
+class _Route(NamedTuple):
+    url: URL
+    proxy: str | None
 
 
 class AiohttpResponse:
@@ -57,7 +77,7 @@ class AiohttpClient:
     def __init__(self, verify: ssl.SSLContext | bool = True) -> None:
         self._verify = verify
         self._session: aiohttp.ClientSession | None = None
-        self._routes: dict[str, tuple[URL, str | None]] = {}
+        self._routes: dict[str, _Route] = {}
 
     def _open(self) -> aiohttp.ClientSession:
         self._session = aiohttp.ClientSession(
@@ -71,13 +91,13 @@ class AiohttpClient:
         )
         return self._session
 
-    def _route(self, url: str) -> tuple[URL, str | None]:
+    def _route(self, url: str) -> _Route:
         # aiohttp's own trust_env looks the proxy up in a thread, on every request.
         parsed = URL(url)
         direct = is_loopback(url) or urllib.request.proxy_bypass(parsed.host or "")
         if len(self._routes) > 64:
             self._routes.clear()
-        route = self._routes[url] = parsed, None if direct else urllib.request.getproxies().get(parsed.scheme)
+        route = self._routes[url] = _Route(parsed, None if direct else urllib.request.getproxies().get(parsed.scheme))
         return route
 
     async def send(
@@ -90,15 +110,14 @@ class AiohttpClient:
                 method, target, headers=headers, data=body, allow_redirects=False, proxy=proxy
             )
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
-            cause = getattr(error, "certificate_error", None) or getattr(error, "os_error", None)
-            cause = cause or f"no answer within {_CONNECT_SECONDS} s"
+            cause = _why_not_connected(error)
             raise TransportError(f"could not connect ({cause})", address=shown(url), may_have_run=False) from None
         except ValueError as error:
             raise TransportError(
                 f"not a valid request ({type(error).__name__})", address=shown(url), may_have_run=False
             ) from None
         except (aiohttp.ClientError, OSError) as error:
-            cause = getattr(error, "message", None) or error
+            cause = _why_no_reply(error)
             raise ConnectionClosedError(f"no reply came ({cause})", address=shown(url)) from None
         return AiohttpResponse(response, url)
 

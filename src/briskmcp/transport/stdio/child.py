@@ -14,7 +14,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TextIO, cast
+from typing import Literal, TextIO, cast
 
 from briskmcp.protocol.errors import ConnectionClosedError, TransportError, printable
 from briskmcp.runtime.background import run_in, start_clean
@@ -30,11 +30,20 @@ _INHERITED = (
 )
 _STDERR_TAIL = 2000
 _STEP_SECONDS = 2
+_KILL_SECONDS = 0.5
 
 
 @dataclass(kw_only=True)
 class StdioServerParameters:
-    """How to start a server. `env` is merged over a safe base; `errlog` gets its stderr (default: ours)."""
+    """How to start a server as a child process: a target for `Client`.
+
+    Attributes:
+        command: A path, or a name that is looked up in the child's `PATH`. No shell is involved.
+        args: Passed as they are.
+        env: Added to a small safe environment (`PATH`, `HOME`, the locale and the like); nothing else is inherited.
+        cwd: Its working directory; by default this process's.
+        errlog: Gets its stderr; by default this process's own does.
+    """
 
     command: str
     args: list[str] = field(default_factory=list)
@@ -113,7 +122,7 @@ class ChildProcess(asyncio.SubprocessProtocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.SubprocessTransport, transport)
         self.pid = self._transport.get_pid()
-        atexit.register(self._signal, kill=True)
+        atexit.register(self._signal, "kill")
 
     @property
     def _stdin(self) -> asyncio.WriteTransport:
@@ -177,29 +186,34 @@ class ChildProcess(asyncio.SubprocessProtocol):
             self._stdin.close()
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._exited.wait(), _STEP_SECONDS)
-            for kill in (False, True):
-                deadline = asyncio.get_running_loop().time() + (_STEP_SECONDS if not kill else 0.5)
-                alive = self._signal(kill=kill)
-                while alive and asyncio.get_running_loop().time() < deadline:
-                    await asyncio.sleep(0.02)
-                    alive = self._signal(kill=None)
-                if not alive:
-                    break
+            if self._signal("terminate") and not await self._is_gone_within(_STEP_SECONDS):
+                self._signal("kill")
+                await self._is_gone_within(_KILL_SECONDS)
         except asyncio.CancelledError:
-            self._signal(kill=True)
+            self._signal("kill")
             raise
         finally:
             atexit.unregister(self._signal)
             self._transport.close()
 
-    def _signal(self, *, kill: bool | None) -> bool:
-        """Signal the process group (None only asks), and tell whether anything was there."""
+    async def _is_gone_within(self, seconds: float) -> bool:
+        """Of the whole group, whose other members' exits nothing reports."""
+        clock = asyncio.get_running_loop().time
+        deadline = clock() + seconds
+        while self._signal("ask"):
+            if clock() >= deadline:
+                return False
+            await asyncio.sleep(0.02)
+        return True
+
+    def _signal(self, action: Literal["ask", "terminate", "kill"]) -> bool:
+        """Signal the process group, and tell whether anything was there."""
         if sys.platform == "win32":
-            if kill is not None and not self._exited.is_set():
+            if action != "ask" and not self._exited.is_set():
                 subprocess.run(["taskkill", "/F", "/T", "/PID", str(self.pid)], capture_output=True, check=False)
             return not self._exited.is_set()
         try:
-            os.killpg(self.pid, 0 if kill is None else signal.SIGKILL if kill else signal.SIGTERM)
+            os.killpg(self.pid, {"ask": 0, "terminate": signal.SIGTERM, "kill": signal.SIGKILL}[action])
         except (ProcessLookupError, PermissionError):
             return False
         return True
