@@ -23,16 +23,22 @@ CacheScope = Literal["public", "private"]
 
 
 class WithMeta(Model, kw_only=True):
+    """The base of objects that may carry `_meta`, as `meta`."""
+
     meta: dict[str, Any] | None = field(default=None, name="_meta")
 
 
 class ErrorData(Model, kw_only=True):
+    """The `error` member of a JSON-RPC reply."""
+
     code: int
     message: str
     data: Any = None
 
 
 class Icon(Model, kw_only=True):
+    """An image that a host may show beside a name; `src` is an `https:` or `data:` URI."""
+
     src: str
     mime_type: str | None = None
     sizes: list[str] | None = None
@@ -40,12 +46,16 @@ class Icon(Model, kw_only=True):
 
 
 class Annotations(Model, kw_only=True):
+    """Hints on whom content is for, how much it matters (0 to 1), and when it last changed."""
+
     audience: list[Role] | None = None
     priority: float | None = None
     last_modified: str | None = None
 
 
 class Implementation(Model, kw_only=True):
+    """The name and version by which a client or a server introduces itself."""
+
     name: str
     version: str
     title: str | None = None
@@ -58,6 +68,8 @@ class Implementation(Model, kw_only=True):
 
 
 class Described(WithMeta, kw_only=True):
+    """The base of what a server lists: `name` is for programs, and `title` for people."""
+
     name: str
     title: str | None = None
     description: str | None = None
@@ -65,6 +77,8 @@ class Described(WithMeta, kw_only=True):
 
 
 class ToolAnnotations(Model, kw_only=True):
+    """What a tool says of its own effects. A client believes it only of a server that it trusts."""
+
     title: str | None = None
     read_only_hint: bool | None = None
     destructive_hint: bool | None = None
@@ -73,12 +87,16 @@ class ToolAnnotations(Model, kw_only=True):
 
 
 class Tool(Described, kw_only=True):
+    """A function that a model may call, with the JSON Schemas of its arguments and its structured result."""
+
     input_schema: dict[str, Any]
     output_schema: dict[str, Any] | None = None
     annotations: ToolAnnotations | None = None
 
 
 class Resource(Described, kw_only=True):
+    """Data that a client may read at a URI; `size` is in bytes."""
+
     uri: str
     mime_type: str | None = None
     annotations: Annotations | None = None
@@ -86,12 +104,16 @@ class Resource(Described, kw_only=True):
 
 
 class ResourceTemplate(Described, kw_only=True):
+    """A family of resources, whose URIs fit an RFC 6570 template."""
+
     uri_template: str
     mime_type: str | None = None
     annotations: Annotations | None = None
 
 
 class PromptArgument(Model, kw_only=True):
+    """A text that a user fills in when they pick a prompt."""
+
     name: str
     title: str | None = None
     description: str | None = None
@@ -99,6 +121,8 @@ class PromptArgument(Model, kw_only=True):
 
 
 class Prompt(Described, kw_only=True):
+    """Messages that a server prepares for a user to pick, as a host's slash command does."""
+
     arguments: list[PromptArgument] | None = None
 
 
@@ -106,15 +130,21 @@ class Prompt(Described, kw_only=True):
 
 
 class ResourceContents(WithMeta, kw_only=True):
+    """The base of what reading a URI gives."""
+
     uri: str
     mime_type: str | None = None
 
 
 class TextResourceContents(ResourceContents, kw_only=True):
+    """What a resource holds, as text."""
+
     text: str
 
 
 class BlobResourceContents(ResourceContents, kw_only=True):
+    """What a resource holds, as bytes in Base64."""
+
     blob: str
 
 
@@ -133,16 +163,22 @@ def _contents(value: Any) -> _Contents:
 
 
 class Content(WithMeta, kw_only=True):
+    """The base of the blocks that hold text, an image, a sound or a resource."""
+
     annotations: Annotations | None = None
 
 
 class TextContent(Content, tag="text", kw_only=True):
+    """A block of text."""
+
     text: str
     if TYPE_CHECKING:
         type: Literal["text"] = "text"
 
 
 class ImageContent(Content, tag="image", kw_only=True):
+    """A block with an image in Base64. `briskmcp.Image` makes one from bytes or a file."""
+
     data: str
     mime_type: str
     if TYPE_CHECKING:
@@ -150,6 +186,8 @@ class ImageContent(Content, tag="image", kw_only=True):
 
 
 class AudioContent(Content, tag="audio", kw_only=True):
+    """A block with a sound in Base64. `briskmcp.Audio` makes one from bytes or a file."""
+
     data: str
     mime_type: str
     if TYPE_CHECKING:
@@ -157,11 +195,15 @@ class AudioContent(Content, tag="audio", kw_only=True):
 
 
 class ResourceLink(Resource, tag="resource_link", kw_only=True):
+    """A block that points to a resource, which need not be among those listed."""
+
     if TYPE_CHECKING:
         type: Literal["resource_link"] = "resource_link"
 
 
 class EmbeddedResource(Content, tag="resource", kw_only=True):
+    """A block that holds what a resource contains, with its URI."""
+
     resource: _Contents
     if TYPE_CHECKING:
         type: Literal["resource"] = "resource"
@@ -174,6 +216,8 @@ ContentBlock = TextContent | ImageContent | AudioContent | ResourceLink | Embedd
 
 
 class PromptMessage(Model, kw_only=True):
+    """One turn of a prompt: who speaks, and one block."""
+
     role: Role
     content: ContentBlock
 
@@ -182,19 +226,27 @@ class PromptMessage(Model, kw_only=True):
 
 
 class ToolsCapability(Model, kw_only=True):
+    """Says that a server has tools, and whether it tells of changes to their list."""
+
     list_changed: bool | None = None
 
 
 class PromptsCapability(Model, kw_only=True):
+    """Says that a server has prompts, and whether it tells of changes to their list."""
+
     list_changed: bool | None = None
 
 
 class ResourcesCapability(Model, kw_only=True):
+    """Says that a server has resources, and whether it tells of changes to the list or to one of them."""
+
     list_changed: bool | None = None
     subscribe: bool | None = None
 
 
 class ServerCapabilities(Model, kw_only=True):
+    """What a server offers. A member is None for a feature that it lacks."""
+
     tools: ToolsCapability | None = None
     prompts: PromptsCapability | None = None
     resources: ResourcesCapability | None = None
@@ -205,20 +257,28 @@ class ServerCapabilities(Model, kw_only=True):
 
 
 class ElicitationCapability(Model, kw_only=True):
+    """How a client can ask its user: by form, by URL or both. With neither set, it means forms."""
+
     form: dict[str, Any] | None = None
     url: dict[str, Any] | None = None
 
 
 class SamplingCapability(Model, kw_only=True):
+    """Says that a client lends its model, and whether a request may bring tools or ask for context."""
+
     context: dict[str, Any] | None = None
     tools: dict[str, Any] | None = None
 
 
 class RootsCapability(Model, kw_only=True):
+    """Says that a client will name the folders that a server should work in."""
+
     list_changed: bool | None = None
 
 
 class ClientCapabilities(Model, kw_only=True):
+    """What a server may ask of a client. A member is None for a feature that it lacks."""
+
     elicitation: ElicitationCapability | None = None
     sampling: SamplingCapability | None = None
     roots: RootsCapability | None = None
@@ -230,52 +290,74 @@ class ClientCapabilities(Model, kw_only=True):
 
 
 class Result(WithMeta, kw_only=True):
+    """The base of a server's replies; `result_type` tells a finished one from a question or a task."""
+
     result_type: str = "complete"
 
 
 class CacheableResult(Result, kw_only=True):
+    """A reply that stays fresh for `ttl_ms`. Only a "public" one may be shared between users."""
+
     ttl_ms: float = 0
     cache_scope: CacheScope = "private"
 
 
 class PaginatedResult(CacheableResult, kw_only=True):
+    """One page of a list. `next_cursor` asks for the next, and is None on the last."""
+
     next_cursor: str | None = None
 
 
 class DiscoverResult(CacheableResult, kw_only=True):
+    """A server's account of itself: its revisions, its features and its advice to the model."""
+
     supported_versions: list[str]
     capabilities: ServerCapabilities
     instructions: str | None = None
 
 
 class ListToolsResult(PaginatedResult, kw_only=True):
+    """The reply to `tools/list`."""
+
     tools: list[Tool]
 
 
 class ListPromptsResult(PaginatedResult, kw_only=True):
+    """The reply to `prompts/list`."""
+
     prompts: list[Prompt]
 
 
 class ListResourcesResult(PaginatedResult, kw_only=True):
+    """The reply to `resources/list`."""
+
     resources: list[Resource]
 
 
 class ListResourceTemplatesResult(PaginatedResult, kw_only=True):
+    """The reply to `resources/templates/list`."""
+
     resource_templates: list[ResourceTemplate]
 
 
 class CallToolResult(Result, kw_only=True):
+    """What a tool gave: blocks for the model, and perhaps data for programs. `is_error` marks a failure."""
+
     content: list[ContentBlock]
     structured_content: Any = None
     is_error: bool = False
 
 
 class GetPromptResult(Result, kw_only=True):
+    """A prompt's messages, with its arguments filled in."""
+
     messages: list[PromptMessage]
     description: str | None = None
 
 
 class ReadResourceResult(CacheableResult, kw_only=True):
+    """What a URI holds, in one or more parts of text or bytes."""
+
     contents: list[_Contents]
 
     def __post_init__(self) -> None:
@@ -286,6 +368,8 @@ class ReadResourceResult(CacheableResult, kw_only=True):
 
 
 class PromptReference(Model, tag="ref/prompt", kw_only=True):
+    """Names the prompt whose argument is to be completed."""
+
     name: str
     title: str | None = None
     if TYPE_CHECKING:
@@ -293,33 +377,45 @@ class PromptReference(Model, tag="ref/prompt", kw_only=True):
 
 
 class ResourceTemplateReference(Model, tag="ref/resource", kw_only=True):
+    """Names the template whose variable is to be completed; `uri` is the template itself."""
+
     uri: str
     if TYPE_CHECKING:
         type: Literal["ref/resource"] = "ref/resource"
 
 
 class CompletionArgument(Model, kw_only=True):
+    """The argument that a user is typing, and its text so far."""
+
     name: str
     value: str
 
 
 class CompletionContext(Model, kw_only=True):
+    """The arguments that the user has already filled in."""
+
     arguments: dict[str, str] | None = None
 
 
 class CompleteRequestParams(Model, kw_only=True):
+    """A request for ways to finish an argument of a prompt or a template."""
+
     ref: PromptReference | ResourceTemplateReference
     argument: CompletionArgument
     context: CompletionContext | None = None
 
 
 class Completion(Model, kw_only=True):
+    """Up to 100 suggestions; `total` and `has_more` tell of the rest."""
+
     values: list[str]
     total: int | None = None
     has_more: bool | None = None
 
 
 class CompleteResult(Result, kw_only=True):
+    """The reply to `completion/complete`."""
+
     completion: Completion
 
 
@@ -327,12 +423,16 @@ class CompleteResult(Result, kw_only=True):
 
 
 class ElicitRequestFormParams(WithMeta, kw_only=True):
+    """A question that a user answers in a form of flat fields. It must not ask for secrets."""
+
     message: str
     requested_schema: dict[str, Any]
     mode: Literal["form"] = "form"
 
 
 class ElicitRequestURLParams(WithMeta, kw_only=True):
+    """A request that the user open a page, where what they enter bypasses the client."""
+
     message: str
     url: str
     mode: Literal["url"] = field(default_factory=lambda: "url")  # a factory's value is never omitted
@@ -342,11 +442,15 @@ ElicitRequestParams = ElicitRequestFormParams | ElicitRequestURLParams
 
 
 class ElicitResult(WithMeta, kw_only=True):
+    """The user's answer to a question. `content` is set when they accepted a form."""
+
     action: Literal["accept", "decline", "cancel"]
     content: dict[str, Any] | None = None
 
 
 class ToolUseContent(WithMeta, tag="tool_use", kw_only=True):
+    """A model's call of a tool, in a sampled message."""
+
     id: str
     name: str
     input: dict[str, Any]
@@ -355,6 +459,8 @@ class ToolUseContent(WithMeta, tag="tool_use", kw_only=True):
 
 
 class ToolResultContent(WithMeta, tag="tool_result", kw_only=True):
+    """What a tool gave, for the model's call whose `id` is `tool_use_id`."""
+
     tool_use_id: str
     content: list[ContentBlock]
     structured_content: Any = None
@@ -367,15 +473,21 @@ SamplingMessageContentBlock = TextContent | ImageContent | AudioContent | ToolUs
 
 
 class SamplingMessage(WithMeta, kw_only=True):
+    """One turn of the conversation that a client's model is to continue."""
+
     role: Role
     content: SamplingMessageContentBlock | list[SamplingMessageContentBlock]
 
 
 class ModelHint(Model, kw_only=True):
+    """Part of the name of a model that the server would like."""
+
     name: str | None = None
 
 
 class ModelPreferences(Model, kw_only=True):
+    """What a client should weigh when it picks a model. Each priority is from 0 to 1."""
+
     hints: list[ModelHint] | None = None
     cost_priority: float | None = None
     speed_priority: float | None = None
@@ -383,10 +495,14 @@ class ModelPreferences(Model, kw_only=True):
 
 
 class ToolChoice(Model, kw_only=True):
+    """Whether the model may, must or must not call a tool."""
+
     mode: Literal["auto", "required", "none"] | None = None
 
 
 class CreateMessageRequestParams(WithMeta, kw_only=True):
+    """A conversation for the client's model to continue, with settings that the client may change."""
+
     messages: list[SamplingMessage]
     max_tokens: int
     model_preferences: ModelPreferences | None = None
@@ -400,11 +516,15 @@ class CreateMessageRequestParams(WithMeta, kw_only=True):
 
 
 class CreateMessageResult(SamplingMessage, kw_only=True):
+    """What the client's model said, which model it was, and why it stopped."""
+
     model: str
     stop_reason: str | None = None
 
 
 class Root(WithMeta, kw_only=True):
+    """A folder or file that a server should keep to, as a `file://` URI with no `..`."""
+
     uri: str
     name: str | None = None
 
@@ -415,10 +535,14 @@ class Root(WithMeta, kw_only=True):
 
 
 class ListRootsResult(WithMeta, kw_only=True):
+    """A client's answer when it is asked for its roots."""
+
     roots: list[Root]
 
 
 class ElicitRequest(Model, kw_only=True):
+    """A question for the user, as an entry of `InputRequiredResult.input_requests`."""
+
     # msgspec cannot read a union of untagged structs, so the mode picks the shape below.
     if TYPE_CHECKING:
         params: ElicitRequestParams
@@ -434,11 +558,15 @@ class ElicitRequest(Model, kw_only=True):
 
 
 class CreateMessageRequest(Model, kw_only=True):
+    """A question for the client's model, as an entry of `InputRequiredResult.input_requests`."""
+
     params: CreateMessageRequestParams
     method: Literal["sampling/createMessage"] = field(default_factory=lambda: "sampling/createMessage")
 
 
 class ListRootsRequest(Model, kw_only=True):
+    """A request for the client's roots, as an entry of `InputRequiredResult.input_requests`."""
+
     params: dict[str, Any] | None = None
     method: Literal["roots/list"] = field(default_factory=lambda: "roots/list")
 
@@ -448,7 +576,7 @@ InputResponse = ElicitResult | CreateMessageResult | ListRootsResult
 
 
 class InputRequiredResult(WithMeta, kw_only=True):
-    """Return it from a tool, prompt or resource to ask by hand."""
+    """Questions to answer before the call is sent again. Return it from a tool, prompt or resource to ask by hand."""
 
     if TYPE_CHECKING:
         input_requests: dict[str, InputRequest | dict[str, Any]] | None = None
@@ -462,12 +590,16 @@ class InputRequiredResult(WithMeta, kw_only=True):
 
 
 class LoggingMessageNotificationParams(WithMeta, kw_only=True):
+    """A line of a server's log; `data` may be any JSON."""
+
     level: LoggingLevel
     data: Any
     logger: str | None = None
 
 
 class SubscriptionFilter(Model, kw_only=True):
+    """The events that a `subscriptions/listen` stream is to carry. What is not set is not sent."""
+
     tools_list_changed: bool | None = None
     prompts_list_changed: bool | None = None
     resources_list_changed: bool | None = None

@@ -10,6 +10,8 @@ from briskmcp.protocol.codec import encode, to_builtins
 
 
 class _EitherSpelling(msgspec.StructMeta):
+    """Lets a constructor take a field by its Python name or by its name on the wire."""
+
     def __new__(mcs, name: str, bases: tuple[type, ...], namespace: dict[str, Any], **options: Any) -> Any:
         # msgspec keeps a union's tag out of the fields, but users pass it and read it like one.
         if "tag" in options:
@@ -28,16 +30,20 @@ class _EitherSpelling(msgspec.StructMeta):
 
 
 class Model(msgspec.Struct, metaclass=_EitherSpelling, rename="camel", omit_defaults=True, repr_omit_defaults=True):
-    """The base of every protocol object."""
+    """The base of every protocol object, with the methods that users know from pydantic's models."""
 
     def to_json(self) -> dict[str, Any]:
-        """The wire form, as plain data."""
+        """The wire form as plain data: camelCase names, and no member that has its default."""
         data: dict[str, Any] = to_builtins(self)
         return data
 
     @classmethod
     def model_validate(cls, data: Any) -> Self:
-        """From the wire form. Raises ValueError when it does not fit."""
+        """Make one from its wire form. Unknown members are dropped.
+
+        Raises:
+            ValueError: The data does not fit.
+        """
         try:
             return msgspec.convert(data, cls)
         except msgspec.ValidationError as error:
@@ -45,9 +51,23 @@ class Model(msgspec.Struct, metaclass=_EitherSpelling, rename="camel", omit_defa
 
     @classmethod
     def model_validate_json(cls, data: str | bytes) -> Self:
-        return cls.model_validate(msgspec.json.decode(data))
+        """Make one from the JSON text of its wire form.
+
+        Raises:
+            ValueError: The text is not JSON, or does not fit.
+        """
+        try:
+            return cls.model_validate(msgspec.json.decode(data))
+        except msgspec.DecodeError as error:
+            raise ValueError(str(error)) from None
 
     def model_copy(self, *, update: dict[str, Any] | None = None, deep: bool = False) -> Self:
+        """Copy it, perhaps with some fields changed.
+
+        Args:
+            update: New values by the fields' Python names. Their types are not checked.
+            deep: Also copy what the fields hold.
+        """
         return msgspec.structs.replace(copy.deepcopy(self) if deep else self, **(update or {}))
 
     def __iter__(self) -> Iterator[tuple[str, Any]]:
@@ -68,7 +88,13 @@ class Model(msgspec.Struct, metaclass=_EitherSpelling, rename="camel", omit_defa
         )
 
     def model_dump(self, *, by_alias: bool = False, exclude_none: bool = False, mode: str = "json") -> dict[str, Any]:
-        """Plain data, as pydantic's method of this name gives it."""
+        """Every field in dicts and lists, those with their defaults too. `to_json` gives the wire form.
+
+        Args:
+            by_alias: Use the wire's names, such as `isError`, in place of Python's.
+            exclude_none: Leave out the fields that are None.
+            mode: Taken as pydantic takes it, and of no effect.
+        """
 
         def dump(value: Any) -> Any:
             if isinstance(value, Model):
@@ -80,5 +106,7 @@ class Model(msgspec.Struct, metaclass=_EitherSpelling, rename="camel", omit_defa
         pairs += zip(keys, msgspec.structs.astuple(self), strict=True)
         return {key: dump(value) for key, value in pairs if value is not None or not exclude_none}
 
-    def model_dump_json(self, *, indent: int | None = None, **options: Any) -> str:
-        return msgspec.json.format(encode(self.model_dump(**options)), indent=indent or -1).decode()
+    def model_dump_json(self, *, indent: int | None = None, by_alias: bool = False, exclude_none: bool = False) -> str:
+        """What `model_dump` gives, as JSON text. With no `indent` it is one line."""
+        data = self.model_dump(by_alias=by_alias, exclude_none=exclude_none)
+        return msgspec.json.format(encode(data), indent=indent or -1).decode()

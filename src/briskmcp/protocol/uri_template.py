@@ -11,17 +11,9 @@ Values = dict[str, str | list[str]]
 _EXPRESSION = re.compile(r"\{([^{}]*)\}")
 _VARIABLE = re.compile(r"(\w+(?:\.\w+)*)(?:(\*)|:([1-9][0-9]{0,3}))?", re.ASCII)
 _RESERVED = ":/?#[]@!$&'()*+,;="
-# operator: what comes first, and what stands between values
-_OPERATORS = {
-    "": ("", ","),
-    "+": ("", ","),
-    "#": ("#", ","),
-    ".": (".", "."),
-    "/": ("/", "/"),
-    ";": (";", ";"),
-    "?": ("?", "&"),
-    "&": ("&", "&"),
-}
+# By operator: what stands before an expression's first value, and what between its values.
+_PREFIXES = {"": "", "+": "", "#": "#", ".": ".", "/": "/", ";": ";", "?": "?", "&": "&"}
+_SEPARATORS = {"": ",", "+": ",", "#": ",", ".": ".", "/": "/", ";": ";", "?": "&", "&": "&"}
 
 
 class Variable(NamedTuple):
@@ -33,7 +25,7 @@ class Variable(NamedTuple):
 
     @property
     def lead(self) -> str:
-        return _OPERATORS[self.operator][0 if self.first else 1]
+        return (_PREFIXES if self.first else _SEPARATORS)[self.operator]
 
     @property
     def in_query(self) -> bool:
@@ -45,6 +37,8 @@ class Variable(NamedTuple):
 
 
 class UriTemplate:
+    """A parsed template. Raises ValueError for one that is malformed."""
+
     def __init__(self, text: str) -> None:
         self.text = text
         self._parts = _parse(text)
@@ -79,6 +73,7 @@ class UriTemplate:
         return {name: items if self._query[name].explode else items[-1] for name, items in found.items()}
 
     def expand(self, values: Mapping[str, str | Sequence[str]]) -> str:
+        """The URI for these values. A variable with none, or with an empty list, is left out."""
         text, started = "", False
         for part in self._parts:
             if isinstance(part, str):
@@ -87,7 +82,7 @@ class UriTemplate:
             started = started and not part.first
             value = values.get(part.name)
             if value is not None and (value or isinstance(value, str)):
-                text += _OPERATORS[part.operator][started] + _encode(part, value)
+                text += (_SEPARATORS if started else _PREFIXES)[part.operator] + _encode(part, value)
                 started = True
         return text
 
@@ -100,12 +95,14 @@ def _parse(text: str) -> list[str | Variable]:
                 raise ValueError(f"The URI template {text!r} has an unmatched brace")
             parts += [piece] if piece else []
             continue
-        operator = piece[:1] if piece[:1] in _OPERATORS else ""
+        operator = piece[:1] if piece[:1] in _PREFIXES else ""
         for number, spec in enumerate(piece[len(operator) :].split(",")):
             found = _VARIABLE.fullmatch(spec)
             if found is None:
                 raise ValueError(f"The URI template {text!r} has an invalid expression {{{piece}}}")
-            parts.append(Variable(found[1], operator, number == 0, bool(found[2]), int(found[3]) if found[3] else None))
+            name, star, length = found.groups()
+            max_length = int(length) if length else None
+            parts.append(Variable(name, operator, first=number == 0, explode=bool(star), max_length=max_length))
     return parts
 
 
@@ -121,9 +118,10 @@ def _pattern(parts: list[str | Variable]) -> str:
             texts[-1] += re.escape(part)
         elif not part.in_query:
             texts[-1] += re.escape(part.lead) + (f"{part.name}=?" if part.operator == ";" else "")
-            excluded = ("" if part.spans_segments else "/") + ("?#" if has_query or not part.spans_segments else "")
-            repeat = ("*" if part.operator == ";" else "+") + ("" if part is flexible else "?")
-            captures.append(f"(?P<v{len(captures)}>{f'[^{excluded}]' if excluded else '.'}{repeat})")
+            character = "[^/?#]" if not part.spans_segments else "[^?#]" if has_query else "."
+            repeat = "*" if part.operator == ";" else "+"
+            lazily = "" if part is flexible else "?"
+            captures.append(f"(?P<v{len(captures)}>{character}{repeat}{lazily})")
             texts.append("")
         elif not any("(?P<query>" in text for text in texts):
             texts[-1] += "(?:[?&](?P<query>[^#]*+))?"
@@ -135,7 +133,7 @@ def _pattern(parts: list[str | Variable]) -> str:
 def _decode(variable: Variable, text: str) -> str | list[str]:
     if not variable.explode:
         return unquote(text, errors="strict")
-    items = text.split(_OPERATORS[variable.operator][1])
+    items = text.split(_SEPARATORS[variable.operator])
     if variable.operator == ";":
         items[1:] = [item.partition("=")[2] for item in items[1:]]
     return [unquote(item, errors="strict") for item in items]
@@ -148,4 +146,4 @@ def _encode(variable: Variable, value: str | Sequence[str]) -> str:
         items = [",".join(items)]
     if variable.operator in (";", "?", "&"):
         items = [f"{variable.name}={item}" if item or variable.in_query else variable.name for item in items]
-    return _OPERATORS[variable.operator][1].join(items)
+    return _SEPARATORS[variable.operator].join(items)

@@ -4,14 +4,14 @@ from typing import Any
 
 from briskmcp.host.models.content import IMAGES, PDF, Media, parts_of
 from briskmcp.host.models.schemas import anthropic_refusal
-from briskmcp.host.models.tools import ModelTools, plain
+from briskmcp.host.models.tools import ModelTools, as_json
 from briskmcp.protocol.handler import JSON
 
 _MAX_MEDIA_SIZE = 5 * 1024 * 1024
 
 
 class AnthropicTools(ModelTools):
-    """A Host's or a Client's tools for the Messages API."""
+    """A `Host`'s or a `Client`'s tools for Anthropic's Messages API."""
 
     _refusal = staticmethod(anthropic_refusal)
 
@@ -19,9 +19,16 @@ class AnthropicTools(ModelTools):
         return {**heading, "input_schema": schema}
 
     async def run(self, reply: Any) -> list[Any]:
-        """`reply` is the message. Returns the one user message with every result, in a list."""
-        reply = plain(reply)
-        blocks = plain(reply["content"]) if isinstance(reply["content"], list) else []
+        """Run the model's calls in order. Each gets a result, even one that fails.
+
+        Args:
+            reply: The message, as the vendor's object or as plain JSON.
+
+        Returns:
+            A list of one user message, which has every result. Empty when the model called nothing.
+        """
+        reply = as_json(reply)
+        blocks = as_json(reply["content"]) if isinstance(reply["content"], list) else []
         results = []
         for call in blocks:
             if call.get("type") != "tool_use":

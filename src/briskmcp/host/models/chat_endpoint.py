@@ -25,7 +25,7 @@ from briskmcp.transport.http.reply import POST_HEADERS, is_event_stream
 _MAX_REPLY_SIZE = 128 * 1024 * 1024  # with the framing, which a stream repeats for each token
 
 
-class _Reply:
+class _StreamedMessage:
     """A message, put together from a stream's deltas."""
 
     def __init__(self) -> None:
@@ -59,7 +59,7 @@ class _Reply:
 
 @dataclass
 class ChatEndpoint:
-    """`timeout` is the longest silence, in seconds."""
+    """One model at one address. `timeout` is the longest silence, in seconds."""
 
     http: HttpClient
     base_url: str
@@ -112,7 +112,7 @@ class ChatEndpoint:
                     yield None if event.data.strip() == b"[DONE]" else parse(event.data, DEFAULT_LIMITS)
 
     async def _read(self, chunks: AsyncIterator[Any], on_text: Callable[[str], None]) -> JSON:
-        reply = _Reply()
+        reply = _StreamedMessage()
         async for chunk in chunks:
             if chunk is None:
                 return reply.as_choice()

@@ -5,7 +5,7 @@ from typing import Any
 from briskmcp import types
 from briskmcp.host.models.content import IMAGES, PDF, Media, parts_of
 from briskmcp.host.models.schemas import openai_refusal
-from briskmcp.host.models.tools import ModelTools, plain
+from briskmcp.host.models.tools import ModelTools, as_json
 from briskmcp.protocol.handler import JSON
 
 MAX_CHAT_TOOLS = 128
@@ -18,7 +18,7 @@ def _parts(result: types.CallToolResult, accepted: tuple[str, ...]) -> list[str 
 
 
 class OpenAIChatTools(ModelTools):
-    """A Host's or a Client's tools for Chat Completions, and for every endpoint that is compatible with it."""
+    """A `Host`'s or a `Client`'s tools for OpenAI's Chat Completions, and any endpoint that is compatible with it."""
 
     _refusal = staticmethod(openai_refusal)
 
@@ -26,9 +26,16 @@ class OpenAIChatTools(ModelTools):
         return {"type": "function", "function": {**heading, "parameters": schema}}
 
     async def run(self, reply: Any) -> list[Any]:
-        """`reply` is the completion, or its message. Returns the messages to add after that message."""
-        choice = plain(reply)
-        choice = choice["choices"][0] if "choices" in choice else choice
+        """Run the model's calls in order. Each gets a result, even one that fails.
+
+        Args:
+            reply: The completion or its message, as the vendor's object or as plain JSON.
+
+        Returns:
+            The messages to add after the model's own. Empty when the model called nothing.
+        """
+        reply = as_json(reply)
+        choice = reply["choices"][0] if "choices" in reply else reply
         cut_off = choice.get("finish_reason") in ("length", "content_filter")
         messages: list[JSON] = []
         images: list[JSON] = []
@@ -49,7 +56,7 @@ class OpenAIChatTools(ModelTools):
 
 
 class OpenAIResponsesTools(ModelTools):
-    """A Host's or a Client's tools for the Responses API."""
+    """A `Host`'s or a `Client`'s tools for OpenAI's Responses API."""
 
     _refusal = staticmethod(openai_refusal)
 
@@ -58,8 +65,15 @@ class OpenAIResponsesTools(ModelTools):
         return {"type": "function", **heading, "parameters": schema, "strict": False}
 
     async def run(self, reply: Any) -> list[Any]:
-        """`reply` is the response, or its `output`. Returns the items to add to the next `input`."""
-        reply = plain(reply)
+        """Run the model's calls in order. Each gets a result, even one that fails.
+
+        Args:
+            reply: The response or its `output`, as the vendor's object or as plain JSON.
+
+        Returns:
+            The items to add to the next `input`. Empty when the model called nothing.
+        """
+        reply = as_json(reply)
         items = []
         for call in reply if isinstance(reply, list) else reply["output"]:
             if call.get("type") == "function_call":

@@ -28,10 +28,10 @@ class ToolSource(Protocol):
     def call_tool(self, name: str, arguments: JSON, /) -> Awaitable[types.CallToolResult]: ...
 
 
-def plain(value: Any) -> Any:
+def as_json(value: Any) -> Any:
     """A vendor's object, or a list of them, as the JSON that it came from."""
     if isinstance(value, list):
-        return [plain(item) for item in value]
+        return [as_json(item) for item in value]
     return value.model_dump(exclude_unset=True, warnings=False) if hasattr(value, "model_dump") else value
 
 
@@ -40,29 +40,38 @@ def _failure(text: str) -> types.CallToolResult:
 
 
 class ModelTools(ABC):
-    """`set_aside` has each tool that the last `definitions()` left out, with the reason.
+    """The tools of a `Host` or a `Client`, in the format of one model API.
 
-    With `media=False`, for a model that reads only text, images and files are named instead of sent.
+    Attributes:
+        set_aside: By name, each tool that the last `definitions()` left out, with the reason.
     """
 
     def __init__(self, source: ToolSource, *, media: bool = True) -> None:
+        """Offer the tools of `source`, which are listed anew for each `definitions()`.
+
+        Args:
+            source: An open `Host` or `Client`.
+            media: False for a model that reads only text. Images and files are then named instead of sent.
+        """
         self.set_aside: dict[str, str] = {}
         self._source = source
         self._media = media
         self._names: dict[str, str] | None = None
 
     @abstractmethod
-    def _refusal(self, schema: JSON) -> str | None: ...
+    def _refusal(self, schema: JSON) -> str | None:
+        """Why the API would refuse a portable schema, or None."""
 
     @abstractmethod
-    def _define(self, heading: JSON, schema: JSON) -> JSON: ...
+    def _define(self, heading: JSON, schema: JSON) -> JSON:
+        """One entry of `tools`, from a tool's name and description, and its input schema."""
 
     @abstractmethod
     async def run(self, reply: Any) -> list[Any]:
         """Run the reply's calls, in order. Returns what to add to the conversation; empty when there was no call."""
 
     async def definitions(self) -> list[Any]:
-        """The request's `tools`."""
+        """List the tools, as the `tools` of a request. One that the API would refuse goes to `set_aside` instead."""
         definitions: list[JSON] = []
         names: dict[str, str] = {}
         set_aside: dict[str, str] = {}

@@ -1,4 +1,4 @@
-"""Python values as content blocks."""
+"""Python values as content blocks. `json_data` is imported on first need, since it loads pydantic."""
 
 from pathlib import Path
 from typing import Any
@@ -27,20 +27,52 @@ class _Media:
 
 
 class Image(_Media):
-    """An image to return from a tool or prompt."""
+    """An image to return from a tool, a prompt or a resource.
+
+    Args:
+        path: A file, which is read at once.
+        data: The bytes, in place of `path`.
+        format: Such as `"jpeg"`. By default the file's suffix, or else `"png"`.
+
+    Attributes:
+        path: The file, if it came from one.
+        data: The bytes, wherever they came from.
+        mime_type: Such as `"image/png"`.
+
+    Raises:
+        ValueError: Both `path` and `data` are given, or neither.
+        OSError: The file cannot be read.
+    """
 
     _kind, _default_format = "image", "png"
 
     def to_image_content(self) -> types.ImageContent:
+        """Its block, for a result or a message that you put together by hand."""
         return types.ImageContent(**self._fields())
 
 
 class Audio(_Media):
-    """A sound to return from a tool or prompt."""
+    """A sound to return from a tool, a prompt or a resource.
+
+    Args:
+        path: A file, which is read at once.
+        data: The bytes, in place of `path`.
+        format: Such as `"mp3"`. By default the file's suffix, or else `"wav"`.
+
+    Attributes:
+        path: The file, if it came from one.
+        data: The bytes, wherever they came from.
+        mime_type: Such as `"audio/wav"`.
+
+    Raises:
+        ValueError: Both `path` and `data` are given, or neither.
+        OSError: The file cannot be read.
+    """
 
     _kind, _default_format = "audio", "wav"
 
     def to_audio_content(self) -> types.AudioContent:
+        """Its block, for a result or a message that you put together by hand."""
         return types.AudioContent(**self._fields())
 
 
@@ -48,6 +80,7 @@ CONTENT_CLASSES = (types.Content, types.ResourceLink, _Media)
 
 
 def block_of(value: Any) -> JSON:
+    """One block: content as it is, and any other value as text. Raises InvalidOutputError."""
     if isinstance(value, _Media):
         return value._fields()
     if isinstance(value, types.Content | types.ResourceLink):
@@ -72,6 +105,7 @@ def holds_content(value: Any) -> bool:
 
 
 def wire_form(value: types.Model) -> JSON:
+    """A protocol object that a function returned, as plain data. Raises InvalidOutputError."""
     for field, name in (("structured_content", "result.structuredContent"), ("meta", "result._meta")):
         if (untyped := getattr(value, field, None)) is not None:
             from briskmcp.server.values.json_data import JsonWriter
@@ -93,13 +127,14 @@ def check_finite(value: Any) -> None:
 
 
 def json_text(value: Any) -> str:
-    """Raises InvalidOutputError."""
+    """Any value as JSON text. Raises InvalidOutputError."""
     from briskmcp.server.values.json_data import to_data
 
     return text_of(to_data(value))
 
 
 def text_of(data: Any) -> str:
+    """What is JSON data already, as text."""
     try:
         return encode(data).decode()
     except UnicodeError as error:
