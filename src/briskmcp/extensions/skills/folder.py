@@ -28,7 +28,7 @@ def uri_of(place: str) -> str:
     return SCHEME + quote(place)
 
 
-class File(NamedTuple):
+class SkillFile(NamedTuple):
     folder: "Folder"
     path: Path
     size: int
@@ -39,7 +39,7 @@ class Snapshot:
     """All that is served at one moment, by place."""
 
     skills: dict[str, JSON] = field(default_factory=dict)
-    files: dict[str, File] = field(default_factory=dict)
+    files: dict[str, SkillFile] = field(default_factory=dict)
     directories: set[str] = field(default_factory=set)
     broken: dict[str, str] = field(default_factory=dict)  # why a SKILL.md is not served, in words fit for a client
     problems: list[str] = field(default_factory=list)  # for the log, with paths
@@ -102,7 +102,7 @@ class Folder:
         for root, paths in members.items():
             own, here = {path: files[path] for path in paths if path in files}, place(root / SKILL_FILE)
             try:
-                if any(into.files.get(place(path), File(self, path, 0)).folder is not self for path in own):
+                if any(into.files.get(place(path), SkillFile(self, path, 0)).folder is not self for path in own):
                     raise ValueError("another folder has a skill with the same URI: give one a prefix")
                 facts = self._examine(root, own, known)
             except ValueError as error:
@@ -112,7 +112,7 @@ class Folder:
             listed = [{"uri": uri_of(place(path)), "digest": f.digest, "size": f.size} for path, f in facts.items()]
             fields = facts[root / SKILL_FILE].frontmatter
             into.skills[here] = {"uri": uri_of(here), "frontmatter": fields, "resources": listed}
-            into.files |= {place(path): File(self, path, found.size) for path, found in facts.items()}
+            into.files |= {place(path): SkillFile(self, path, found.size) for path, found in facts.items()}
             into.directories |= {place(path) for path in paths if path not in files}
             into.directories |= {here[:end] for end, character in enumerate(here) if character == "/"}
 

@@ -6,9 +6,9 @@ from collections.abc import Awaitable, Coroutine
 from typing import Any
 
 from briskmcp.legacy.revisions import FIRST, INITIALIZE
-from briskmcp.legacy.server.events import STREAM_BYTES, Events, Send
-from briskmcp.legacy.server.front import REQUEST_BYTES, Front, is_answer
-from briskmcp.legacy.server.session import Greeting, Session, read_greeting
+from briskmcp.legacy.server.events import STREAM_BYTES, Send, SessionEvents
+from briskmcp.legacy.server.session import Greeting, ServedSession, read_greeting
+from briskmcp.legacy.server.translator import REQUEST_BYTES, Translator, is_answer
 from briskmcp.protocol.budget import UNCOUNTED
 from briskmcp.protocol.errors import MCPError, cut_short
 from briskmcp.protocol.handler import JSON, Exchange, RequestId
@@ -44,8 +44,8 @@ class Duplex:
     def __init__(self, worker: Worker, send: Send, opener: Exchange | None = None) -> None:
         self._worker = worker
         self._send = send
-        self._front = Front(worker)
-        self._session = Session(Greeting(FIRST))
+        self._translator = Translator(worker)
+        self._session = ServedSession(Greeting(FIRST))
         self._session.count_in(worker.memory, "" if opener is None else opener.account, STREAM_BYTES)
         self._opener = opener
         self._tasks = Background(None if opener is None else contextvars.copy_context())
@@ -73,7 +73,7 @@ class Duplex:
         elif self._greeter is not None and not self._listening:
             # At any message after the handshake, since not every host sends notifications/initialized.
             self._listening = True
-            self._tasks.spawn(Events(self._worker, self._session, self._opener or self._greeter).run(self._send))
+            self._tasks.spawn(SessionEvents(self._worker, self._session, self._opener or self._greeter).run(self._send))
         claim = caller.claim.keep()
         answering = self._tasks.spawn(self._answer(message, call, caller.redirect(call.notify)), is_request=True)
         answering.add_done_callback(lambda _: claim.release())
@@ -94,16 +94,16 @@ class Duplex:
             return self._answer_one(message, call, exchange)
         try:
             return self._answer_batch(
-                message, self._front.start_batch(message, self._session, exchange, self._send), call
+                message, self._translator.start_batch(message, self._session, exchange, self._send), call
             )
         except MCPError as error:
             return self._finish(call, encode_error(None, error))
 
     async def _answer_one(self, message: Any, call: _Call, exchange: Exchange) -> None:
-        await self._finish(call, await self._front.reply(message, self._session, exchange, self._send))
+        await self._finish(call, await self._translator.reply(message, self._session, exchange, self._send))
 
     async def _answer_batch(self, batch: list[Any], replies: Awaitable[list[bytes | None]], call: _Call) -> None:
-        await self._finish(call, self._front.join_batch(batch, await replies))
+        await self._finish(call, self._translator.join_batch(batch, await replies))
 
     async def _finish(self, call: _Call, reply: bytes | None) -> None:
         send, call.send = call.send, None

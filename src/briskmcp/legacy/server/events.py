@@ -8,9 +8,9 @@ import contextvars
 from collections.abc import Awaitable, Callable
 
 from briskmcp.legacy.revisions import without
-from briskmcp.legacy.server.listen import Listen
+from briskmcp.legacy.server.listen import PageListen
 from briskmcp.legacy.server.pages import Page, place_of
-from briskmcp.legacy.server.session import Session
+from briskmcp.legacy.server.session import ServedSession
 from briskmcp.protocol import meta
 from briskmcp.protocol.errors import MCPError, unavailable
 from briskmcp.protocol.handler import JSON, Exchange
@@ -26,11 +26,11 @@ _SETTLE_SECONDS = 10
 _EVENT_BYTES = 256
 
 
-class Events:
+class SessionEvents:
     """`caller` opened the stream. With `missed`, the stream follows one that has ended."""
 
     def __init__(
-        self, worker: Worker, session: Session, caller: Exchange, name: str = "", *, missed: bool = False
+        self, worker: Worker, session: ServedSession, caller: Exchange, name: str = "", *, missed: bool = False
     ) -> None:
         self._worker = worker
         self._session = session
@@ -38,11 +38,11 @@ class Events:
         self._name = name
         self._missed = missed
         self._streams = session.settings.streams
-        self._listens: list[Listen] = []
+        self._listens: list[PageListen] = []
         self._tasks: Background | None = None  # while it runs
         self._unsent: dict[tuple[str, str], bytes] = {}
         self._unsent_claim = caller.claim.another()
-        self._behind: dict[Listen, None] = {}
+        self._behind: dict[PageListen, None] = {}
         self._woken = asyncio.Event()
         self._stopped = False
 
@@ -93,9 +93,9 @@ class Events:
         if settings.ended:
             self._woken.set()
 
-    def _new_listen(self) -> Listen:
+    def _new_listen(self) -> PageListen:
         assert self._tasks is not None
-        return Listen(
+        return PageListen(
             self._worker,
             self._session,
             self._caller,
@@ -128,12 +128,12 @@ class Events:
         # A message goes on only one of a session's streams. One that could not be recorded is not listed.
         return self._name not in self._session.settings.streams[:-1]
 
-    def _catch_up(self, listen: Listen) -> None:
+    def _catch_up(self, listen: PageListen) -> None:
         if self._is_chosen:
             self._behind[listen] = None
             self._woken.set()
 
-    def _add(self, listen: Listen, method: str, params: JSON) -> None:
+    def _add(self, listen: PageListen, method: str, params: JSON) -> None:
         if not self._is_chosen:
             return
         fields = without(params.get("_meta") or {}, meta.SUBSCRIPTION_ID)

@@ -49,7 +49,7 @@ class _Letter(msgspec.Struct):
     refusal: tuple[int, str] | None = None
 
 
-class _Stream(NamedTuple):
+class _SseStream(NamedTuple):
     call: HttpCall
     duplex: Duplex
     ended: asyncio.Event
@@ -74,7 +74,7 @@ class SseEndpoints:
         self._calls = calls
         self._sse_path = sse_path
         self._message_path = message_path
-        self._streams: dict[str, _Stream] = {}
+        self._streams: dict[str, _SseStream] = {}
         self._channel = ""
         most = min(worker.limits.max_sessions, worker.limits.max_streams)
         self._open = Budget(most, "open sessions", "Limits.max_sessions, Limits.max_streams")
@@ -119,7 +119,7 @@ class SseEndpoints:
             await call.write(sse.encode_event(message))
 
         key = key_of(name, opener.owner)
-        stream = self._streams[key] = _Stream(call, Duplex(worker, send, opener), asyncio.Event())
+        stream = self._streams[key] = _SseStream(call, Duplex(worker, send, opener), asyncio.Event())
         try:
             await self._lease(key)
             call.may_stream = True
@@ -165,7 +165,7 @@ class SseEndpoints:
                 letter = _Letter(key, scopes, message_id, refusal=(error.code, error.message))
                 await self._worker.store.publish(channel, encode(letter))
 
-    async def _refuse(self, stream: _Stream, message_id: RequestId | None, error: MCPError) -> None:
+    async def _refuse(self, stream: _SseStream, message_id: RequestId | None, error: MCPError) -> None:
         """There may be no room to keep even this, so a host that does not read it loses its session."""
         if message_id is not None:
             try:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 
 from briskmcp.legacy.server.pages import Page
 from briskmcp.legacy.server.refusals import refused_among
-from briskmcp.legacy.server.session import Session
+from briskmcp.legacy.server.session import ServedSession
 from briskmcp.protocol import methods
 from briskmcp.protocol.errors import METHOD_NOT_FOUND, MCPError, is_temporary
 from briskmcp.protocol.handler import JSON, Exchange
@@ -23,20 +23,20 @@ _OVERLAP_LISTENS = 8
 _LISTEN_BYTES = 4096
 
 
-class Listen:
+class PageListen:
     """`on_event` gets each event. `on_gap` is called with this object after events may have been missed."""
 
     def __init__(
         self,
         worker: Worker,
-        session: Session,
+        session: ServedSession,
         caller: Exchange,
         tasks: Background,
         *,
         with_lists: bool,
         missed: bool,
-        on_event: Callable[["Listen", str, JSON], None],
-        on_gap: Callable[["Listen"], None],
+        on_event: Callable[["PageListen", str, JSON], None],
+        on_gap: Callable[["PageListen"], None],
     ) -> None:
         self.page: Page | None = None
         self.settled = asyncio.Event()  # the page is in force, or has been refused

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import msgspec
 
 from briskmcp.legacy.server.pages import Page, count_of, length_of
-from briskmcp.legacy.server.session import Settings
+from briskmcp.legacy.server.session import SessionSettings
 from briskmcp.protocol.codec import decode, encode
 from briskmcp.store import Store, StoreError
 
@@ -35,16 +35,16 @@ class Found(NamedTuple):
     """What the store held at one moment."""
 
     data: bytes
-    settings: Settings
+    settings: SessionSettings
     names: dict[Page, str]
 
 
-def kib_of(settings: Settings) -> int:
+def kib_of(settings: SessionSettings) -> int:
     """About how much of the store the record takes."""
     return 1 + (256 + length_of(settings.pages) + 4 * count_of(settings.pages)) // 1024
 
 
-class Record:
+class SessionRecord:
     """It lasts for `ttl` seconds after each write."""
 
     def __init__(self, store: Store, key: str, ttl: float) -> None:
@@ -61,7 +61,7 @@ class Record:
             # Either a page was replaced just now, or the store has lost it.
             earlier, data = data, await self._store.get(self._key)
             if data == earlier:
-                return Found(earlier, Settings(ended=True), {})
+                return Found(earlier, SessionSettings(ended=True), {})
         return None
 
     async def _decode(self, data: bytes) -> Found | None:
@@ -70,7 +70,7 @@ class Record:
         except msgspec.DecodeError:
             head = _Head(format=0)
         if head.format not in (1, 2):  # another release's, so the client had better start again
-            return Found(data, Settings(ended=True), {})
+            return Found(data, SessionSettings(ended=True), {})
         known, pages = self._pages, {"": _NO_PAGE}
         for name in filter(None, head.pages):
             if name in known:
@@ -80,7 +80,7 @@ class Record:
             else:
                 return None
         self._pages = pages
-        settings = Settings(
+        settings = SessionSettings(
             level=head.level,
             pages=tuple([pages[name] for name in head.pages]) or (Page(head.uris),),
             streams=head.streams,
@@ -92,7 +92,7 @@ class Record:
         )
         return Found(data, settings, {page: name for name, page in pages.items() if name})
 
-    async def replace(self, found: Found | None, new: Settings) -> bool:
+    async def replace(self, found: Found | None, new: SessionSettings) -> bool:
         """False if the record is no longer what was found."""
         before = found.names if found else {}
         # A page outlasts every head that is written in its period, and is written again in the next.

@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import suppress
 
-from briskmcp.legacy.server.session import Session
+from briskmcp.legacy.server.session import ServedSession
 from briskmcp.protocol import methods
 from briskmcp.protocol.errors import MCPError, is_temporary
 from briskmcp.protocol.handler import JSON, Exchange
@@ -12,7 +12,7 @@ from briskmcp.worker.worker import Worker
 _PATIENCE_SECONDS = 10
 
 
-async def try_listening(worker: Worker, session: Session, caller: Exchange, uris: list[str]) -> None:
+async def try_listening(worker: Worker, session: ServedSession, caller: Exchange, uris: list[str]) -> None:
     """Open a listen and leave it at once. Raises the MCPError that it is refused with."""
 
     async def notify(method: str, params: JSON) -> None:
@@ -25,7 +25,9 @@ async def try_listening(worker: Worker, session: Session, caller: Exchange, uris
             await worker(session.listen_request(uris, with_lists=True), prober)
 
 
-async def refused_among(worker: Worker, session: Session, caller: Exchange, uris: list[str]) -> dict[str, MCPError]:
+async def refused_among(
+    worker: Worker, session: ServedSession, caller: Exchange, uris: list[str]
+) -> dict[str, MCPError]:
     """The URIs to leave out, and why. Raises an MCPError that no URI is to blame for."""
 
     async def refusal_of(some: list[str]) -> MCPError | None:

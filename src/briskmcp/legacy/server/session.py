@@ -15,7 +15,7 @@ from briskmcp.protocol.handler import JSON, Request, RequestId
 from briskmcp.protocol.jsonrpc import id_of
 
 if TYPE_CHECKING:
-    from briskmcp.legacy.server.events import Events
+    from briskmcp.legacy.server.events import SessionEvents
 
 QUESTION_FEATURES = {"elicitation": ("form", "url"), "sampling": ("tools", "context"), "roots": ()}
 
@@ -42,7 +42,7 @@ def read_greeting(params: JSON) -> Greeting:
     )
 
 
-class Settings(msgspec.Struct):
+class SessionSettings(msgspec.Struct):
     """What a client changes during its session."""
 
     level: str = "info"
@@ -55,7 +55,7 @@ class Settings(msgspec.Struct):
     period: int = 0
 
 
-Change = Callable[[Settings], Settings]
+Change = Callable[[SessionSettings], SessionSettings]
 
 
 def new_question_id() -> str:
@@ -67,7 +67,7 @@ def may_be_question_id(value: object) -> bool:
     return type(value) is str and len(value) == 24
 
 
-class Running:
+class RunningRequest:
     """A request that is being served, by a task that may have more to do afterwards."""
 
     __slots__ = ("cancelled", "request_id", "task")
@@ -83,17 +83,17 @@ class Running:
             self.task.cancel()
 
 
-class Session:
+class ServedSession:
     """A session whose messages all reach this process."""
 
     def __init__(self, greeting: Greeting) -> None:
         self._memory: Budget | None = None
         self._account = ""
         self._counted = self._own_weight = 0
-        self.settings = Settings()
-        self.running: set[Running] = set()
+        self.settings = SessionSettings()
+        self.running: set[RunningRequest] = set()
         self.questions: dict[RequestId | None, asyncio.Future[JSON]] = {}
-        self.events: dict[str, Events] = {}
+        self.events: dict[str, SessionEvents] = {}
         self.greet(greeting)
 
     def greet(self, greeting: Greeting) -> None:
@@ -126,7 +126,7 @@ class Session:
         wanted = {**dict.fromkeys(methods.LIST_FILTERS if with_lists else (), True), "resourceSubscriptions": uris}
         return Request(methods.LISTEN, {"notifications": wanted}, dict(self.meta), "events")
 
-    def adopt(self, settings: Settings) -> None:
+    def adopt(self, settings: SessionSettings) -> None:
         self.settings = settings
         self.meta[meta.LOG_LEVEL] = settings.level
         self._recount()

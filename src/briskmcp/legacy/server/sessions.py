@@ -21,7 +21,7 @@ from msgspec.structs import replace
 from briskmcp.legacy.revisions import SESSION_NOT_FOUND
 from briskmcp.legacy.server import session_id
 from briskmcp.legacy.server.record import kib_of
-from briskmcp.legacy.server.session import Greeting, Settings
+from briskmcp.legacy.server.session import Greeting, SessionSettings
 from briskmcp.legacy.server.shared_session import SharedSession
 from briskmcp.protocol.budget import Budget, Claim
 from briskmcp.protocol.codec import decode, encode
@@ -169,7 +169,7 @@ class Sessions:
         if len(self._by_id) >= self._busy.limit:
             self._busy.require(account, 1)
 
-    async def count(self, settings: Settings, owner: str, address: str) -> Settings:
+    async def count(self, settings: SessionSettings, owner: str, address: str) -> SessionSettings:
         """Take from the owner's quota what this record needs and has not yet had."""
         period, size = int(await self.worker.store.now() // self.timeout), kib_of(settings)
         counted = settings.counted if settings.period == period else 0

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, Self
 from msgspec.structs import replace
 
 from briskmcp.legacy.server.pages import count_of
-from briskmcp.legacy.server.record import Record
-from briskmcp.legacy.server.session import Change, Greeting, Session, Settings, may_be_question_id
+from briskmcp.legacy.server.record import SessionRecord
+from briskmcp.legacy.server.session import Change, Greeting, ServedSession, SessionSettings, may_be_question_id
 from briskmcp.protocol.budget import Claim
 from briskmcp.protocol.codec import encode
 from briskmcp.protocol.errors import MCPError
@@ -29,7 +29,7 @@ _COLLECTION_SECONDS = 30
 _SPREADING_SECONDS = 0.05
 
 
-class SharedSession(Session):
+class SharedSession(ServedSession):
     """A request that got it from the table uses it in a `with` block.
 
     `issued` is by the store's clock. The other times are this process's own, and monotonic.
@@ -48,7 +48,7 @@ class SharedSession(Session):
         self.loading: asyncio.Task[None] | None = None
         self._table = table
         self._issued = issued
-        self._record = Record(table.worker.store, key, table.timeout * (1 + RENEWAL))
+        self._record = SessionRecord(table.worker.store, key, table.timeout * (1 + RENEWAL))
         self._payer = caller.owner, caller.address
         self._writing = asyncio.Lock()
         self._confirmations: dict[int, asyncio.Event] = {}
@@ -65,7 +65,7 @@ class SharedSession(Session):
             self.renewed_at = now
             self._table.background.spawn(self._write(lambda settings: settings))
 
-    def adopt(self, settings: Settings) -> None:
+    def adopt(self, settings: SessionSettings) -> None:
         if not self.settings.ended:
             super().adopt(settings)
 
@@ -85,7 +85,7 @@ class SharedSession(Session):
         elif time.monotonic() - self.used_at > table.timeout and not (self.running or self.events):
             self.adopt(replace(self.settings, ended=True))
 
-    async def _write(self, change: Change) -> Settings:
+    async def _write(self, change: Change) -> SessionSettings:
         async with self._writing:
             while True:
                 found = await self._record.read()

@@ -10,13 +10,13 @@ from typing import Any
 from msgspec.structs import replace
 
 from briskmcp.legacy.revisions import INITIALIZE, REVISIONS, SESSION_HEADER, VERSION_HEADER, WITH_BATCHES
-from briskmcp.legacy.server.events import STREAM_BYTES, Events
-from briskmcp.legacy.server.front import REQUEST_BYTES, Front
+from briskmcp.legacy.server.events import STREAM_BYTES, SessionEvents
 from briskmcp.legacy.server.pages import NO_URIS
-from briskmcp.legacy.server.session import Greeting, Session, may_be_question_id, read_greeting
+from briskmcp.legacy.server.session import Greeting, ServedSession, may_be_question_id, read_greeting
 from briskmcp.legacy.server.sessions import Sessions
 from briskmcp.legacy.server.shared_session import RENEWAL, SharedSession
 from briskmcp.legacy.server.statuses import BodyEnds, is_for_the_transport, under_200
+from briskmcp.legacy.server.translator import REQUEST_BYTES, Translator
 from briskmcp.protocol import headers as mirrored, meta, sse
 from briskmcp.protocol.budget import Budget
 from briskmcp.protocol.errors import HEADER_MISMATCH, INVALID_REQUEST, MCPError, clip, unavailable
@@ -31,13 +31,13 @@ _STREAMS_PER_SESSION = 4
 _KNOWN_VERSIONS = frozenset([None, "", meta.PROTOCOL_VERSION, *REVISIONS])
 
 
-class HttpFront:
+class StreamableEndpoint:
     def __init__(self, worker: Worker, json_response: bool) -> None:
         self._worker = worker
         self._json_response = json_response
-        self._front = Front(worker)
+        self._translator = Translator(worker)
         self._sessions = Sessions(worker)
-        self._streams: set[Events] = set()
+        self._streams: set[SessionEvents] = set()
         self._open_streams = Budget(worker.limits.max_streams, "open streams", "Limits.max_streams")
         worker.on_drain.append(self._end_streams)
 
@@ -89,18 +89,18 @@ class HttpFront:
                     return await self._serve(call, message, request, session, exchange)
             # Some hosts never echo the id. They are served as clients that have declared nothing.
             version = headers.get(VERSION_HEADER)
-            nobody = Session(Greeting(version if version in REVISIONS else WITH_BATCHES))
+            nobody = ServedSession(Greeting(version if version in REVISIONS else WITH_BATCHES))
             return await self._serve(call, message, request, nobody, exchange)
         except MCPError as error:
             if error.http_status == 400 or is_for_the_transport(error):
                 raise
             if type(message) is list:
                 refusals = [None if id_of(member) is None else encode_error(id_of(member), error) for member in message]
-                return self._front.join_batch(message, refusals)
+                return self._translator.join_batch(message, refusals)
             raise under_200(error) from None
 
     async def _serve(
-        self, call: HttpCall, message: Any, request: Request | None, session: Session, exchange: Exchange
+        self, call: HttpCall, message: Any, request: Request | None, session: ServedSession, exchange: Exchange
     ) -> bytes | None:
         call.method = "batch" if request is None else request.method
         takes_events = call.takes_events()
@@ -109,18 +109,20 @@ class HttpFront:
         send = partial(_send, call) if takes_events else None
         if request is not None and "id" in message:
             exchange.claim.add(REQUEST_BYTES)
-            reply = await self._front.serve(request, session, exchange, send)
+            reply = await self._translator.serve(request, session, exchange, send)
             if reply is None and takes_events:
                 await call.write(sse.KEEP_ALIVE)  # cancelled: a stream is the one reply that may hold no response
             return reply
         if type(message) is list:
-            return self._front.join_batch(message, await self._front.start_batch(message, session, exchange, send))
-        return await self._front.receive(message, session, exchange, send)
+            return self._translator.join_batch(
+                message, await self._translator.start_batch(message, session, exchange, send)
+            )
+        return await self._translator.receive(message, session, exchange, send)
 
     async def _initialize(self, call: HttpCall, request: Request) -> bytes | None:
         call.method = INITIALIZE
         greeting, exchange = read_greeting(request.params), call.exchange()
-        reply = await self._front.serve(request, Session(greeting), exchange, None)
+        reply = await self._translator.serve(request, ServedSession(greeting), exchange, None)
         name = await self._sessions.create(greeting, exchange)
         call.reply_headers.append((SESSION_HEADER.encode(), name.encode()))
         return reply
@@ -156,7 +158,7 @@ class HttpFront:
         call.method = LISTEN
         name, background = os.urandom(8).hex(), self._sessions.background
         missed = session.settings.streamed and not session.events
-        self._streams.add(events := Events(self._worker, session, caller, name, missed=missed))
+        self._streams.add(events := SessionEvents(self._worker, session, caller, name, missed=missed))
         opening = background.spawn(self._open(call, session, events, name))
         try:
             await events.run(partial(_send, call))
@@ -167,7 +169,7 @@ class HttpFront:
             if not (session.settings.ended or self._worker.draining):
                 background.spawn(session.change(lambda s: replace(s, streams=[n for n in s.streams if n != name])))
 
-    async def _open(self, call: HttpCall, session: SharedSession, events: Events, name: str) -> None:
+    async def _open(self, call: HttpCall, session: SharedSession, events: SessionEvents, name: str) -> None:
         """The response begins once events flow, and the stream counts as use of its session."""
         await session.change(lambda s: replace(s, streams=[*s.streams, name][-_STREAMS_PER_SESSION:], streamed=True))
         with suppress(MCPError):  # it keeps trying

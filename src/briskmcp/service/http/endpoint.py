@@ -17,7 +17,7 @@ from briskmcp.worker.worker import Worker
 
 if TYPE_CHECKING:
     from briskmcp.legacy.server.http_sse import SseEndpoints
-    from briskmcp.legacy.server.streamable_http import HttpFront
+    from briskmcp.legacy.server.streamable_http import StreamableEndpoint
 
 
 def _normal(path: str) -> str:
@@ -50,10 +50,10 @@ class Endpoint:
             self._sse = http_sse.SseEndpoints(worker, self.calls, sse_path, message_path)
 
     @cached_property
-    def _older(self) -> "HttpFront":
-        from briskmcp.legacy.server.streamable_http import HttpFront
+    def _older(self) -> "StreamableEndpoint":
+        from briskmcp.legacy.server.streamable_http import StreamableEndpoint
 
-        return HttpFront(self._worker, self._json_response)
+        return StreamableEndpoint(self._worker, self._json_response)
 
     def __call__(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
         method = scope["method"]

@@ -13,7 +13,13 @@ from briskmcp.legacy import revisions
 from briskmcp.legacy.server import pages, shapes
 from briskmcp.legacy.server.events import Send
 from briskmcp.legacy.server.refusals import try_listening
-from briskmcp.legacy.server.session import QUESTION_FEATURES, Running, Session, Settings, new_question_id
+from briskmcp.legacy.server.session import (
+    QUESTION_FEATURES,
+    RunningRequest,
+    ServedSession,
+    SessionSettings,
+    new_question_id,
+)
 from briskmcp.protocol import errors, meta, methods
 from briskmcp.protocol.budget import Claim
 from briskmcp.protocol.codec import weight_of
@@ -69,7 +75,7 @@ def _with_growing_progress(exchange: Exchange) -> Exchange:
     return exchange.redirect(notify)
 
 
-class Front:
+class Translator:
     """`send` carries a message of the server's own to the client; it is None where the transport cannot."""
 
     def __init__(self, worker: Worker) -> None:
@@ -83,7 +89,9 @@ class Front:
             revisions.UNSUBSCRIBE: self._subscribe,
         } | dict.fromkeys(_MODERN_ONLY, self._refuse)
 
-    async def receive(self, message: Any, session: Session, exchange: Exchange, send: Send | None) -> bytes | None:
+    async def receive(
+        self, message: Any, session: ServedSession, exchange: Exchange, send: Send | None
+    ) -> bytes | None:
         """The response to one message, if it gets one. Raises MCPError for one that gets an error."""
         if is_answer(message):
             await session.deliver(message)
@@ -95,7 +103,7 @@ class Front:
             await session.deliver({"method": request.method, "params": {"requestId": request_id}})
         return None
 
-    async def reply(self, message: Any, session: Session, exchange: Exchange, send: Send | None) -> bytes | None:
+    async def reply(self, message: Any, session: ServedSession, exchange: Exchange, send: Send | None) -> bytes | None:
         """The same, with an error as a response."""
         try:
             return await self.receive(message, session, exchange, send)
@@ -103,7 +111,7 @@ class Front:
             return encode_error(id_of(message), as_mcp_error(error, "from an older client"))
 
     def start_batch(
-        self, batch: list[Any], session: Session, exchange: Exchange, send: Send | None
+        self, batch: list[Any], session: ServedSession, exchange: Exchange, send: Send | None
     ) -> Awaitable[list[bytes | None]]:
         if session.version > revisions.WITH_BATCHES:
             raise MCPError(errors.INVALID_REQUEST, f"Revision {session.version} has no batches: send one at a time")
@@ -127,7 +135,9 @@ class Front:
         why = f"the batch's replies are larger than {self._max_size} bytes (Limits.max_message_size)"
         return MCPError(errors.TOO_LARGE, f"The request ran, but {why}")
 
-    async def serve(self, request: Request, session: Session, exchange: Exchange, send: Send | None) -> bytes | None:
+    async def serve(
+        self, request: Request, session: ServedSession, exchange: Exchange, send: Send | None
+    ) -> bytes | None:
         """None for a request that the client cancelled, which gets no response."""
         method = request.method
         request.meta = {**request.meta, **session.meta}
@@ -135,7 +145,7 @@ class Front:
             request.meta[meta.CLIENT_CAPABILITIES] = revisions.without(request.capabilities, *QUESTION_FEATURES)
         if not _IGNORED_MEMBERS.isdisjoint(request.params):
             request.params = revisions.without(request.params, *_IGNORED_MEMBERS)
-        session.running.add(running := Running(request.id))
+        session.running.add(running := RunningRequest(request.id))
         try:
             if method in self._own_methods:
                 result = await self._own_methods[method](request, session, exchange)
@@ -165,7 +175,7 @@ class Front:
     # Questions
 
     async def _ask_all(
-        self, request: Request, session: Session, claim: Claim, send: Send | None, questions: JSON
+        self, request: Request, session: ServedSession, claim: Claim, send: Send | None, questions: JSON
     ) -> JSON:
         for question in questions.values():
             require_capability(request, question["method"], question.get("params", {}))
@@ -187,7 +197,7 @@ class Front:
             raise errors.interrupted(f"its question could not be kept open. {error.message}") from None
         return answers
 
-    async def _ask(self, session: Session, send: Send, method: str, params: JSON) -> Result:
+    async def _ask(self, session: ServedSession, send: Send, method: str, params: JSON) -> Result:
         question_id = new_question_id()
         answer = session.questions[question_id] = asyncio.get_running_loop().create_future()
         try:
@@ -208,29 +218,29 @@ class Front:
 
     # The methods that only that era has
 
-    async def _initialize(self, request: Request, session: Session, exchange: Exchange) -> Result:
+    async def _initialize(self, request: Request, session: ServedSession, exchange: Exchange) -> Result:
         discovered = await self._worker(Request("server/discover", {}, request.meta, request.id), exchange)
         return shapes.initialize_result(discovered, self._worker.name, session.version)
 
-    async def _ping(self, request: Request, session: Session, exchange: Exchange) -> Result:
+    async def _ping(self, request: Request, session: ServedSession, exchange: Exchange) -> Result:
         return {}
 
-    async def _refuse(self, request: Request, session: Session, exchange: Exchange) -> Result:
+    async def _refuse(self, request: Request, session: ServedSession, exchange: Exchange) -> Result:
         raise method_not_found(request.method)
 
-    async def _set_level(self, request: Request, session: Session, exchange: Exchange) -> Result:
+    async def _set_level(self, request: Request, session: ServedSession, exchange: Exchange) -> Result:
         level = request.params.get("level")
         if level not in meta.LOG_LEVELS:
             raise invalid_params(f"The level must be one of {', '.join(meta.LOG_LEVELS)}, not {clip(level)}")
         await session.change(lambda settings: replace(settings, level=level))
         return {}
 
-    async def _subscribe(self, request: Request, session: Session, exchange: Exchange) -> Result:
+    async def _subscribe(self, request: Request, session: ServedSession, exchange: Exchange) -> Result:
         uri, limit = request.params.get("uri"), self._worker.limits.max_subscriptions
         if type(uri) is not str or len(uri) > _MAX_URI_LENGTH:
             raise invalid_params(f"{request.method} needs a `uri` string of at most {_MAX_URI_LENGTH} characters")
 
-        def add(settings: Settings) -> Settings:
+        def add(settings: SessionSettings) -> SessionSettings:
             if pages.place_of(uri, settings.pages) is not None:
                 return settings
             if pages.count_of(settings.pages) >= limit:
@@ -239,7 +249,7 @@ class Front:
                 raise invalid_params(f"A session's subscribed URIs may have {_MAX_SUBSCRIBED_LENGTH} characters in all")
             return replace(settings, pages=pages.with_uri(uri, settings.pages))
 
-        def remove(settings: Settings) -> Settings:
+        def remove(settings: SessionSettings) -> SessionSettings:
             return replace(settings, pages=pages.without_uri(uri, settings.pages))
 
         if request.method == revisions.UNSUBSCRIBE:
