@@ -9,7 +9,7 @@ import pytest
 
 from briskmcp import Client, Context, Gateway, MCPError, MCPServer
 from briskmcp.protocol.errors import INTERRUPTED
-from briskmcp.service.relay import Relay
+from briskmcp.service.relay.relay import Relay
 from tests.gateway.rig import KITCHEN, TOKENS, retry_of, rig, write_config
 from tests.support.kitchen import ANSWERS
 from tests.support.programs import ROOT

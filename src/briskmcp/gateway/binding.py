@@ -15,7 +15,7 @@ from briskmcp.protocol.errors import INTERRUPTED, INVALID_PARAMS, MCPError, inva
 from briskmcp.protocol.handler import JSON, Exchange, Request, Result
 from briskmcp.protocol.sending import has_begun
 from briskmcp.runtime.rounds import INPUT_REQUIRED, binding, digest
-from briskmcp.service.relay import Relay
+from briskmcp.service.relay.relay import Relay
 from briskmcp.worker.worker import Worker
 
 # A task's lifetime may grow after its id is handed out; its upstream is the one that expires it.

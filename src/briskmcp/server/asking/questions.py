@@ -17,7 +17,7 @@ from briskmcp.server.items.catalog import Item
 from briskmcp.worker.worker import Worker
 
 if TYPE_CHECKING:
-    from briskmcp.service.relay import Relay
+    from briskmcp.service.relay.relay import Relay
 
 
 class Questions:
@@ -30,7 +30,7 @@ class Questions:
     @property
     def _relay(self) -> "Relay":
         if self._loaded_relay is None:
-            from briskmcp.service.relay import Relay
+            from briskmcp.service.relay.relay import Relay
 
             self._loaded_relay = Relay(self._worker, self._resume)
         return self._loaded_relay

@@ -32,7 +32,7 @@ from briskmcp.runtime.background import Background
 from briskmcp.worker.worker import Worker
 
 if TYPE_CHECKING:  # a server that stands alone never loads these
-    from briskmcp.service.relay_route import Route
+    from briskmcp.service.relay.route import Route
     from briskmcp.store.mail import Mail
 
 logger = logging.getLogger("briskmcp.service")
@@ -127,7 +127,7 @@ class Relay:
         return Mail(lambda: self._worker.store)
 
     def _route(self, peer: str, number: int, account: str = "") -> "Route":
-        from briskmcp.service.relay_route import Route
+        from briskmcp.service.relay.route import Route
 
         return Route(self._worker, self._mail, peer, number, account)
 
