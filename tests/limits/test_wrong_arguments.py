@@ -33,6 +33,7 @@ CASES = {
     "unknown fields": ("typed", lambda: {"point": keys()}, "point: Input has more than 1000 fields"),
     "dict": ("typed", lambda: {"counts": keys()}, "counts.0: "),
     "named tuple": ("typed", lambda: {"pair": WORDS}, "pair"),
+    "named tuple by keys": ("typed", lambda: {"pair": keys()}, "pair"),
     "union": ("typed", lambda: {"either": WORDS}, "either: Input fits none"),
     "heavy string": ("typed", lambda: {"anything": f"[{','.join(['[' * 100 + ']' * 100] * 40_000)}]"}, "max_buffered"),
     "deep string": ("typed", lambda: {"anything": "[" * 150 + "]" * 150}, "max_depth"),

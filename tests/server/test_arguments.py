@@ -30,6 +30,11 @@ class Span:
     days: int = 1
 
 
+class Stay(typing.NamedTuple):
+    begins: datetime.date
+    nights: int
+
+
 class Order(BaseModel):
     colour: Colour
     span: Span | None = None
@@ -321,6 +326,7 @@ async def test_a_model_inside_json_text_leaves_no_reference_behind():
         (int | str, "7", "7"),
         (Colour, "red", Colour.RED),
         (Point, {"x": "1"}, {"x": 1}),
+        (Stay, ["2027-01-02", "3"], Stay(datetime.date(2027, 1, 2), 3)),
         (Span, {"begins": "2027-01-02"}, Span(datetime.date(2027, 1, 2))),
         (Span, {"begins": "2027-01-02", "days": "2"}, Span(datetime.date(2027, 1, 2), 2)),
         (Positive | ByZip, {"n": "a", "radius": 5}, ByZip(n="a", radius=5)),

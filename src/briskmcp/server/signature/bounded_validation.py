@@ -88,7 +88,8 @@ class BoundedValidator:
     def _forbids_keys_within(self) -> bool:
         schema: Any = self._adapter.core_schema
         root = schema["schema"] if schema["type"] == "definitions" else schema
-        return any("forbid" in extra_settings(node) for node in nodes_in(schema) if node is not root)
+        within = (node for node in nodes_in(schema) if node is not root)
+        return any("forbid" in extra_settings(node) or node.get("type") == "named-tuple" for node in within)
 
     def _built(self, change: Callable[[Node], Node]) -> SchemaValidator:
         schema: Any = change(dict(self._adapter.core_schema))
@@ -136,6 +137,10 @@ def _stopping_early(node: Node, change: Callable[[Node], Node] | None = None) ->
         absent = _Absent(node.get("validation_alias"))
         changed["schema"] = core_schema.with_default_schema(changed["schema"], default=absent, validate_default=True)
         changed |= {"required": False} if kind == "typed-dict-field" else {}
+    elif kind == "call" and isinstance(node["function"], type) and issubclass(node["function"], tuple):
+        # Before pydantic 2.14 a NamedTuple is this, with a fault for each item too many.
+        message = f"Input has more than {MAX_FIELDS} items"
+        return _refusing(changed, lambda value: type(value) in (list, dict) and len(value) > MAX_FIELDS, message)
     return changed
 
 
@@ -147,7 +152,7 @@ def _guarded(node: Node, forbids: bool = False) -> Node:
     settings = extra_settings(node)
     forbids = "forbid" in settings or (forbids and not any(settings) and "config" not in node)
     changed, kind = _stopping_early(node, lambda child: _guarded(child, forbids)), node.get("type", "")
-    if kind in _RECORDS and forbids:
+    if (kind in _RECORDS and forbids) or kind == "named-tuple":
         message = f"Input has more than {MAX_FIELDS} fields, most of them unknown"
         return _refusing(changed, lambda value: type(value) is dict and len(value) > MAX_FIELDS, message)
     allowed = [getattr(member, "value", member) for member in node.get("expected") or node.get("members") or ()]
