@@ -43,6 +43,14 @@ async def test_values_follow_the_schema_and_text_stays_text(kitchen_url, tmp_pat
     assert json.loads(done.stdout)["structuredContent"] == {"result": "é\x9b"} and "\x9b" not in done.stdout
 
 
+async def test_a_value_follows_its_schema_through_a_reference():
+    schema = {"type": "object", "properties": {"zip": {"$ref": "#/$defs/zip"}}, "$defs": {"zip": {"type": "string"}}}
+    mcp = MCPServer("post")
+    mcp.add_tool(lambda zip: repr(zip), "find", input_schema=schema)
+    async with serving(mcp) as url:
+        assert (await briskmcp("call", url, "find", "zip=10115")).stdout == "'10115'\n"
+
+
 async def test_headers_are_sent_but_not_traced(kitchen_url):
     done = await briskmcp("call", kitchen_url, "about", "-H", "X-Team: hunter2", "--trace")
     assert json.loads(done.stdout)["header"] == "hunter2"

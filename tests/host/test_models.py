@@ -166,6 +166,14 @@ async def test_only_a_tool_that_the_api_refuses_is_set_aside(kind):
     assert "anyOf" in tools.set_aside["choice"] and "properties/a/type" in tools.set_aside["invalid"]
 
 
+async def test_a_schema_that_is_nested_too_deeply_costs_no_other_tool():
+    deep = OBJECT
+    for _ in range(130):
+        deep = OBJECT | {"additionalProperties": deep}
+    tools = AnthropicTools(Source({"name": "deep", "inputSchema": deep}, {"name": "flat", "inputSchema": OBJECT}))
+    assert list(map(name_of, await tools.definitions())) == ["flat"] and "nested" in tools.set_aside["deep"]
+
+
 @pytest.mark.parametrize("kind", FORMATS)
 async def test_no_tool_of_the_reference_server_is_set_aside(kind):
     async with Client(npm_command("mcp-server-everything")) as client:

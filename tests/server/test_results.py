@@ -193,6 +193,7 @@ async def test_a_dict_stays_as_it_is_where_a_union_allows_a_dict(hint, value):
         (Computed, {"n": 1, "error": "hunter2"}, "result.error"),
         (OwnInit, {"Name": "a", "error": "hunter2"}, "result.error"),
         (BaseModel, {"error": "hunter2"}, "result.error"),
+        (tuple[Loose, Parcel], ({}, {"body": {"error": "hunter2"}}), "result.1.body.error"),
     ],
 )
 async def test_a_key_that_the_declared_type_would_drop_is_an_error(hint, value, place):

@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import Any
 
 from briskmcp.protocol.codec import encode, weight_of
@@ -29,16 +29,20 @@ def compile_schema(schema: JSON, *, hide_values: bool = False, trusted: bool = T
     return Check(schema, hide_values, trusted, _Deadline())
 
 
-@dataclass
 class _Deadline:
     """Past it no pattern is tried, so the check ends quickly, with a verdict that must not be used."""
 
-    at: float = math.inf
-    was_missed: bool = False
+    def __init__(self) -> None:
+        self.at = math.inf
+        self.was_missed = False
 
 
 class Check:
-    """Called with a value, it gives that value's first fault in words, or None."""
+    """Called with a value, it gives that value's first fault in words, or None.
+
+    Attributes:
+        fits: Gives the verdict alone.
+    """
 
     def __init__(self, schema: JSON, hide_values: bool, trusted: bool, deadline: _Deadline) -> None:
         import jsonschema_rs
@@ -61,11 +65,13 @@ class Check:
             self._validator = jsonschema_rs.validator_for(schema, retriever=_refuse_to_fetch, mask=mask, **options)
         except (jsonschema_rs.ValidationError, jsonschema_rs.ReferencingError) as error:
             raise ValueError(error.message) from None
+        self.fits: Callable[[Any], bool] = self._validator.is_valid
 
     def __call__(self, value: Any) -> str | None:
-        return None if self._validator.is_valid(value) else self._explain(value)
+        return None if self.fits(value) else self.explain(value)
 
-    def _explain(self, value: Any) -> str:
+    def explain(self, value: Any) -> str:
+        """The first fault of a value that does not fit, with its place."""
         import jsonschema_rs
 
         try:

@@ -5,7 +5,7 @@ They are validated as sent. Only a value that fails is decoded from its string, 
 
 import inspect
 import typing
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Annotated, Any, NamedTuple
 
@@ -18,7 +18,6 @@ from briskmcp.protocol.handler import JSON, current_caller
 from briskmcp.protocol.headers import ANNOTATION
 from briskmcp.protocol.subschemas import walk
 from briskmcp.server.signature.bounded_validation import MAX_FIELDS, BoundedValidator, FoundFaults
-from briskmcp.server.signature.decimals import refuse_rounded, takes_decimals
 from briskmcp.server.signature.faults import UNKNOWN_FIELD, InvalidArgumentsError, describe, place_of
 from briskmcp.server.signature.function import Function
 from briskmcp.server.signature.json_schemas import generate, input_schema, property_names
@@ -35,7 +34,6 @@ class _Attempt(NamedTuple):
 
     data: Any  # what the validator is given: plain data, or JSON
     decoded: list[bytes]  # the strings that were decoded to get it
-    all_faults_seen: bool
 
 
 class Arguments:
@@ -75,14 +73,16 @@ class Arguments:
             values = None  # the error may be large, so it is let go first
         if values is None:
             values, data, decoded = self._leniently(data, arguments, found)
-        if not self._all_plain and self._takes_decimals:
+        if not self._all_plain and self._refuse_rounded is not None:
             caller = current_caller.get()
-            refuse_rounded(values, [data, *decoded, caller.claim.message if caller else b""])
+            self._refuse_rounded(values, [data, *decoded, caller.claim.message if caller else b""])
         return values
 
     @cached_property
-    def _takes_decimals(self) -> bool:
-        return takes_decimals(self._adapter.core_schema)
+    def _refuse_rounded(self) -> Callable[[dict[str, Any], list[bytes]], None] | None:
+        from briskmcp.server.signature.decimals import refuse_rounded, takes_decimals
+
+        return refuse_rounded if takes_decimals(self._adapter.core_schema) else None
 
     @cached_property
     def _validator(self) -> BoundedValidator:
@@ -97,7 +97,8 @@ class Arguments:
     def _leniently(self, data: Any, arguments: JSON, found: FoundFaults) -> tuple[dict[str, Any], Any, list[bytes]]:
         """The keyword arguments, what they were made from, and the strings that were decoded for that."""
         decoded: list[bytes] = []
-        attempts = [_Attempt(data, decoded, found.complete)]
+        as_sent, all_faults_seen = data, found.complete
+        retries = []
         for _ in range(_MAX_DECODING_PASSES):
             arguments, texts = decode_strings(found.faults, arguments, self._function.limits)
             if not texts:
@@ -108,14 +109,14 @@ class Arguments:
                 return self._strictly(data, arguments), data, decoded
             except ValidationError as error:
                 found = self._validator.faults_in(error, data, strict=True)
-            attempts.append(_Attempt(data, decoded, found.complete))
+            retries.append(_Attempt(data, decoded))
+            all_faults_seen &= found.complete
         if not any(map(_mistakes_its_kind, found.faults)):
             # Lax mode takes 1.0 for an int, and what a model's own validators turned into Python objects. The arguments
             # as sent come first: a string that one member of a union had decoded may be right for another.
-            all_seen = all(attempt.all_faults_seen for attempt in attempts)
-            lax: Any = self._adapter.validator if all_seen else self._validator.careful
+            lax: Any = self._adapter.validator if all_faults_seen else self._validator.careful
             validate = lax.validate_python if self._all_plain else lax.validate_json
-            for attempt in attempts:
+            for attempt in [_Attempt(as_sent, []), *retries]:
                 try:
                     return validate(attempt.data), attempt.data, attempt.decoded
                 except ValidationError as error:

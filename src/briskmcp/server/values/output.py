@@ -98,8 +98,9 @@ class Output:
         return self._checked({"content": blocks_of(text_of(data)), "structuredContent": data})
 
     def _checked(self, result: Result) -> Result:
-        if self._check is not None and (fault := self._check(result.get("structuredContent"))):
-            raise InvalidOutputError(f"it does not fit its output schema: {fault}")
+        check, data = self._check, result.get("structuredContent")
+        if check is not None and not check.fits(data):
+            raise InvalidOutputError(f"it does not fit its output schema: {check.explain(data)}")
         return result
 
     def _structured(self, value: Any) -> Result:

@@ -42,7 +42,7 @@ class ResultValidator:
     def validate(self, value: Any, passes_left: int = _MAX_PASSES) -> Any:
         """`value` as an instance of the type. Raises InvalidOutputError."""
         try:
-            return self._validated(value, strict=True)
+            return self._validated(value)
         except ValidationError as error:
             faults = error.errors(include_url=False)
         plain_forms = _plain_forms(faults, value) if passes_left else {}
@@ -60,7 +60,7 @@ class ResultValidator:
                 fault["msg"] = f"This {NOT_DECLARED}"
         raise InvalidOutputError(describe(faults, value, "result", show_input=False))
 
-    def _validated(self, value: Any, strict: bool | None) -> Any:
+    def _validated(self, value: Any, strict: bool | None = True) -> Any:
         if not self._some_take_extra:
             return self._validate_python(value, strict=strict, by_name=True, extra="forbid")
         validate = functools.partial(self._validate_python, value, strict=strict, by_name=True)
