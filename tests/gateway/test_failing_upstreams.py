@@ -86,7 +86,7 @@ async def impatient(tmp_path, monkeypatch):
         monkeypatch.setattr(upstream, "_PROBE_SECONDS", 0.1)
         await person.use("grow", "x")  # a change has it checked, and from then on checks are frequent
         await eventually(lambda: "x" in r.gateway.host.roster.get("o").tools)
-        r.gateway.host.roster.get("o")._patience = 2
+        r.gateway.host.roster.get("o")._answer_seconds = 2
         yield r, person
 
 

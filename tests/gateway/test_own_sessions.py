@@ -334,9 +334,9 @@ async def test_a_principals_stopped_child_is_replaced_once_its_calls_are_given_u
 async def test_a_principals_busy_child_hides_the_server_from_nobody_else(tmp_path):
     async with rig(tmp_path, {"o": older_entry()}, auth=TOKENS) as r, Person(r.url, "ann") as ann:
         blocked = await ann.begin("block", tmp_path / "ann")
-        r.gateway.host.roster.wait = 0.2
+        r.gateway.host.roster.startup_wait = 0.2
         assert await tool_names(ann) == []
-        r.gateway.host.roster.wait = 90
+        r.gateway.host.roster.startup_wait = 90
         async with Person(r.url, "bob") as bob:
             assert "o__echo" in await tool_names(bob)
         let_go(tmp_path / "ann")

@@ -5,7 +5,8 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, TextIO
 
@@ -13,10 +14,12 @@ import click
 
 from briskmcp.cli.exits import usage_errors
 from briskmcp.cli.server_file import existing_spec, split_spec
+from briskmcp.protocol.errors import clip
 from briskmcp.transport.stdio.child import StdioServerParameters
 
 if TYPE_CHECKING:
     from briskmcp.auth.login.oauth import OAuth
+    from briskmcp.cli.terminal.display import ProgressDisplay
     from briskmcp.client.client import Client
 
 _IN_CONFIG = re.compile(r"(.+\.(?:jsonc?|json5|toml))(?::(.+))?", re.IGNORECASE)
@@ -38,9 +41,7 @@ class Target:
             has_token = "authorization" in map(str.lower, self.headers)
             return self.text, {"headers": self.headers, **({} if has_token else {"auth": OAuth(interactive=False)})}
         if place := self.in_config():
-            from briskmcp.cli.config_target import resolve_in_config
-
-            return resolve_in_config(*place, self.headers)
+            return _resolve_in_config(*place, self.headers)
         if self.headers:
             raise click.UsageError("--header applies to a URL only")
         # The user runs it from their own shell, so it gets that shell's environment.
@@ -78,7 +79,7 @@ class Target:
             return url, options["auth"] if account is None else replace(options["auth"], account=account)
 
     def _command_line(self) -> list[str]:
-        if (spec := split_spec(self.text)) and (spec[0].exists() or " " not in self.text):
+        if (spec := split_spec(self.text)) and (spec.path.exists() or " " not in self.text):
             existing_spec(self.text)
             return [sys.executable, "-m", "briskmcp", "run", self.text]
         try:
@@ -101,6 +102,40 @@ class Target:
         shared = {"mode": self.protocol, "read_timeout_seconds": self.timeout, "total_timeout_seconds": None}
         with usage_errors():
             return Client(target, **{**shared, "trace": show_wire_event if self.trace else None, **own, **options})
+
+    @asynccontextmanager
+    async def terminal_client(self) -> AsyncIterator[tuple["Client", "ProgressDisplay"]]:
+        """An open client with the terminal behind its callbacks, and the progress callback to give to its calls."""
+        from briskmcp.cli.terminal.display import ProgressDisplay, show_log
+        from briskmcp.cli.terminal.questions import terminal_elicitation
+
+        with ProgressDisplay() as progress:
+            ask = terminal_elicitation(progress.stop)
+            async with self.client(elicitation_callback=ask, logging_callback=show_log, log_level="info") as client:
+                yield client, progress
+
+
+def _resolve_in_config(path: str, name: str | None, headers: dict[str, str]) -> tuple[Any, dict[str, Any]]:
+    """A client's target and options. The name may be left out when the file has one server that is not disabled."""
+    from briskmcp.host.config.load import ConfigError, load_config
+
+    with usage_errors():
+        servers = load_config(path, use_logins=True).servers
+        enabled = [server.name for server in servers.values() if not server.disabled]
+        name = enabled[0] if name is None and len(enabled) == 1 else name
+        if name is None or name not in servers:
+            what = f"Name the server as {path}:NAME" if name is None else f"There is no server {clip(name)} in {path}"
+            raise ConfigError(f"{what}; the file has {', '.join(servers) or 'none'}")
+        target, options = servers[name].client_arguments()
+    if headers:
+        if not isinstance(target, str):
+            raise click.UsageError(f"--header applies to a URL only, and {clip(name)} is a command")
+        given = {header.lower() for header in headers}
+        kept = {header: value for header, value in options.get("headers", {}).items() if header.lower() not in given}
+        options["headers"] = kept | headers
+        if "authorization" in given:
+            options.pop("auth", None)
+    return target, options
 
 
 def _is_path(text: str) -> bool:

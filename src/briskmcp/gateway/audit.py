@@ -32,7 +32,7 @@ _MAX_TEXT = 1024
 _MAX_ARGUMENT_NAMES = 64
 
 
-class Entry(msgspec.Struct):
+class AuditEntry(msgspec.Struct):
     """What is known of a request, filled in as it goes on."""
 
     caller: AccessToken | None
@@ -49,7 +49,7 @@ class AuditLog:
         audit = Audit(path=setting) if isinstance(setting, str) else setting
         self._path = folder / os.path.expanduser(audit.path)
         self._with_values = audit.arguments
-        self._waiting: list[tuple[float, Entry]] = []
+        self._waiting: list[tuple[float, AuditEntry]] = []
         self._unwritten = bytearray()
         self._writer: asyncio.Task[None] | None = None
         self._failing = False
@@ -64,7 +64,7 @@ class AuditLog:
         """The file has not taken lines for a long time."""
         return len(self._waiting) >= _MAX_WAITING or (self._failing and len(self._unwritten) >= _MAX_UNWRITTEN)
 
-    def record(self, entry: Entry) -> None:
+    def record(self, entry: AuditEntry) -> None:
         if not self._with_values:
             entry.arguments = [*entry.arguments][:_MAX_ARGUMENT_NAMES] if type(entry.arguments) is dict else None
         self._waiting.append((time.time(), entry))
@@ -102,7 +102,7 @@ class AuditLog:
             while self._unwritten:  # a full disk takes a part, which must not be written again
                 del self._unwritten[: file.write(self._unwritten)]
 
-    def _line(self, at: float, entry: Entry) -> JSON:
+    def _line(self, at: float, entry: AuditEntry) -> JSON:
         caller, use, given = entry.caller, entry.use, entry.arguments
         line = {
             "v": FORMAT_VERSION,

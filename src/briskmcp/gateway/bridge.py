@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from briskmcp.client.client import Client
-from briskmcp.gateway.hop import in_our_revision
+from briskmcp.host.discovery import in_our_revision
 from briskmcp.protocol import meta
 from briskmcp.protocol.errors import INTERNAL_ERROR, INTERRUPTED, UNAVAILABLE, MCPError, TransportError, is_temporary
 from briskmcp.protocol.handler import Exchange, Request, Result

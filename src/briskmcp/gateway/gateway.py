@@ -13,13 +13,13 @@ import msgspec
 from briskmcp.extensions.apps import AppsClient
 from briskmcp.extensions.tasks.statuses import with_polled_statuses
 from briskmcp.gateway.audit import AuditLog
-from briskmcp.gateway.front import Front
-from briskmcp.gateway.gate import Gate
+from briskmcp.gateway.file_watcher import FileWatcher
+from briskmcp.gateway.inbound import Inbound
+from briskmcp.gateway.outbound import Outbound
 from briskmcp.gateway.pins import Pins
 from briskmcp.gateway.policy import Policy, Use
-from briskmcp.gateway.saves import Saves
 from briskmcp.gateway.settings import Settings, read_settings
-from briskmcp.gateway.verification import Tokens, verification
+from briskmcp.gateway.verification import ReloadableTokens, verification
 from briskmcp.host.config.load import Config, ConfigError, load_config
 from briskmcp.host.host import Host
 from briskmcp.protocol.errors import UNAUTHORIZED, MCPError, printable
@@ -49,7 +49,7 @@ class Gateway(Service):
         settings = read_settings(config)
         self.settings = Settings()  # until they are applied
         self._path = config.path
-        self._saves = Saves(config.path)
+        self._file = FileWatcher(config.path)
         self._own_verifier, auth = verification(settings.auth)
         limits = Limits(**msgspec.structs.asdict(settings.limits))
         defaults = {"limits": limits, "store": settings.store, "token_verifier": self._own_verifier, "auth": auth}
@@ -58,7 +58,7 @@ class Gateway(Service):
         self.host = host = Host(
             config.servers,
             startup_wait=startup_wait,
-            gate=lambda server, request, exchange: self._gate(server, request, exchange),
+            gate=lambda server, request, exchange: self._outbound(server, request, exchange),
             memory=self.worker.memory,
             shared=True,
             extensions=[AppsClient()],  # an older server hears only once what its callers can do
@@ -72,9 +72,9 @@ class Gateway(Service):
             from briskmcp.gateway import metrics
 
             self.metrics = metrics.Metrics(host)
-        self._gate: Gate = Gate(self.worker, host)
-        self._front = Front(self.worker, host, self._gate, self.metrics)
-        self.worker.admit, self.worker.header_parameters = self._front.admit, self._front.header_parameters
+        self._outbound: Outbound = Outbound(self.worker, host)
+        self._inbound = Inbound(self.worker, host, self._outbound, self.metrics)
+        self.worker.admit, self.worker.header_parameters = self._inbound.admit, self._inbound.header_parameters
         self._apply(settings)
 
     @classmethod
@@ -85,19 +85,19 @@ class Gateway(Service):
     def _serve(self, request: Request, exchange: Exchange) -> Any:
         if request.method == LISTEN and self.middleware:
             exchange = with_polled_statuses(self.worker, request, exchange)
-        if request.method == LISTEN and isinstance(self.token_verifier, Tokens):
+        if request.method == LISTEN and isinstance(self.token_verifier, ReloadableTokens):
             return self._listen_if_still_known(request, exchange)
-        return self._front(request, exchange)
+        return self._inbound(request, exchange)
 
     async def _listen_if_still_known(self, request: Request, exchange: Exchange) -> Result:
         # An older client's stream listens anew with the token that opened it, which a reload may have removed.
         assert self.token_verifier is not None
         if exchange.principal is not None and not await self.token_verifier.verify_token(exchange.principal.token):
             raise MCPError(UNAUTHORIZED, "The access token is no longer valid")
-        return await self._front(request, exchange)
+        return await self._inbound(request, exchange)
 
     def _may_hear(self, server: str, exchange: Exchange) -> bool:
-        return self._gate.policy.allows(exchange.principal, Use(LISTEN, LISTEN, server))
+        return self._outbound.policy.allows(exchange.principal, Use(LISTEN, LISTEN, server))
 
     def streamable_http_app(self, **options: Unpack[AppOptions]) -> "HttpApp":
         """Raises ValueError for a `host` beyond loopback with no authentication, unless `allow_unauthenticated`."""
@@ -110,31 +110,31 @@ class Gateway(Service):
         try:
             async with self.host:
                 watching = [asyncio.create_task(self._watch_file()), asyncio.create_task(self._watch_tools())]
-                if self._gate.replicas is not None:
-                    watching.append(asyncio.create_task(self._gate.replicas.run()))
+                if self._outbound.replicas is not None:
+                    watching.append(asyncio.create_task(self._outbound.replicas.run()))
                 try:
                     yield
                 finally:
                     for task in watching:
                         task.cancel()
-                    self._gate.binding.relay.close()
+                    self._outbound.sealed_handles.relay.close()
                     await asyncio.wait(watching)
         finally:
-            if self._front.audit is not None:
-                self._front.audit.close()  # last, for the calls that the upstreams' end has cut off
+            if self._inbound.audit is not None:
+                self._inbound.audit.close()  # last, for the calls that the upstreams' end has cut off
 
     async def _watch_tools(self) -> None:
         while True:
             await asyncio.sleep(_CATCH_UP_SECONDS)
-            if self._gate.pins is not None:
-                await self._gate.pins.catch_up()
+            if self._outbound.pins is not None:
+                await self._outbound.pins.catch_up()
 
     # Reloading
 
     async def _watch_file(self) -> None:
         # A reload waits for changed servers to start, and the next one, which may revoke a token, must not.
         async with asyncio.TaskGroup() as reloads:
-            await self._saves.watch(lambda: reloads.create_task(self._reload_or_log()))
+            await self._file.watch(lambda: reloads.create_task(self._reload_or_log()))
 
     async def _reload_or_log(self) -> None:
         try:
@@ -152,7 +152,7 @@ class Gateway(Service):
             raise ConfigError("a change of name, store, limits or auth (other than its tokens) needs a restart")
         verifier, _ = verification(new.auth)
         self._apply(new)
-        if isinstance(verifier, Tokens):
+        if isinstance(verifier, ReloadableTokens):
             self._own_verifier.verifier = verifier.verifier
         if (new.rules, new.auth) != (old.rules, old.auth):
             self.host.streams.end_all()  # callers listen anew, and are decided on anew
@@ -163,15 +163,17 @@ class Gateway(Service):
         logger.info("Reloaded %s", self._path)
 
     def _apply(self, settings: Settings) -> None:
-        gate, front = self._gate, self._front
+        outbound, inbound = self._outbound, self._inbound
         if settings.audit != self.settings.audit:  # first, since it may fail
             audit = None if settings.audit is None else AuditLog(settings.audit, self._path.parent)
-            if front.audit is not None:
-                front.audit.close()
-            front.audit = audit
-        gate.policy = Policy(settings.rules, settings.rate_limits, self.host.roster.labels)
-        gate.pins = (gate.pins or Pins(self.worker.store, self.host.roster, gate.send)) if settings.pins else None
-        front.searches = settings.search
+            if inbound.audit is not None:
+                inbound.audit.close()
+            inbound.audit = audit
+        outbound.policy = Policy(settings.rules, settings.rate_limits, self.host.roster.labels)
+        outbound.pins = (
+            (outbound.pins or Pins(self.worker.store, self.host.roster, outbound.send)) if settings.pins else None
+        )
+        inbound.searches = settings.search
         self.settings = settings
 
 

@@ -17,7 +17,7 @@ from typing import NamedTuple
 import msgspec
 
 from briskmcp.host.roster import Roster, Send
-from briskmcp.host.upstream import Change, Upstream, seeing_apps
+from briskmcp.host.upstream import ListChange, Upstream, seeing_apps
 from briskmcp.protocol import meta, methods
 from briskmcp.protocol.codec import weight_of
 from briskmcp.protocol.errors import FORBIDDEN, MCPError, clip, invalid_params
@@ -38,7 +38,7 @@ _RECHECK_SECONDS = 30
 _MAX_HELD_BYTES = 16 * MiB
 
 
-class Record(msgspec.Struct):
+class PinRecord(msgspec.Struct):
     """By tool. A tool may have several approved definitions, since a server may vary one with the client."""
 
     seen: bool = False
@@ -79,15 +79,17 @@ def _key(server: str) -> str:
     return f"pins:v1:{server}"
 
 
-def _decode(stored: bytes | None) -> Record:
-    return msgspec.json.decode(stored or b"{}", type=Record)
+def _decode(stored: bytes | None) -> PinRecord:
+    return msgspec.json.decode(stored or b"{}", type=PinRecord)
 
 
-async def read_record(store: Store, server: str) -> Record:
+async def read_record(store: Store, server: str) -> PinRecord:
     return _decode(await store.get(_key(server)))
 
 
-async def _change(store: Store, server: str, change: Callable[[Record], None], known: Record | None = None) -> Record:
+async def _change(
+    store: Store, server: str, change: Callable[[PinRecord], None], known: PinRecord | None = None
+) -> PinRecord:
     """`known` takes the place of a record that is gone, or that a replica which knew none has begun anew."""
     while True:
         old = await store.get(_key(server))
@@ -128,7 +130,7 @@ class Pins:
         self._store = store
         self._roster = roster
         self._send = send
-        self._records: dict[str, Record] = {}
+        self._records: dict[str, PinRecord] = {}
         self._verdicts: dict[tuple[str, str], _Verdicts] = {}  # by server, and owner of an own session
         self._caught_up: dict[str, tuple[Upstream, int]] = {}
 
@@ -137,7 +139,7 @@ class Pins:
         for server in list(self._records) if message is None else [message.decode()]:
             self._verdicts = {key: known for key, known in self._verdicts.items() if key[0] != server}
             self._caught_up.pop(server, None)
-            self._roster.announce(Change(server, methods.TOOLS_CHANGED, {}))
+            self._roster.announce(ListChange(server, methods.TOOLS_CHANGED, {}))
 
     async def _list(self, server: str, fields: JSON, caller: Exchange | None = None) -> list[JSON]:
         asking = Exchange() if caller is None else caller.redirect(None)
@@ -158,12 +160,12 @@ class Pins:
             await self._review(server, capabilities)  # what is approved at first sight is never one caller's
         await self._store.subscribe(_CHANNEL, self._on_news)
         upstream, fields = self._roster.get(server), {meta.CLIENT_CAPABILITIES: capabilities}
-        await upstream.settle_in_time()
+        await upstream.wait_for_start_as_a_call()
         version, tools = await _version(upstream, caller), await self._list(server, fields, caller)
         if server not in self._records and not (await read_record(self._store, server)).seen:
             first = [*tools, *await self._list(server, seeing_apps(fields))]
             await _change(self._store, server, lambda record: record.begin(first))
-        hold_back = partial(Record.hold_back, server=server, tools=tools, is_common=caller is None)
+        hold_back = partial(PinRecord.hold_back, server=server, tools=tools, is_common=caller is None)
         record = self._records[server] = await _change(self._store, server, hold_back, self._records.get(server))
         verdicts = {tool["name"]: True for tool in tools} | {t["name"]: False for t in tools if not record.permits(t)}
         owner = "" if caller is None else caller.owner
@@ -176,7 +178,7 @@ class Pins:
         async def review(upstream: Upstream) -> None:
             self._caught_up[upstream.name] = upstream, upstream.changes
             with suppress(MCPError, TimeoutError):  # the next listing or call tries again, and fails aloud
-                await asyncio.wait_for(self._review(upstream.name, {}), self._roster.wait)
+                await asyncio.wait_for(self._review(upstream.name, {}), self._roster.startup_wait)
 
         self._verdicts = {key: known for key, known in self._verdicts.items() if time.monotonic() < known.until}
         ready = [u for u in self._roster.upstreams.values() if u.state == "ready" and "tools" in u.capabilities]

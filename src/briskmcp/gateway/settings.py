@@ -62,7 +62,7 @@ class Auth(_Section, kw_only=True):
     require_dpop: bool = False
 
 
-class Bounds(_Section, kw_only=True):
+class LimitSettings(_Section, kw_only=True):
     """Members of `Limits`."""
 
     max_upstream_sessions: Annotated[int, msgspec.Meta(ge=1)] = DEFAULT_LIMITS.max_upstream_sessions
@@ -78,7 +78,7 @@ class Settings(_Section, kw_only=True):
     audit: str | Audit | None = None
     pins: bool = False
     search: bool = False
-    limits: Bounds = msgspec.field(default_factory=Bounds)
+    limits: LimitSettings = msgspec.field(default_factory=LimitSettings)
 
 
 def read_settings(config: Config) -> Settings:

@@ -11,7 +11,7 @@ from briskmcp.host.config.load import ConfigError
 from briskmcp.protocol.handler import JSON, AccessToken
 
 
-class Tokens:
+class ReloadableTokens:
     """Static tokens that a reload can replace."""
 
     def __init__(self, tokens: dict[str, str | Token]) -> None:
@@ -39,7 +39,7 @@ def verification(section: Auth | None) -> tuple[Any, Any]:
         if [tokens, jwt, introspection].count(None) != 2:
             raise ValueError("give exactly one of tokens, jwt and introspection")
         if tokens is not None:
-            return Tokens(tokens), auth.AuthSettings(**options)
+            return ReloadableTokens(tokens), auth.AuthSettings(**options)
         kind = auth.IntrospectionVerifier if jwt is None else auth.JWTVerifier
         verifier = kind(**_in_snake_case(introspection if jwt is None else jwt))
         options["issuer_url"] = section.issuer_url or verifier.issuer

@@ -29,7 +29,7 @@ _DISCOVER_SECONDS = 3
 
 async def discover(roster: Roster, send: Send, request: Request, exchange: Exchange) -> Result:
     async def instructions(upstream: Upstream) -> str | None:
-        await upstream.settle(min(roster.wait, _DISCOVER_SECONDS))
+        await upstream.wait_for_start(min(roster.startup_wait, _DISCOVER_SECONDS))
         if upstream.state == "ready" and upstream.client.instructions:
             with suppress(MCPError, TimeoutError):
                 async with asyncio.timeout(_DISCOVER_SECONDS):
@@ -41,3 +41,8 @@ async def discover(roster: Roster, send: Send, request: Request, exchange: Excha
     text = "\n\n".join(filter(None, await asyncio.gather(*map(instructions, roster.upstreams.values()))))
     result = {"supportedVersions": [meta.PROTOCOL_VERSION], "capabilities": _CAPABILITIES}
     return {**result, **({"instructions": text} if text else {}), "ttlMs": 0, "cacheScope": "private"}
+
+
+def in_our_revision(discovered: Result) -> Result:
+    """The client translates for an older upstream, so its caller must not fall back to that revision."""
+    return {**discovered, "supportedVersions": [meta.PROTOCOL_VERSION]}

@@ -16,8 +16,8 @@ from briskmcp.extensions.apps import EXTENSION_ID as APPS
 from briskmcp.extensions.base_client import ProgressCallback
 from briskmcp.host import names
 from briskmcp.host.config.load import load_config
-from briskmcp.host.events import Streams
-from briskmcp.host.merged import Merged, Target
+from briskmcp.host.listen import ListenStreams
+from briskmcp.host.merged import Location, Merged
 from briskmcp.host.roster import Roster, Send
 from briskmcp.host.subject import PROMPT, RESOURCE, TOOL, Subject, subject_of
 from briskmcp.host.upstream import ServerStatus, Upstream, seeing_apps
@@ -67,7 +67,7 @@ class Host:
         limits = client_options.get("limits", DEFAULT_LIMITS)
         memory = memory or Budget(limits.memory, "bytes in memory", "Limits.max_buffered_bytes")
         self.roster = Roster(servers, client_options, startup_wait, memory)
-        self.streams = Streams(self.roster)
+        self.streams = ListenStreams(self.roster)
         self.merged = Merged(self.roster, gate or self.roster.send, self.streams)
         self._own = Merged(self.roster, self._send_as_self, self.streams)
         self._consent = consent
@@ -123,33 +123,33 @@ class Host:
         self._require_open()
         if self._consent is None or request.method != TOOL or (subject := subject_of(request)) is None:
             return await self.merged(request, exchange)
-        target, call = await self.merged.locate(subject, exchange), binding(request, exchange)
+        location, call = await self.merged.locate(subject, exchange), binding(request, exchange)
         # Looking like a retry is not enough: it must answer a round that this host passed on.
         ticket = digest([call, request.params.get("requestState")])
         if is_retry(request.params) and ticket in self._consented:
             self._consented -= Counter([ticket])
-        elif not await self._agrees(subject.name, target, request.params.get("arguments") or {}):
+        elif not await self._agrees(subject.name, location, request.params.get("arguments") or {}):
             return dict(_DECLINED)
-        result = await self.merged.forward(subject, target, request, exchange)
+        result = await self.merged.forward(subject, location, request, exchange)
         if result.get("resultType") == INPUT_REQUIRED:
             self._consented[digest([call, result.get("requestState")])] += 1
             if len(self._consented) > DEFAULT_LIMITS.max_held_calls:
                 del self._consented[next(iter(self._consented))]
         return result
 
-    async def _agrees(self, name: str, target: Target, arguments: JSON) -> bool:
-        upstream = await self._ready(target.server)
+    async def _agrees(self, name: str, location: Location, arguments: JSON) -> bool:
+        upstream = await self._ready(location.server)
         if self._consent is None:
             return True
-        known = well_formed([upstream.tools[target.name]], types.Tool) if target.name in upstream.tools else []
-        call = ToolCall(target.server, target.name, name, arguments, known[0] if known else None)
+        known = well_formed([upstream.tools[location.name]], types.Tool) if location.name in upstream.tools else []
+        call = ToolCall(location.server, location.name, name, arguments, known[0] if known else None)
         return await invoke(self._consent, call) is True
 
-    async def is_app_only(self, target: Target) -> bool:
-        upstream = self.roster.upstreams.get(target.server)
+    async def is_app_only(self, location: Location) -> bool:
+        upstream = self.roster.upstreams.get(location.server)
         if upstream is not None:
-            await upstream.settle_in_time()
-        return upstream is not None and names.is_app_only(upstream.tools.get(target.name, {}))
+            await upstream.wait_for_start_as_a_call()
+        return upstream is not None and names.is_app_only(upstream.tools.get(location.name, {}))
 
     def _send_as_self(self, server: str, request: Request, exchange: Exchange) -> Awaitable[Result]:
         upstream = self.roster.get(server)
@@ -193,26 +193,28 @@ class Host:
         app_only: bool = False,
     ) -> types.CallToolResult:
         """A call that the consent hook declines gives an error result, for the model to read."""
-        target = await self._locate(TOOL, name)
-        if not app_only and await self.is_app_only(target):
+        location = await self._locate(TOOL, name)
+        if not app_only and await self.is_app_only(location):
             raise invalid_params(f"Unknown tool: {clip(name)}")
-        if not await self._agrees(name, target, arguments or {}):
+        if not await self._agrees(name, location, arguments or {}):
             return types.CallToolResult.model_validate(_DECLINED)
-        with await self._ready(target.server) as client:
-            result = await client.call_tool(target.name, arguments, read_timeout_seconds, progress_callback, meta=meta)
-        return result if all(block.type == "text" for block in result.content) else self._public(target, TOOL, result)
+        with await self._ready(location.server) as client:
+            result = await client.call_tool(
+                location.name, arguments, read_timeout_seconds, progress_callback, meta=meta
+            )
+        return result if all(block.type == "text" for block in result.content) else self._public(location, TOOL, result)
 
     async def get_prompt(
         self, name: str, arguments: dict[str, str] | None = None, **options: Any
     ) -> types.GetPromptResult:
-        target = await self._locate(PROMPT, name)
-        with await self._ready(target.server) as client:
-            return self._public(target, PROMPT, await client.get_prompt(target.name, arguments, **options))
+        location = await self._locate(PROMPT, name)
+        with await self._ready(location.server) as client:
+            return self._public(location, PROMPT, await client.get_prompt(location.name, arguments, **options))
 
     async def read_resource(self, uri: object, **options: Any) -> types.ReadResourceResult:
-        target = await self._locate(RESOURCE, str(uri))
-        with await self._ready(target.server) as client:
-            return self._public(target, RESOURCE, await client.read_resource(target.name, **options))
+        location = await self._locate(RESOURCE, str(uri))
+        with await self._ready(location.server) as client:
+            return self._public(location, RESOURCE, await client.read_resource(location.name, **options))
 
     async def complete(
         self,
@@ -221,17 +223,17 @@ class Host:
         context_arguments: dict[str, str] | None = None,
     ) -> types.CompleteResult:
         kind, member = (PROMPT, "name") if isinstance(ref, types.PromptReference) else (RESOURCE, "uri")
-        target = await self._locate(kind, getattr(ref, member))
-        own = msgspec.structs.replace(ref, **{member: target.name})
-        with await self._ready(target.server) as client:
+        location = await self._locate(kind, getattr(ref, member))
+        own = msgspec.structs.replace(ref, **{member: location.name})
+        with await self._ready(location.server) as client:
             return await client.complete(own, argument, context_arguments)
 
-    async def _locate(self, kind: str, name: str) -> Target:
+    async def _locate(self, kind: str, name: str) -> Location:
         self._require_open()
         return await self._own.locate(Subject(kind, name), for_current_caller())
 
-    def _public(self, target: Target, method: str, result: R) -> R:
-        return result.model_validate(names.public_result(self.roster.labels[target.server], method, result.to_json()))
+    def _public(self, location: Location, method: str, result: R) -> R:
+        return result.model_validate(names.public_result(self.roster.labels[location.server], method, result.to_json()))
 
     def listen(
         self,

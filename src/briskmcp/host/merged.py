@@ -11,7 +11,7 @@ from briskmcp.extensions.apps import EXTENSION_ID as APPS, app_uri
 from briskmcp.extensions.skills.entries import EXTENSION_ID as SKILLS
 from briskmcp.host import names
 from briskmcp.host.discovery import discover
-from briskmcp.host.events import Streams
+from briskmcp.host.listen import ListenStreams
 from briskmcp.host.roster import Roster, Send
 from briskmcp.host.subject import COMPLETE, PROMPT, RESOURCE, TASK, TOOL, Subject, renamed, subject_of
 from briskmcp.host.upstream import Upstream
@@ -30,14 +30,14 @@ _KINDS = {TOOL: "tool", PROMPT: "prompt", RESOURCE: "resource", TASK: "task"}
 _LIST_OF = {TOOL: "tools/list", PROMPT: "prompts/list"}
 
 
-class Target(NamedTuple):
+class Location(NamedTuple):
     """A server, and that server's own name for a thing."""
 
     server: str
     name: str
 
 
-class _Listed:
+class _ListedUris:
     """Which servers have a URI in one of their lists, as it stands or by a template."""
 
     def __init__(self, pages: dict[str, Result], method: str) -> None:
@@ -59,7 +59,7 @@ class _Listed:
 class Merged:
     """Every request to a server goes through `send`, which is where a gateway stands."""
 
-    def __init__(self, roster: Roster, send: Send, streams: Streams) -> None:
+    def __init__(self, roster: Roster, send: Send, streams: ListenStreams) -> None:
         self._roster = roster
         self._send = send
         self._streams = streams
@@ -77,22 +77,22 @@ class Merged:
             )
         raise method_not_found(request.method)
 
-    async def forward(self, subject: Subject, target: Target, request: Request, exchange: Exchange) -> Result:
+    async def forward(self, subject: Subject, location: Location, request: Request, exchange: Exchange) -> Result:
         try:
-            result = await self._send(target.server, renamed(request, target.name), exchange)
+            result = await self._send(location.server, renamed(request, location.name), exchange)
         except MCPError as error:
-            if subject.kind == RESOURCE and type(error.data) is dict and error.data.get("uri") == target.name:
+            if subject.kind == RESOURCE and type(error.data) is dict and error.data.get("uri") == location.name:
                 error.data = {**error.data, "uri": subject.name}
             if request.method == COMPLETE and error.code == METHOD_NOT_FOUND:
                 return {"completion": {"values": []}}  # we declare completions, though this server has none
             raise
-        if subject.kind == RESOURCE and subject.name == target.name:
+        if subject.kind == RESOURCE and subject.name == location.name:
             return result  # it was asked for by the server's own URI, and is answered so
-        return names.public_result(self._roster.labels[target.server], request.method, result)
+        return names.public_result(self._roster.labels[location.server], request.method, result)
 
     # Names
 
-    def known_target(self, kind: str, name: str) -> Target | None:
+    def known_location(self, kind: str, name: str) -> Location | None:
         """Where a name points, if that can be told without asking a server."""
         if kind == RESOURCE:
             label, own = names.own_uri(name)
@@ -101,17 +101,19 @@ class Merged:
             if kind != TASK and names.may_be_shortened(own):
                 own = self._roster.shortened.own_name(name)
         server = self._roster.by_label.get(label.lower())
-        return Target(server, own) if server is not None and own else None
+        return Location(server, own) if server is not None and own else None
 
-    async def locate(self, subject: Subject, exchange: Exchange, listed: dict[str, _Listed] | None = None) -> Target:
+    async def locate(
+        self, subject: Subject, exchange: Exchange, listed: dict[str, _ListedUris] | None = None
+    ) -> Location:
         """Raises MCPError for a name that points nowhere, or to several servers.
 
         `listed` keeps the lists that had to be read, for the other names of the same request.
         """
-        if (target := self.known_target(*subject)) is not None:
-            return target
+        if (location := self.known_location(*subject)) is not None:
+            return location
         kind, name = subject
-        found: list[Target] = []
+        found: list[Location] = []
         label, _, own = name.partition(names.SEPARATOR)
         if kind == RESOURCE:
             found = await self._serving(name, exchange, {} if listed is None else listed)
@@ -120,11 +122,11 @@ class Merged:
             await self._page(upstream, Request(_LIST_OF[kind]), exchange)
             # With those that this caller is not shown, so that a name means the same whoever has listed before.
             self._roster.shortened.learn(self._roster.labels[server], upstream.tools)
-            found = [self.known_target(kind, name) or Target(server, own)]
+            found = [self.known_location(kind, name) or Location(server, own)]
         elif kind == TOOL:
             # An app calls its server's tools by their own names, since that is how its page was written.
             having = (upstream for upstream in self._roster.upstreams.values() if name in upstream.tools)
-            found = [Target(u.name, name) for u in having if any(map(app_uri, u.tools.values()))]
+            found = [Location(u.name, name) for u in having if any(map(app_uri, u.tools.values()))]
         if len(found) == 1:
             return found[0]
         data = {"uri": name[:8192]} if kind == RESOURCE else None
@@ -132,13 +134,13 @@ class Merged:
             raise invalid_params(f"Several servers have the {_KINDS[kind]} {clip(name)}: name it as it is listed", data)
         raise invalid_params(f"Unknown {_KINDS[kind]}: {clip(name)}", data)
 
-    async def _serving(self, uri: str, exchange: Exchange, listed: dict[str, _Listed]) -> list[Target]:
+    async def _serving(self, uri: str, exchange: Exchange, listed: dict[str, _ListedUris]) -> list[Location]:
         """The servers that list a URI which has no label: a web address, or one that was quoted in text."""
         for method in ("resources/list", "resources/templates/list"):
             if method not in listed:
-                listed[method] = _Listed(await self._pages(Request(method), exchange), method)
+                listed[method] = _ListedUris(await self._pages(Request(method), exchange), method)
             if servers := listed[method].servers_of(uri):
-                return [Target(server, uri) for server in servers]
+                return [Location(server, uri) for server in servers]
         return []
 
     # Lists
@@ -166,7 +168,7 @@ class Merged:
 
     async def _page(self, upstream: Upstream, request: Request, exchange: Exchange) -> Result:
         """One server's whole list; empty when it cannot be had, since one server must not cost the others."""
-        await upstream.settle(self._roster.wait)
+        await upstream.wait_for_start(self._roster.startup_wait)
         member, key, _, _ = names.LISTS[request.method]
         if upstream.state != "ready" or upstream.stalled:
             return {}
@@ -179,13 +181,13 @@ class Merged:
             return self._send(upstream.name, request.replace(params=params), quiet)
 
         try:
-            async with asyncio.timeout(self._roster.wait):
+            async with asyncio.timeout(self._roster.startup_wait):
                 page = await all_pages(fetch, member, limits=limits, claim=claim)
         except TimeoutError:
             logger.warning("The server %s is left out of %s: it does not answer", clip(upstream.name), request.method)
             if not is_own:
                 upstream.stalled = True
-                upstream.doubt()
+                upstream.check_soon()
             return {}
         except MCPError as error:
             if error.code != METHOD_NOT_FOUND and error.http_status != 403:

@@ -6,7 +6,7 @@ from typing import Any
 
 from briskmcp.host.known_tools import ShortenedNames
 from briskmcp.host.names import label_for
-from briskmcp.host.upstream import Change, Upstream
+from briskmcp.host.upstream import ListChange, Upstream
 from briskmcp.protocol import methods
 from briskmcp.protocol.budget import UNCOUNTED, Budget, Claim
 from briskmcp.protocol.errors import clip, invalid_params
@@ -21,11 +21,11 @@ _REPLACE_SECONDS = 60
 
 class Roster:
     def __init__(self, servers: Mapping[str, Any], options: JSON, wait: float, memory: Budget) -> None:
-        self.wait = wait
+        self.startup_wait = wait
         self.limits: Limits = options.get("limits", DEFAULT_LIMITS)
         self.memory = memory
         self.shortened = ShortenedNames()
-        self.watchers: set[Callable[[Change], None]] = set()
+        self.watchers: set[Callable[[ListChange], None]] = set()
         # A label is never given to another server, even after its own has gone.
         self.labels: dict[str, str] = {}
         self.by_label: dict[str, str] = {}  # in lower case, as URL parsers make an authority
@@ -40,17 +40,17 @@ class Roster:
             self.labels[name] = label_for(name, self.by_label)
             self.by_label[self.labels[name].lower()] = name
         return {
-            name: Upstream(name, server, self._options, self.wait, self.memory, self.announce)
+            name: Upstream(name, server, self._options, self.startup_wait, self.memory, self.announce)
             for name, server in servers.items()
         }
 
-    def announce(self, change: Change) -> None:
+    def announce(self, change: ListChange) -> None:
         for watcher in self.watchers:
             watcher(change)
 
     def announce_all(self, server: str) -> None:
         for method in methods.LIST_FILTERS.values():
-            self.announce(Change(server, method, {}))
+            self.announce(ListChange(server, method, {}))
 
     def get(self, name: str) -> Upstream:
         if name not in self.upstreams:
@@ -97,7 +97,7 @@ class Roster:
 
     async def _succeed(self, serving: Upstream, successor: Upstream) -> None:
         if serving.state == "ready":
-            await successor.settle(_REPLACE_SECONDS)
+            await successor.wait_for_start(_REPLACE_SECONDS)
         if self._successors.get(successor.name) is successor:  # a later change may have overtaken it
             self._install({**self.upstreams, successor.name: self._successors.pop(successor.name)})
 

@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from briskmcp.client.client import Client
 from briskmcp.extensions.apps import AppsClient
 from briskmcp.host.config.load import ServerConfig
-from briskmcp.host.handles import Handles
 from briskmcp.host.known_tools import KnownTools
+from briskmcp.host.open_handles import OpenHandles
 from briskmcp.legacy.client.era import own_sessions_of
 from briskmcp.protocol import methods
 from briskmcp.protocol.budget import Budget, Claim
@@ -46,11 +46,11 @@ State = Literal["starting", "ready", "failed", "disabled", "invalid"]
 # Starting a process costs more than trying a connection.
 _LONGEST_RESTART_PAUSE_SECONDS = 30
 _PROBE_SECONDS = 30
-_PATIENCE_SECONDS = 60
+_ANSWER_SECONDS = 60
 _ACKNOWLEDGE_SECONDS = 2
 
 
-class Change(NamedTuple):
+class ListChange(NamedTuple):
     """A list change of a server. With an `owner`, it is of that principal's own session, and for nobody else."""
 
     server: str
@@ -79,7 +79,7 @@ class Upstream:
     """A Handler in the server's own names. `announce` gets its list changes, its return and its loss among them."""
 
     def __init__(
-        self, name: str, source: Any, options: JSON, wait: float, memory: Budget, announce: Callable[[Change], None]
+        self, name: str, source: Any, options: JSON, wait: float, memory: Budget, announce: Callable[[ListChange], None]
     ) -> None:
         self.name = name
         self.source = source
@@ -91,14 +91,14 @@ class Upstream:
         self.known_tools = KnownTools(Claim(memory, f"server {name}"), memory.limit // 8)
         self.changes = 0  # how often its tools may have changed
         self.active = 0
-        self.handles = Handles()
+        self.handles = OpenHandles()
         self._wait = wait
         self._announce = announce
         self._restarts = 0
         self._is_open = False
         self._is_silent = False  # it is down only in that it does not answer, which a call may be the cause of
         self._lost: MCPError | None = None
-        self._doubt = asyncio.Event()
+        self._check_due = asyncio.Event()
         self._settled = asyncio.Event()
         self._started_at = time.monotonic()
         self._task: asyncio.Task[None] | None = None
@@ -107,7 +107,7 @@ class Upstream:
             return
         target, own = source.client_arguments() if isinstance(source, ServerConfig) else (source, {})
         self.is_child = isinstance(target, StdioServerParameters | list | tuple)
-        self._patience = own.get("read_timeout_seconds", _PATIENCE_SECONDS)
+        self._answer_seconds = own.get("read_timeout_seconds", _ANSWER_SECONDS)
         own["middleware"] = [*(options.get("middleware") or ()), *own.get("middleware", ())]
         if isinstance(source, ServerConfig) and source.shared:
             own["share_session"] = True
@@ -119,7 +119,7 @@ class Upstream:
             self._become("invalid", str(error))
         else:
             self.client.pipeline.private_change_watchers.append(
-                lambda owner, method: announce(Change(name, method, {}, owner))
+                lambda owner, method: announce(ListChange(name, method, {}, owner))
             )
 
     @property
@@ -168,20 +168,20 @@ class Upstream:
             self.known_tools.claim.release()
             await self.client.close()
 
-    async def settle(self, seconds: float) -> None:
+    async def wait_for_start(self, seconds: float) -> None:
         """Wait for a start that is under way, until it is `seconds` old."""
         if self.state == "starting":
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._settled.wait(), self._started_at + seconds - time.monotonic())
 
-    async def settle_in_time(self) -> None:
+    async def wait_for_start_as_a_call(self) -> None:
         """Wait for a start that is under way, for as long as a call may."""
         if self.state == "starting":
             with self:
-                await self.settle(time.monotonic() - self._started_at + self._wait)
+                await self.wait_for_start(time.monotonic() - self._started_at + self._wait)
 
     async def require_ready(self) -> None:
-        await self.settle_in_time()
+        await self.wait_for_start_as_a_call()
         if self.state != "ready":
             doing = {"starting": "is still starting", "failed": "is down", "invalid": "has a bad config entry"}
             message = f"The server {clip(self.name)} {doing.get(self.state, 'is disabled')}"
@@ -197,7 +197,7 @@ class Upstream:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self.active -= 1
         if isinstance(error, TransportError) and not isinstance(error, InvalidResultError):
-            self.doubt(error)
+            self.check_soon(error)
         elif error is None and self._is_silent:
             self._become("ready")  # it was only busy
 
@@ -222,7 +222,7 @@ class Upstream:
         try:
             return await self.client.handler(request, exchange)
         except TransportError:
-            self.doubt()
+            self.check_soon()
             raise
         finally:
             self.active -= 1
@@ -234,11 +234,11 @@ class Upstream:
 
     # Supervision
 
-    def doubt(self, error: MCPError | None = None) -> None:
+    def check_soon(self, error: MCPError | None = None) -> None:
         """Have the server checked soon."""
         if self.is_child and isinstance(error, ConnectionClosedError):
             self._lost = error
-        self._doubt.set()
+        self._check_due.set()
 
     def _become(self, state: State, error: str | None = None) -> None:
         # A quick restart is announced once, by how it ends. A first start that fails has changed no list.
@@ -260,7 +260,7 @@ class Upstream:
 
     def _changed(self, method: str, params: JSON) -> None:
         self.changes += method == methods.TOOLS_CHANGED
-        self._announce(Change(self.name, method, params))
+        self._announce(ListChange(self.name, method, params))
 
     async def _supervise(self) -> None:
         backoff = Backoff(_LONGEST_RESTART_PAUSE_SECONDS) if self.is_child else Backoff()
@@ -290,10 +290,12 @@ class Upstream:
     async def _run(self) -> MCPError:
         """Connect, and watch until the server's process ends. Raises when the server fails a check."""
         try:
-            async with asyncio.timeout(self._patience):
+            async with asyncio.timeout(self._answer_seconds):
                 await (self.client.discover() if self._is_open else self.client.__aenter__())
         except TimeoutError:
-            raise RequestTimeoutError(f"no answer within {self._patience:g} s", address=self.client.address) from None
+            raise RequestTimeoutError(
+                f"no answer within {self._answer_seconds:g} s", address=self.client.address
+            ) from None
         self._is_open = True
         self.capabilities = self.client.server_capabilities.to_json()
         self._lost, following = None, asyncio.Event()
@@ -303,18 +305,18 @@ class Upstream:
                 async with asyncio.timeout(_ACKNOWLEDGE_SECONDS):
                     await following.wait()
             while self._lost is None:
-                self._doubt.clear()
+                self._check_due.clear()
                 await self._check_until_answered()
                 self._become("ready")
-                await self._await_doubt()
+                await self._wait_for_next_check()
             return self._lost
         finally:
             stream.cancel()
 
-    async def _await_doubt(self) -> None:
+    async def _wait_for_next_check(self) -> None:
         with suppress(TimeoutError):
-            async with asyncio.timeout(min(_PROBE_SECONDS, self._patience) * random.uniform(0.8, 1.2)):
-                await self._doubt.wait()
+            async with asyncio.timeout(min(_PROBE_SECONDS, self._answer_seconds) * random.uniform(0.8, 1.2)):
+                await self._check_due.wait()
         if self._lost is None:
             await asyncio.sleep(0.05)  # a burst of failures or changes costs one check
 
@@ -331,7 +333,7 @@ class Upstream:
 
     async def _list_tools(self) -> list[JSON]:
         fields = seeing_apps(self.client.meta)  # app-only tools must be known, to be kept from the model
-        options: JSON = {"meta": fields, "cache_mode": "refresh", "read_timeout_seconds": self._patience}
+        options: JSON = {"meta": fields, "cache_mode": "refresh", "read_timeout_seconds": self._answer_seconds}
         if "tools" not in self.capabilities:
             # An older server's answer to `server/discover` is the one that was kept from its handshake.
             is_older = self.client.protocol_version != PROTOCOL_VERSION
@@ -366,7 +368,7 @@ class Upstream:
             elif method in methods.LIST_FILTERS.values():
                 self._changed(method, params)
                 if method == methods.TOOLS_CHANGED:
-                    self.doubt()
+                    self.check_soon()
 
         request = Request(
             methods.LISTEN, {"notifications": dict.fromkeys(methods.LIST_FILTERS, True)}, self.client.meta
@@ -375,13 +377,13 @@ class Upstream:
         while True:
             try:
                 await self.client.handler(request, Exchange(receive))
-                self.doubt()
+                self.check_soon()
             except RemoteError as error:
                 if not is_temporary(error):
                     following.set()
                     return
             except MCPError as error:
-                self.doubt(error)
+                self.check_soon(error)
             following.set()
             await asyncio.sleep(backoff.next_pause())
 

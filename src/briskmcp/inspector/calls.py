@@ -38,7 +38,7 @@ async def show_tasks(request: Request, exchange: Exchange, call_next: Handler) -
     return result
 
 
-class Calls:
+class PageCalls:
     def __init__(self, feed: Feed, open_client: Callable[[], Awaitable[Client]]) -> None:
         self._feed = feed
         self._open_client = open_client

@@ -10,10 +10,10 @@ from briskmcp.client.callbacks import Notification
 from briskmcp.client.client import Client
 from briskmcp.extensions.apps import AppsClient
 from briskmcp.extensions.skills.client import SkillsClient
-from briskmcp.inspector.calls import Calls, show_tasks, update
+from briskmcp.inspector.calls import PageCalls, show_tasks, update
 from briskmcp.inspector.catalog import load_catalog
 from briskmcp.inspector.feed import Feed
-from briskmcp.inspector.questions import Questions
+from briskmcp.inspector.questions import PageQuestions
 from briskmcp.inspector.timeline import Timeline
 from briskmcp.protocol import methods
 from briskmcp.protocol.codec import encode
@@ -46,7 +46,7 @@ class _Stderr(io.TextIOBase):
         return (half if half * 2 == self.tail else self.tail).strip()
 
 
-class Connection:
+class ServerConnection:
     """`watched` names the file whose saving reconnects, for the page's advice."""
 
     def __init__(self, factory: ClientFactory, feed: Feed, watched: str | None = None) -> None:
@@ -56,8 +56,8 @@ class Connection:
         self._settled = asyncio.Event()
         self._stale = asyncio.Event()
         self._server: JSON = {"status": "connecting", "watched": watched}
-        self.questions = Questions(feed)
-        self.calls = Calls(feed, self._open_client)
+        self.questions = PageQuestions(feed)
+        self.calls = PageCalls(feed, self._open_client)
 
     def reconnect(self) -> None:
         self._settled.clear()

@@ -12,7 +12,7 @@ from briskmcp.protocol.handler import JSON
 _REJECTED = -1
 
 
-class Questions:
+class PageQuestions:
     def __init__(self, feed: Feed) -> None:
         self._feed = feed
         self._numbers = itertools.count(1)

@@ -12,7 +12,7 @@ from pathlib import Path
 import uvicorn
 import watchfiles
 
-from briskmcp.inspector.connection import ClientFactory, Connection
+from briskmcp.inspector.connection import ClientFactory, ServerConnection
 from briskmcp.inspector.feed import Feed
 from briskmcp.inspector.web import WebApp
 from briskmcp.service.process import ExitSignals
@@ -28,7 +28,7 @@ async def serve(
     """Runs until SIGINT or SIGTERM. `announce` gets the page's address, and a second one that works only once."""
     feed = Feed()
     logging.getLogger("briskmcp").addHandler(_WarningsToPage(feed))
-    connection = Connection(factory, feed, watched.name if watched else None)
+    connection = ServerConnection(factory, feed, watched.name if watched else None)
     port = page.getsockname()[1]
     app = WebApp(connection, feed, port, sandbox.getsockname()[1])
     config = uvicorn.Config(app, log_level="warning", lifespan="off", ws="none", timeout_graceful_shutdown=2)
@@ -65,7 +65,7 @@ class _Server(uvicorn.Server):
         return nullcontext()
 
 
-async def _reload_on_save(folder: Path, connection: Connection, feed: Feed, stop: asyncio.Event) -> None:
+async def _reload_on_save(folder: Path, connection: ServerConnection, feed: Feed, stop: asyncio.Event) -> None:
     def is_source(change: watchfiles.Change, path: str) -> bool:
         # Relative, so that a project below a folder with an ignored name is still watched.
         return python_files(change, os.path.relpath(path, folder))

@@ -7,17 +7,18 @@ from pathlib import Path
 
 import msgspec
 from starlette.requests import Request
-from starlette.responses import JSONResponse, PlainTextResponse, Response, StreamingResponse
+from starlette.responses import HTMLResponse, JSONResponse, PlainTextResponse, Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from briskmcp import types
-from briskmcp.inspector.connection import Connection
+from briskmcp.extensions.apps import App, ResourceCsp
+from briskmcp.inspector.connection import ServerConnection
 from briskmcp.inspector.feed import Feed
-from briskmcp.inspector.sandbox import sandbox_response
 from briskmcp.protocol.handler import JSON
 from briskmcp.protocol.limits import DEFAULT_LIMITS
 from briskmcp.protocol.meta import PACKAGE_VERSION
 
+_SANDBOX = Path(__file__).with_name("sandbox.html")
 _STATIC = {f"/{path.name}": path for path in Path(__file__).with_name("static").iterdir()}
 # Named here, since the registry on Windows may call a script text/plain, which no browser runs as a module.
 _MEDIA_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
@@ -41,7 +42,7 @@ class _Command(msgspec.Struct):
 class WebApp:
     """`ticket` buys the token once. It is what goes on a browser's command line, which other users can read."""
 
-    def __init__(self, connection: Connection, feed: Feed, port: int, sandbox_port: int) -> None:
+    def __init__(self, connection: ServerConnection, feed: Feed, port: int, sandbox_port: int) -> None:
         self._connection = connection
         self._feed = feed
         self._port = port
@@ -61,7 +62,7 @@ class WebApp:
         if request.headers.get("origin") not in (None, f"http://{host}"):
             return PlainTextResponse("Only the inspector's own page may call it", 403)
         if port == self._sandbox_port:
-            return sandbox_response(request, self._port) if path == "/" else PlainTextResponse("Not found", 404)
+            return _sandbox_response(request, self._port) if path == "/" else PlainTextResponse("Not found", 404)
         if request.method == "POST" and path.startswith("/api/"):
             return await self._api(request, path.removeprefix("/api/"))
         if (file := _STATIC.get("/index.html" if path == "/" else path)) is None:
@@ -108,6 +109,20 @@ class WebApp:
                     yield lines
         finally:
             self._connection.calls.cancel(page)
+
+
+def _sandbox_response(request: Request, page_port: int) -> Response:
+    """The second origin's one document: the sandbox proxy for MCP Apps. It never learns the token.
+
+    The app's domains come in the query, so that its policy is a header, which nothing in the document can undo.
+    """
+    try:
+        declared = msgspec.json.decode(request.query_params.get("csp", "{}"), type=ResourceCsp)
+    except msgspec.DecodeError as error:
+        return PlainTextResponse(f"The app's csp is malformed: {error}", 400)
+    policy = App(uri="", html="", csp=declared).content_security_policy()
+    policy += f"; frame-ancestors http://{request.url.hostname}:{page_port}"
+    return HTMLResponse(_SANDBOX.read_bytes(), headers={"content-security-policy": policy})
 
 
 def _bears(request: Request, secret: str | None) -> bool:

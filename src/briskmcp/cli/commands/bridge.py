@@ -6,7 +6,7 @@ from dataclasses import replace
 import click
 
 from briskmcp.auth.login.oauth import OAuth
-from briskmcp.cli.serving import given_options
+from briskmcp.cli.http_options import given_options
 from briskmcp.cli.target import Target, parse_headers, takes_target
 from briskmcp.gateway.bridge import Bridge
 from briskmcp.host.config.install import BRIDGE_HEADERS

@@ -8,7 +8,6 @@ import click
 from briskmcp import types
 from briskmcp.cli.exits import OK, run_command
 from briskmcp.cli.target import Target, json_option, takes_target
-from briskmcp.cli.terminal.client import terminal_client
 from briskmcp.cli.terminal.display import say, show_json, show_tool_result
 from briskmcp.cli.values import read_pairs, tool_arguments
 from briskmcp.protocol.handler import JSON
@@ -40,7 +39,7 @@ def _read_file(file: BinaryIO) -> JSON:
 
 
 async def _call(target: Target, tool: str, pairs: tuple[str, ...], given: JSON, detach: bool, as_json: bool) -> int:
-    async with terminal_client(target) as (client, progress):
+    async with target.terminal_client() as (client, progress):
         arguments = {**given, **await tool_arguments(client, tool, pairs)}
         result = await (client.start_task if detach else client.call_tool)(tool, arguments, progress_callback=progress)
     if isinstance(result, types.CallToolResult):

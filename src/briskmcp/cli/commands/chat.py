@@ -6,7 +6,8 @@ from typing import Any
 import click
 
 from briskmcp.auth.addresses import is_web_address
-from briskmcp.cli.conversation import Conversation, TerminalConsent
+from briskmcp.cli.chat.consent import TerminalConsent
+from briskmcp.cli.chat.conversation import Conversation
 from briskmcp.cli.exits import run_command, usage_errors
 from briskmcp.cli.terminal.display import ProgressDisplay
 from briskmcp.cli.terminal.questions import terminal_elicitation

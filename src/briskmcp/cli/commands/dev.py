@@ -63,7 +63,9 @@ def _python_file(target: Target) -> Path | None:
     if not isinstance(server, StdioServerParameters):
         return None
     files = [Path(server.cwd or "", os.path.expanduser(word)) for word in [server.command, *server.args]]
-    return next((spec[0].resolve() for file in files if (spec := split_spec(str(file))) and spec[0].is_file()), None)
+    return next(
+        (spec.path.resolve() for file in files if (spec := split_spec(str(file))) and spec.path.is_file()), None
+    )
 
 
 def _listening(port: int, option: str) -> socket.socket:

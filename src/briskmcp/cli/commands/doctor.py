@@ -3,7 +3,7 @@
 import click
 
 from briskmcp.cli.doctor.examination import Examination
-from briskmcp.cli.doctor.patient import Patient
+from briskmcp.cli.doctor.examined_server import ExaminedServer
 from briskmcp.cli.doctor.report import CHECKS, Report
 from briskmcp.cli.exits import OK, UNREACHABLE, run_command
 from briskmcp.cli.target import Target, json_option, takes_target
@@ -36,7 +36,7 @@ def command(
     target.client()  # a mistake in the options is not the server's fault
 
     async def examine() -> int:
-        examination = Examination(Patient(target), max_start)
+        examination = Examination(ExaminedServer(target), max_start)
         await examination.run(tool, pairs)
         report = examination.report
         report.findings = sorted((f for f in report.findings if f.check not in ignore), key=lambda f: f.level)

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from briskmcp.cli.exits import run_command, usage_errors
-from briskmcp.cli.serving import given_options, http_options, security_settings
+from briskmcp.cli.http_options import given_options, http_options, security_settings
 from briskmcp.cli.terminal.display import say
 from briskmcp.gateway import Gateway, pins
 from briskmcp.host.names import public_name

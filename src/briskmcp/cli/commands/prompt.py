@@ -4,7 +4,6 @@ import click
 
 from briskmcp.cli.exits import run_command
 from briskmcp.cli.target import Target, json_option, takes_target
-from briskmcp.cli.terminal.client import terminal_client
 from briskmcp.cli.terminal.display import say, show_block, show_json
 from briskmcp.cli.values import read_pairs
 
@@ -20,7 +19,7 @@ def command(target: Target, name: str, pairs: tuple[str, ...], as_json: bool) ->
 
 
 async def _prompt(target: Target, name: str, arguments: dict[str, str], as_json: bool) -> None:
-    async with terminal_client(target) as (client, progress):
+    async with target.terminal_client() as (client, progress):
         result = await client.get_prompt(name, arguments, progress_callback=progress)
     if as_json:
         show_json(result.to_json())

@@ -8,7 +8,6 @@ import click
 from briskmcp import types
 from briskmcp.cli.exits import run_command
 from briskmcp.cli.target import Target, json_option, takes_target
-from briskmcp.cli.terminal.client import terminal_client
 from briskmcp.cli.terminal.display import show_block, show_json
 from briskmcp.protocol.errors import InvalidResultError
 
@@ -26,7 +25,7 @@ def command(target: Target, uri: str, output: BinaryIO | None, as_json: bool) ->
 
 
 async def _read(target: Target, uri: str, output: BinaryIO | None, as_json: bool) -> None:
-    async with terminal_client(target) as (client, progress):
+    async with target.terminal_client() as (client, progress):
         result = await client.read_resource(uri, progress_callback=progress)
     if output is not None:
         data = b"".join(map(_bytes_of, result.contents))  # before the file is opened, which empties it

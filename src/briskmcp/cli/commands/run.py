@@ -6,9 +6,8 @@ from typing import Any
 
 import click
 
-from briskmcp.cli.server_file import existing_spec
-from briskmcp.cli.server_loading import load_server
-from briskmcp.cli.serving import given_options, http_options, security_settings
+from briskmcp.cli.http_options import given_options, http_options, security_settings
+from briskmcp.cli.server_file import existing_spec, load_server
 from briskmcp.service import process
 from briskmcp.service.options import AppOptions
 from briskmcp.service.runner import app_for, log_to_stderr, uvicorn_options

@@ -4,7 +4,6 @@ import click
 
 from briskmcp.cli.exits import run_command
 from briskmcp.cli.target import Target, json_option, takes_target
-from briskmcp.cli.terminal.client import terminal_client
 from briskmcp.cli.terminal.display import say, show_json, show_tool_result
 
 
@@ -20,7 +19,7 @@ def command(target: Target, task_id: str, status: bool, cancel: bool, as_json: b
 
 
 async def _wait(target: Target, task_id: str, as_json: bool) -> int:
-    async with terminal_client(target) as (client, progress):
+    async with target.terminal_client() as (client, progress):
         result = await client.wait_task(task_id, progress)
     return show_tool_result(result, as_json)
 

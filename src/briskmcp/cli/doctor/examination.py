@@ -8,7 +8,7 @@ from typing import Any
 from briskmcp import types
 from briskmcp.auth.errors import AuthorizationError
 from briskmcp.cli.doctor import catalogue, http
-from briskmcp.cli.doctor.patient import Patient, Visit
+from briskmcp.cli.doctor.examined_server import ExaminedServer, RawConnection
 from briskmcp.cli.doctor.report import Report
 from briskmcp.cli.terminal.questions import terminal_elicitation
 from briskmcp.cli.values import tool_arguments
@@ -24,7 +24,7 @@ _LISTINGS = 3
 
 @dataclass
 class Examination:
-    patient: Patient
+    server: ExaminedServer
     max_start: float
     report: Report = field(default_factory=Report)
     reached: bool = False
@@ -32,18 +32,18 @@ class Examination:
     _revisions: list[str] = field(default_factory=list)
 
     async def run(self, tool: str | None, pairs: tuple[str, ...]) -> None:
-        report, patient = self.report, self.patient
+        report, server = self.report, self.server
         try:
-            if patient.url:
+            if server.url:
                 with suppress(MCPError):  # the connection's own failure is the one to report
-                    await http.check_authorization(report, patient.url)
+                    await http.check_authorization(report, server.url)
             await self._examine()
             if tool is not None:
                 await self._call(tool, pairs)
         except MCPError as error:
             self._explain(error)
-        if patient.stray is not None:
-            line = clip(patient.stray.decode(errors="replace"))
+        if server.stray is not None:
+            line = clip(server.stray.decode(errors="replace"))
             fix = "Write all else to stderr. `briskmcp run FILE` does that for a briskmcp server."
             report.error("stdout", f"The server's stdout has a line that is no message: {line}", fix)
 
@@ -55,51 +55,51 @@ class Examination:
             fix = "Let the Mcp-* and MCP-Protocol-Version headers through every proxy in front of the server."
         elif status == 421:
             fix = "Add this address's host name to the server's allowed hosts (--allow-host)."
-        elif self.patient.url:
+        elif self.server.url:
             fix = "Check that the server runs, and that the URL has its endpoint's path, which is often /mcp."
         else:
             fix = "Run the command in a terminal: it must keep running, and answer on stdout what it reads on stdin."
         self.report.error("connection", f"The examination stopped: {error.message}", fix)
 
     async def _examine(self) -> None:
-        report, patient = self.report, self.patient
-        async with patient.visit(patient.target.protocol) as visit:
-            discovered, seconds = await self._greet(visit)
+        report, server = self.report, self.server
+        async with server.connect(server.target.protocol) as connection:
+            discovered, seconds = await self._greet(connection)
             self.reached = True
             modern = _MODERN in self._revisions
-            await self._check_lists(visit, discovered, modern)
-            if patient.url and modern:
-                await http.check_buffering(report, visit)
+            await self._check_lists(connection, discovered, modern)
+            if server.url and modern:
+                await http.check_buffering(report, connection)
         modes = [_MODERN if modern else _OLDER]
         # On stdio this is a new process too, in which a set has another order.
         try:
-            async with patient.visit(_OLDER) as visit:
-                _, again = await self._greet(visit)
+            async with server.connect(_OLDER) as connection:
+                _, again = await self._greet(connection)
                 seconds = seconds if modern else again  # the first greeting also had to find out the era
                 modes = [_MODERN, _OLDER] if modern else modes
                 for method, listings in self._listings.items():
-                    listings.append((await _list(visit, method))[str(methods.METHODS[method].items)])
+                    listings.append((await _list(connection, method))[str(methods.METHODS[method].items)])
         except MCPError as error:
             message = f"A host that begins with initialize, as many do, cannot use the server: {error.message}"
             report.warn("eras", message, "Serve the earlier revisions too, or put `briskmcp gateway` in front.")
         report.facts["revisions"] = ", ".join(dict.fromkeys(self._revisions))
-        if not modern and patient.target.protocol == "auto":
+        if not modern and server.target.protocol == "auto":
             message = f"The server does not speak {_MODERN}, so a host that speaks only that cannot use it"
             report.warn("eras", message, "Update the server's SDK, or put `briskmcp gateway` in front.")
         for method, listings in self._listings.items():
             catalogue.check_order(report, method, listings)
-        if patient.url is None:
+        if server.url is None:
             self._check_start(seconds)
             return
-        await http.check_strangers(report, patient, patient.url, modes)
+        await http.check_strangers(report, server, server.url, modes)
         if modern:
-            await http.check_headers(report, patient, patient.url)
+            await http.check_headers(report, server, server.url)
         else:
             report.skipped |= dict.fromkeys(("headers", "buffering"), f"it needs {_MODERN}")
 
-    async def _greet(self, visit: Visit) -> tuple[Result, float]:
+    async def _greet(self, connection: RawConnection) -> tuple[Result, float]:
         began = time.monotonic()
-        discovered = await visit.ask(_DISCOVER)
+        discovered = await connection.ask(_DISCOVER)
         try:
             self._revisions += types.DiscoverResult.model_validate(discovered).supported_versions
         except ValueError as error:
@@ -112,14 +112,14 @@ class Examination:
             message = f"The first answer took {seconds:.1f} s; Codex gives a server 10 s, on any user's machine"
             self.report.warn("start-up", message, "Import, download and connect on first use, not at start.")
 
-    async def _check_lists(self, visit: Visit, discovered: Result, modern: bool) -> None:
+    async def _check_lists(self, connection: RawConnection, discovered: Result, modern: bool) -> None:
         cacheable = {_DISCOVER: discovered}
         for method in catalogue.LISTS:
             facts = methods.METHODS[method]
             if discovered["capabilities"].get(facts.capability) is None:
                 continue
             try:
-                results = [await _list(visit, method) for _ in range(_LISTINGS)]
+                results = [await _list(connection, method) for _ in range(_LISTINGS)]
             except MCPError as error:
                 if error.code != METHOD_NOT_FOUND or facts.items != "resourceTemplates":
                     fix = f"Answer it, with a last page that has no nextCursor, or do not declare {facts.capability}."
@@ -136,9 +136,9 @@ class Examination:
 
     async def _call(self, tool: str, pairs: tuple[str, ...]) -> None:
         heard: list[float] = []
-        options: dict[str, Any] = {"trace": self.patient.watch, "elicitation_callback": terminal_elicitation()}
+        options: dict[str, Any] = {"trace": self.server.watch, "elicitation_callback": terminal_elicitation()}
         fix = "Check the arguments. If they are right, mend the tool or its output schema; its log has the cause."
-        async with self.patient.target.client(**options) as client:
+        async with self.server.target.client(**options) as client:
             arguments = await tool_arguments(client, tool, pairs)
             began = time.monotonic()
             try:
@@ -151,11 +151,11 @@ class Examination:
         if result.is_error:
             text = " ".join(block.text for block in result.content if isinstance(block, types.TextContent))
             self.report.error("call", f"The tool {clip(tool)} failed: {clip(text, 300)}", fix)
-        if self.patient.url and len(heard) > 1 and ended - began > 1:
+        if self.server.url and len(heard) > 1 and ended - began > 1:
             self.report.skipped.pop("buffering", None)
             if ended - heard[0] < (ended - began) / 10:
                 self.report.warn("buffering", "All of the call's progress came together, at its end", http.UNBUFFER)
 
 
-async def _list(visit: Visit, method: str) -> Result:
-    return await all_pages(lambda params: visit.ask(method, params), str(methods.METHODS[method].items))
+async def _list(connection: RawConnection, method: str) -> Result:
+    return await all_pages(lambda params: connection.ask(method, params), str(methods.METHODS[method].items))

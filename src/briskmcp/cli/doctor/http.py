@@ -6,7 +6,7 @@ from contextlib import aclosing
 from briskmcp.auth.challenges import read_challenge
 from briskmcp.auth.discovery import discover
 from briskmcp.auth.login.probe import probe
-from briskmcp.cli.doctor.patient import Patient, Visit
+from briskmcp.cli.doctor.examined_server import ExaminedServer, RawConnection
 from briskmcp.cli.doctor.report import Report
 from briskmcp.client.streamable_http import http_client_for
 from briskmcp.protocol import methods
@@ -20,33 +20,33 @@ _FOREIGN = "doctor.invalid"  # only ever a header's value
 _ACKNOWLEDGE_SECONDS = 10
 
 
-async def _accepts(patient: Patient, mode: str, headers: dict[str, str]) -> bool:
+async def _accepts(server: ExaminedServer, mode: str, headers: dict[str, str]) -> bool:
     try:
-        async with patient.visit(mode, headers) as visit:
-            await visit.ask("server/discover")
+        async with server.connect(mode, headers) as connection:
+            await connection.ask("server/discover")
     except MCPError:
         return False
     return True
 
 
-async def check_strangers(report: Report, patient: Patient, url: str, modes: list[str]) -> None:
+async def check_strangers(report: Report, server: ExaminedServer, url: str, modes: list[str]) -> None:
     """Each era has its own way in, and a guard may stand before only one."""
-    if any([await _accepts(patient, mode, {"Origin": f"https://{_FOREIGN}"}) for mode in modes]):
+    if any([await _accepts(server, mode, {"Origin": f"https://{_FOREIGN}"}) for mode in modes]):
         message = "A request with a foreign Origin is served, so a web page can use the server through its visitor"
         report.error("origin", message, "Answer 403 when Origin is present and not on a list of your own origins.")
     # A public address is no target for DNS rebinding.
-    if is_loopback(url) and any([await _accepts(patient, mode, {"Host": _FOREIGN}) for mode in modes]):
+    if is_loopback(url) and any([await _accepts(server, mode, {"Host": _FOREIGN}) for mode in modes]):
         message = "A request with a foreign Host is served, which leaves a local server open to DNS rebinding"
         report.warn("host", message, "Answer 421 unless Host is a loopback name or one that you list.")
 
 
-async def check_headers(report: Report, patient: Patient, url: str) -> None:
+async def check_headers(report: Report, server: ExaminedServer, url: str) -> None:
     faults = {
         "an Mcp-Method that contradicts the body": {"Mcp-Method": "tools/list"},
         "no Mcp-Method": {"Mcp-Method": ""},
         "an MCP-Protocol-Version that contradicts the body": {"MCP-Protocol-Version": "2999-01-01"},
     }
-    http = http_client_for(patient.server, patient.options())
+    http = http_client_for(server.transport, server.options())
     try:
         for what, changes in faults.items():
             reply = await probe(http, url, changes)
@@ -96,7 +96,7 @@ async def check_authorization(report: Report, url: str) -> None:
         report.warn("auth", "The issuer has no way for a new host to become its client", fix)
 
 
-async def check_buffering(report: Report, visit: Visit) -> None:
+async def check_buffering(report: Report, connection: RawConnection) -> None:
     """A subscription is acknowledged at once and then stays open, which shows buffering with no tool called."""
     heard = asyncio.Event()
 
@@ -104,7 +104,7 @@ async def check_buffering(report: Report, visit: Visit) -> None:
         heard.set()
 
     wanted = {"notifications": dict.fromkeys(methods.LIST_FILTERS, True)}
-    listening = asyncio.create_task(visit.ask(methods.LISTEN, wanted, notify))
+    listening = asyncio.create_task(connection.ask(methods.LISTEN, wanted, notify))
     hearing = asyncio.create_task(heard.wait())
     try:
         await asyncio.wait([listening, hearing], timeout=_ACKNOWLEDGE_SECONDS, return_when=asyncio.FIRST_COMPLETED)

@@ -1,16 +1,14 @@
 """A conversation in the terminal between the user, a model and a Host's tools."""
 
-import json
 import sys
-from collections.abc import Iterable
 
 import click
 
 from briskmcp import types
 from briskmcp.cli.exits import OK, TOOL_FAILED
 from briskmcp.cli.terminal.display import ProgressDisplay, say
-from briskmcp.cli.terminal.keyboard import choose, read_line
-from briskmcp.host.host import Host, ToolCall
+from briskmcp.cli.terminal.keyboard import read_line
+from briskmcp.host.host import Host
 from briskmcp.host.models.chat_endpoint import ChatEndpoint
 from briskmcp.host.models.content import parts_of
 from briskmcp.host.models.openai import OpenAIChatTools
@@ -20,26 +18,7 @@ from briskmcp.protocol.handler import JSON
 _RESULT_SHOWN = 300
 
 
-class TerminalConsent:
-    """A Host's consent hook. Only a typed answer runs a tool; the end of input declines."""
-
-    def __init__(self, allowed: Iterable[str]) -> None:
-        self._allowed = set(allowed)
-
-    async def __call__(self, call: ToolCall) -> bool:
-        say(f"{call.name} {json.dumps(call.arguments, ensure_ascii=False)}", err=True, bold=True)
-        if call.name in self._allowed:
-            return True
-        try:
-            choice = await choose("Run this tool?", "yes", "no", "always")
-        except EOFError:
-            return False
-        if choice == "always":
-            self._allowed.add(call.name)
-        return choice != "no"
-
-
-class _Watched:
+class _ShownTools:
     """The Host, with each call's progress and result shown."""
 
     def __init__(self, host: Host, progress: ProgressDisplay) -> None:
@@ -70,7 +49,7 @@ class Conversation:
     ) -> None:
         self._host = host
         self._endpoint = endpoint
-        self._tools = OpenAIChatTools(_Watched(host, progress), media=images)
+        self._tools = OpenAIChatTools(_ShownTools(host, progress), media=images)
         self._opening: list[JSON] = [{"role": "system", "content": system}] if system else []
         self._messages = list(self._opening)
         self._rounds = rounds

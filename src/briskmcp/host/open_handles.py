@@ -10,7 +10,7 @@ _MAX_HANDLES = 10_000
 _GIVEN = {"input_required": ("requestState", DEFAULT_LIMITS.input_timeout), "task": ("taskId", 3600)}
 
 
-class Handles:
+class OpenHandles:
     def __init__(self) -> None:
         self.expiries: dict[int, float] = {}  # by hash, since a server chooses how long a handle is
 

@@ -7,7 +7,7 @@ from pathlib import Path
 _POLL_SECONDS = 0.5
 
 
-class Saves:
+class FileWatcher:
     """Counted from when this is made."""
 
     def __init__(self, path: Path) -> None:

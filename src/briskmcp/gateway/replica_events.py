@@ -13,9 +13,9 @@ from contextlib import suppress
 
 import msgspec
 
-from briskmcp.host.events import TASK_IDS
 from briskmcp.host.host import Host
-from briskmcp.host.upstream import Change
+from briskmcp.host.listen import TASK_IDS
+from briskmcp.host.upstream import ListChange
 from briskmcp.protocol import methods
 from briskmcp.protocol.codec import encode
 from briskmcp.protocol.errors import MCPError
@@ -86,7 +86,7 @@ def _task_ids(acknowledgement: JSON) -> list[str]:
     return ids if type(ids) is list else []
 
 
-class Replicas:
+class ReplicaEvents:
     def __init__(self, worker: Worker, host: Host) -> None:
         self._worker = worker
         self._roster = host.roster
@@ -173,7 +173,7 @@ class Replicas:
         for event in news.events:
             await self._deliver(sender, *event)
         for server, method, owner in news.own_changes:
-            self._tell_watchers(Change(server, method, {}, owner))
+            self._tell_watchers(ListChange(server, method, {}, owner))
 
     async def _start_over(self) -> None:
         while self._held:
@@ -191,15 +191,15 @@ class Replicas:
         if (cache := self._roster.get(server).client.pipeline.cache) is not None:
             cache.notice(method, params)
         if key is None:
-            self._tell_watchers(Change(server, method, params))
+            self._tell_watchers(ListChange(server, method, params))
         elif key in self._listeners:
             await self._listeners[key].from_replica(sender, method, params)
 
-    def _tell_watchers(self, change: Change) -> None:
+    def _tell_watchers(self, change: ListChange) -> None:
         for watcher in self._roster.watchers - {self._share_list_change}:
             watcher(change)
 
-    def _share_list_change(self, change: Change) -> None:
+    def _share_list_change(self, change: ListChange) -> None:
         server, method, params, owner = change
         if owner:
             self._news().own_changes.append((server, method, owner))

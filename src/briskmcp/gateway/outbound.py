@@ -2,13 +2,13 @@
 
 import logging
 
-from briskmcp.gateway.binding import Binding
-from briskmcp.gateway.hop import in_our_revision
 from briskmcp.gateway.pins import Pins
 from briskmcp.gateway.policy import Policy, Use
-from briskmcp.gateway.replicas import Replicas
-from briskmcp.host.events import URIS
+from briskmcp.gateway.replica_events import ReplicaEvents
+from briskmcp.gateway.sealed_handles import SealedHandles
+from briskmcp.host.discovery import in_our_revision
 from briskmcp.host.host import Host
+from briskmcp.host.listen import URIS
 from briskmcp.host.names import LISTS
 from briskmcp.host.subject import RESOURCE, TOOL
 from briskmcp.protocol import methods
@@ -26,13 +26,13 @@ def _called(server: str) -> str:
     return f"The server {clip(server)} behind this gateway"
 
 
-class Gate:
+class Outbound:
     def __init__(self, worker: Worker, host: Host) -> None:
         self.policy = Policy((), (), {})
         self.pins: Pins | None = None
-        self.binding = Binding(worker, host.roster, self.send)
+        self.sealed_handles = SealedHandles(worker, host.roster, self.send)
         # The default store is no sign of replicas: one file may be run twice, with different credentials.
-        self.replicas = Replicas(worker, host) if worker.store_url else None
+        self.replicas = ReplicaEvents(worker, host) if worker.store_url else None
         self._worker = worker
         self._roster = host.roster
 
@@ -44,7 +44,7 @@ class Gate:
                 request, exchange = self._readable(server, request, exchange)
         # One process has one user, who may as well have the upstream's own handles.
         shared = self._worker.shared or exchange.principal is not None
-        result = await (self.binding if shared else self.send)(server, request, exchange)
+        result = await (self.sealed_handles if shared else self.send)(server, request, exchange)
         if method == "server/discover":
             result = in_our_revision(result)
         elif method == "tools/list" and self.pins is not None:

@@ -11,7 +11,7 @@ from contextlib import suppress
 from briskmcp.host import names
 from briskmcp.host.roster import Roster, Send
 from briskmcp.host.subject import RESOURCE, TASK, Subject
-from briskmcp.host.upstream import Change
+from briskmcp.host.upstream import ListChange
 from briskmcp.protocol import meta, methods
 from briskmcp.protocol.budget import Budget, Claim
 from briskmcp.protocol.errors import (
@@ -51,7 +51,7 @@ class _Stream:
         self.changed.set()
 
 
-class _Part:
+class _ServerStream:
     """One caller's stream to one server. With a label, `spelling` has the caller's names by the server's."""
 
     def __init__(self, server: str, wanted: JSON, label: str | None = None) -> None:
@@ -62,7 +62,7 @@ class _Part:
         self.honoured: asyncio.Future[JSON] = asyncio.get_running_loop().create_future()
         self.refusal: MCPError | None = None
 
-    async def relay(self, stream: _Stream, request: Request, exchange: Exchange, send: Send) -> None:
+    async def follow(self, stream: _Stream, request: Request, exchange: Exchange, send: Send) -> None:
         """It outlives the server's restarts, and reports every honoured resource as changed after one."""
 
         async def receive(method: str, params: JSON) -> None:
@@ -118,7 +118,7 @@ class _Part:
         return given if self.label is None else {member: self._honoured_names(member) for member in given}
 
 
-class Streams:
+class ListenStreams:
     def __init__(self, roster: Roster) -> None:
         # Whether a caller may hear that a server's lists have changed.
         self.may_hear: Callable[[str, Exchange], bool] = lambda server, exchange: True
@@ -147,29 +147,29 @@ class Streams:
         rest = {
             key: value for key, value in self._requested(request).items() if key not in methods.LIST_FILTERS and value
         }
-        return await self._serve(server, [_Part(server, rest)] if rest else [], request, exchange, send)
+        return await self._serve(server, [_ServerStream(server, rest)] if rest else [], request, exchange, send)
 
     async def listen_to_all(
         self, request: Request, exchange: Exchange, send: Send, locate: Callable[[Subject], Awaitable[tuple[str, str]]]
     ) -> Result:
-        requested, parts = self._requested(request), dict[str, _Part]()
+        requested, parts = self._requested(request), dict[str, _ServerStream]()
         for member, kind in ((URIS, RESOURCE), (TASK_IDS, TASK)):
             for name in dict.fromkeys(requested.get(member) or ()):
                 with suppress(MCPError):  # a name that points nowhere is just not honoured
                     server, own = await locate(Subject(kind, name))
-                    part = parts[server] = parts.get(server) or _Part(server, {}, self._roster.labels[server])
+                    part = parts[server] = parts.get(server) or _ServerStream(server, {}, self._roster.labels[server])
                     part.wanted.setdefault(member, []).append(own)
                     part.spelling[own] = name
         return await self._serve(None, list(parts.values()), request, exchange, send)
 
     async def _serve(
-        self, only: str | None, parts: list[_Part], request: Request, exchange: Exchange, send: Send
+        self, only: str | None, parts: list[_ServerStream], request: Request, exchange: Exchange, send: Send
     ) -> Result:
         honoured: JSON = {key: True for key in methods.LIST_FILTERS if request.params["notifications"].get(key) is True}
         changes, stream = {methods.LIST_FILTERS[key] for key in honoured}, _Stream(self._roster.claim_of(exchange))
         watched = {part.server: self._roster.upstreams.get(part.server) for part in parts if URIS in part.wanted}
 
-        def watch(change: Change) -> None:
+        def watch(change: ListChange) -> None:
             server, method, params, owner = change
             if owner and owner != exchange.owner:
                 return
@@ -181,7 +181,7 @@ class Streams:
         self._places.take(exchange.account)
         self.open.add(stream)
         self._roster.watchers.add(watch)
-        relays = [asyncio.create_task(part.relay(stream, request, exchange, send)) for part in parts]
+        following = [asyncio.create_task(part.follow(stream, request, exchange, send)) for part in parts]
         try:
             if parts:
                 await asyncio.wait([part.honoured for part in parts], timeout=_ACKNOWLEDGE_SECONDS)
@@ -197,8 +197,8 @@ class Streams:
             stream.unsent.close()
             self.open.discard(stream)
             self._roster.watchers.discard(watch)
-            for relay in relays:
-                relay.cancel()
+            for task in following:
+                task.cancel()
 
 
 async def _deliver(stream: _Stream, honoured: JSON, request: Request, exchange: Exchange) -> Result:

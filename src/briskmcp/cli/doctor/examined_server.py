@@ -22,7 +22,7 @@ _META = {
 }
 
 
-class Visit:
+class RawConnection:
     """One connection; on stdio, one run of the server."""
 
     def __init__(self, connection: Connection, timeout: float) -> None:
@@ -37,14 +37,14 @@ class Visit:
             raise RequestTimeoutError(f"no answer to {method} within {self._timeout:g} s") from None
 
 
-class Patient:
+class ExaminedServer:
     """`stray` has the first line on the server's stdout that was no message."""
 
     def __init__(self, target: Target) -> None:
         self.target = target
         server, self._given = target.resolve()
-        self.server: Any = normalize(server)
-        self.url: str | None = getattr(self.server, "url", None)
+        self.transport: Any = normalize(server)
+        self.url: str | None = getattr(self.transport, "url", None)
         self.stray: bytes | None = None
 
     def options(self, mode: str = "auto", headers: dict[str, str] | None = None) -> ConnectOptions:
@@ -59,10 +59,10 @@ class Patient:
         )
 
     @asynccontextmanager
-    async def visit(self, mode: str, headers: dict[str, str] | None = None) -> AsyncIterator[Visit]:
-        connection = connector(self.server, self.options(mode, headers))()
+    async def connect(self, mode: str, headers: dict[str, str] | None = None) -> AsyncIterator[RawConnection]:
+        connection = connector(self.transport, self.options(mode, headers))()
         try:
-            yield Visit(connection, self.target.timeout)
+            yield RawConnection(connection, self.target.timeout)
         finally:
             await connection.close()
 

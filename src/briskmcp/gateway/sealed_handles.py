@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from briskmcp.extensions.tasks.names import require_tasks
-from briskmcp.host.events import TASK_IDS
+from briskmcp.host.listen import TASK_IDS
 from briskmcp.host.roster import Roster, Send
 from briskmcp.protocol import methods
 from briskmcp.protocol.errors import INTERRUPTED, INVALID_PARAMS, MCPError, invalid_params, method_not_found
@@ -23,7 +23,7 @@ _TASK_SECONDS = 90 * 24 * 3600
 _MAX_ENDED_WORKERS = 1024
 
 
-class Binding:
+class SealedHandles:
     def __init__(self, worker: Worker, roster: Roster, send: Send) -> None:
         self.relay = Relay(worker, send)
         self._worker = worker

@@ -1,0 +1,27 @@
+"""Asking the user before a tool runs."""
+
+import json
+from collections.abc import Iterable
+
+from briskmcp.cli.terminal.display import say
+from briskmcp.cli.terminal.keyboard import choose
+from briskmcp.host.host import ToolCall
+
+
+class TerminalConsent:
+    """A Host's consent hook. Only a typed answer runs a tool; the end of input declines."""
+
+    def __init__(self, allowed: Iterable[str]) -> None:
+        self._allowed = set(allowed)
+
+    async def __call__(self, call: ToolCall) -> bool:
+        say(f"{call.name} {json.dumps(call.arguments, ensure_ascii=False)}", err=True, bold=True)
+        if call.name in self._allowed:
+            return True
+        try:
+            choice = await choose("Run this tool?", "yes", "no", "always")
+        except EOFError:
+            return False
+        if choice == "always":
+            self._allowed.add(call.name)
+        return choice != "no"
