@@ -1,6 +1,8 @@
 """What a task shares with its server, and where its function lives and ends."""
 
 import asyncio
+import contextlib
+import sqlite3
 import threading
 
 import pytest
@@ -94,10 +96,10 @@ async def test_a_graceful_stop_lets_every_running_step_finish(tmp_path):
         task = await client.start_task("both")
         await eventually(lambda: len(mcp.events) == 2)
         asyncio.get_running_loop().call_soon(gates[0].set)
-        await mcp.drain(60)
+        await mcp.worker.drain(60)
     assert mcp.events == [0, 1]
     assert gates[1].is_set()
-    successor = build(mcp.store_url)
+    successor = build(mcp.worker.store_url)
     successor.add_tool(both, task=True, replay=True)
     async with Client(successor) as client:
         await client.wait_task(task.task_id)
@@ -151,3 +153,46 @@ async def test_a_question_that_comes_up_while_the_store_is_down_waits_for_it(tmp
             await asyncio.sleep(0.3)
             await asyncio.to_thread(redis.start)
             assert [text_of(await client.wait_task(task.task_id)) for task in tasks] == ["Name", "Name"]
+
+
+async def test_a_task_is_not_replayed_by_a_server_whose_tool_no_longer_allows_it(tmp_path):
+    first, second = (build(f"sqlite:///{tmp_path}/store.db") for _ in range(2))
+
+    async def charge() -> None:
+        first.events.append("charged")
+        await first.gate.wait()
+
+    first.add_tool(charge, task=True, replay=True)
+    second.add_tool(charge, task=True)
+    async with Client(first) as client:
+        task = await client.start_task("charge")
+        await eventually(lambda: first.events)
+    async with Client(second) as client:
+        with pytest.raises(RemoteError, match="restarted with a changed tool"):
+            await client.wait_task(task.task_id)
+    assert first.events == ["charged"]
+
+
+async def test_a_task_whose_lease_was_taken_during_a_step_takes_no_further_step(tmp_path):
+    mcp = build(f"sqlite:///{tmp_path}/store.db", lease=600)  # no renewal finds it out first
+
+    async def first() -> None:
+        mcp.events.append("first")
+        await mcp.gate.wait()
+
+    @mcp.tool(task=True, replay=True)
+    async def two_steps(ctx: Context) -> None:
+        try:
+            await ctx.step("first", first)
+            await ctx.step("second", mcp.events.append, "second")
+        finally:
+            mcp.events.append("left")
+
+    async with Client(mcp) as client:
+        task = await client.start_task("two_steps")
+        await eventually(lambda: mcp.events)
+        with contextlib.closing(sqlite3.connect(tmp_path / "store.db", timeout=30)) as db, db:
+            db.execute("UPDATE task_leases SET holder = 'another worker'")
+        mcp.gate.set()
+        await eventually(lambda: "left" in mcp.events)
+        assert (mcp.events, (await client.get_task(task.task_id)).status) == (["first", "left"], "working")

@@ -103,10 +103,10 @@ async def test_adopted_tasks_wait_for_their_owners_share_of_memory_and_hold_up_n
         tasks = [(who, await start(first, who, "hold", text="x" * 2 * MB)) for who in ["eve"] * 8 + ["ada"]]
     async with second.running():
         await eventually(lambda: "ada" in second.events)
-        assert second.events.count("eve") == 3 and 8 * MB < second.memory.used < 10 * MB
+        assert second.events.count("eve") == 3 and 8 * MB < second.worker.memory.used < 10 * MB
         second.gate.set()
         assert {(await reaching(second, *task))["status"] for task in tasks} == {"completed"}
-        await eventually(lambda: second.memory.used == 0)
+        await eventually(lambda: second.worker.memory.used == 0)
 
 
 async def test_a_task_whose_steps_outgrow_its_share_of_memory_fails_as_one_that_has_run():

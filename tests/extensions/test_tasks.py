@@ -30,6 +30,7 @@ from briskmcp import (
     types,
 )
 from tests.support.clock import RealClock
+from tests.support.kitchen import ANSWERS
 from tests.support.processes import eventually, redis_server, run, valkey_server
 from tests.support.wire import META, serving, text_of
 
@@ -153,6 +154,18 @@ async def test_questions_inside_a_task_reach_the_callback_under_keys_that_never_
     assert mcp.events.count("prepared") == 1
 
 
+async def test_a_task_may_sample_and_its_question_may_be_declined():
+    mcp = build()
+
+    @mcp.tool(task=True)
+    async def ask(ctx: Context) -> str:
+        return f"{(await ctx.sample('Hi')).content.text} {(await ctx.elicit('Name?', NAME)).action}"
+
+    callbacks = {**ANSWERS, "elicitation_callback": lambda context, params: types.ElicitResult(action="decline")}
+    async with Client(mcp, **callbacks) as client:
+        assert text_of(await client.wait_task((await client.start_task("ask")).task_id)) == "Hi! decline"
+
+
 async def test_hand_returned_questions_get_fresh_keys_in_every_round():
     mcp, asked = build(), []
 
@@ -179,6 +192,8 @@ async def test_an_answer_that_does_not_fit_leaves_its_question_open_and_the_firs
         for bad in ({"action": "accept", "content": {"name": 7}}, {"action": "accept"}, {"action": "ok"}, []):
             with pytest.raises(RemoteError, match="stays open"):
                 await update(first, bad)
+        with pytest.raises(RemoteError, match="needs an `inputResponses` object"):
+            await client.request("tasks/update", {"taskId": task.task_id})
         for key, name in [("never-asked", "Nobody"), (first, "Ada"), (first, "Eve")]:
             await update(key, {"action": "accept", "content": {"name": name}})
         assert list((await client.get_task(task.task_id)).input_requests) == [second]
@@ -435,6 +450,8 @@ def test_the_blocking_client_detaches_and_attaches():
 def test_wrong_settings_are_named():
     with pytest.raises(ValueError, match="Tasks.max_running"):
         Tasks(max_running=0)
+    with pytest.raises(ValueError, match="Tasks.max_queued"):
+        Tasks(max_queued=-1)
     with pytest.raises(ValueError, match='"required" or "later"'):
         build().add_tool(lambda: 1, "tool", task="yes")
     with pytest.raises(ValueError, match="become_task"):
