@@ -51,7 +51,8 @@ def covers(resource: str, url: str) -> bool:
 
 def _zone(address: str) -> int:
     ip = ipaddress.ip_address(address)
-    ip = getattr(ip, "ipv4_mapped", None) or ip
+    if isinstance(ip, ipaddress.IPv6Address):
+        ip = ip.ipv4_mapped or ip
     if ip.is_link_local:
         return _LINK_LOCAL
     if ip.is_loopback or ip.is_unspecified:

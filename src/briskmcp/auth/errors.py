@@ -6,7 +6,11 @@ from briskmcp.protocol.errors import TransportError
 
 
 class AuthorizationError(TransportError):
-    """No token could be had. `oauth_error` is the authorization server's own code, when it gave one."""
+    """No token could be had, so the request did not run.
+
+    Attributes:
+        oauth_error: The authorization server's own code, such as `invalid_client`, when it gave one.
+    """
 
     oauth_error: str | None = None
 

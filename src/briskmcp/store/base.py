@@ -22,7 +22,8 @@ Subscriber = Callable[[bytes | None], None]
 class StoreError(MCPError):
     """The store cannot be used now. The cause and its address go to the log, not to the caller.
 
-    `may_have_written` is true when the store did not answer, so that a write may still take effect.
+    Attributes:
+        may_have_written: The store did not answer, so a write may still take effect.
     """
 
     def __init__(self, place: str, cause: object, *, may_have_written: bool = False) -> None:
@@ -38,36 +39,52 @@ def wrong_format(found: object) -> str:
 
 
 class Store(ABC):
-    """Expiring keys, broadcast channels and tasks. `ttl` is in seconds. Every method may raise StoreError."""
+    """Expiring keys, broadcast channels and tasks, which all replicas of a server share: `get_worker().store`.
+
+    Each `ttl` is in seconds, and every method may raise StoreError. The server's own keys and channels lie beside
+    yours, so begin yours with a name of your own, as in `"myapp:"`.
+
+    Attributes:
+        namespace: The server's name. Stores of different namespaces see nothing of each other.
+    """
 
     def __init__(self, namespace: str) -> None:
         self.namespace = namespace
         self._subscribers: dict[str, list[Subscriber]] = {}
 
     @abstractmethod
-    async def get(self, key: str) -> bytes | None: ...
+    async def get(self, key: str) -> bytes | None:
+        """Read a value; None if there is none, or it has expired."""
 
     @abstractmethod
     async def get_within(self, key: str, most: int) -> bytes | int | None:
-        """The value, or only its size if that is more than `most` bytes."""
+        """Read a value as `get` does, or only its size if that is more than `most` bytes."""
 
     @abstractmethod
-    async def set(self, key: str, value: bytes, ttl: float) -> None: ...
+    async def set(self, key: str, value: bytes, ttl: float) -> None:
+        """Write a value, in place of any other, for `ttl` seconds from now."""
 
     @abstractmethod
     async def swap(self, key: str, old: bytes | None, new: bytes | None, ttl: float | None = None) -> bool:
-        """Atomically replace `old` by `new`, where None is an absent key. Without `ttl` the expiry stays."""
+        """Atomically replace `old` by `new`, where None is an absent key.
+
+        Without `ttl` the expiry stays, so give one when `old` is None.
+
+        Returns:
+            False, with nothing written, if the value was not `old`.
+        """
 
     @abstractmethod
-    async def delete(self, key: str) -> None: ...
+    async def delete(self, key: str) -> None:
+        """Remove a value, if there is one."""
 
     @abstractmethod
     async def increment(self, key: str, ttl: float, amount: int = 1) -> int:
-        """Add a positive `amount` and return the count. `ttl` counts from the first increment."""
+        """Atomically add a positive `amount` and return the count. `ttl` counts from the first increment."""
 
     @abstractmethod
     async def publish(self, channel: str, message: bytes) -> None:
-        """Reach every current subscriber in every process, this one included, in order."""
+        """Reach every current subscriber in every process, this one included, in order. `Channel` adds a format."""
 
     @abstractmethod
     async def _listen(self, channel: str) -> None:
@@ -75,17 +92,24 @@ class Store(ABC):
 
     @abstractmethod
     def tasks(self, lease: float) -> TaskTable:
-        """This server's tasks, under leases of `lease` seconds."""
+        """Open this server's table of tasks, under leases of `lease` seconds. It is for the Tasks extension."""
 
     @abstractmethod
-    async def close(self) -> None: ...
+    async def close(self) -> None:
+        """Drop its connections and subscribers. A server closes its own store when it stops."""
 
     async def now(self) -> float:
         """The time by the store's own clock, which is the one clock that all its workers share."""
         return time.time()
 
     async def subscribe(self, channel: str, subscriber: Subscriber) -> None:
-        """Deliver what is published from now until the store is closed."""
+        """Deliver what is published from now until the store is closed.
+
+        Args:
+            channel: Its name.
+            subscriber: Called on the event loop with each message, and with None when some may have been lost.
+                Subscribing it again changes nothing.
+        """
         await self._listen(channel)
         subscribers = self._subscribers.setdefault(channel, [])
         if subscriber not in subscribers:

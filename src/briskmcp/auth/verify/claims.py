@@ -4,6 +4,7 @@ import json
 import logging
 import math
 import time
+from abc import ABC, abstractmethod
 from collections import OrderedDict
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -31,8 +32,13 @@ class _Verified(NamedTuple):
     size: int
 
 
-class ClaimsVerifier:
-    """Checks the claims that an issuer makes about a token, and remembers the tokens that passed."""
+class ClaimsVerifier(ABC):
+    """Checks the claims that an issuer makes about a token, and remembers the tokens that passed.
+
+    Attributes:
+        issuer: What a token's `iss` must be.
+        audiences: A token's `aud` must hold one of them.
+    """
 
     def __init__(self, issuer: str, audience: str | Sequence[str], scope_claims: Sequence[str]) -> None:
         self.issuer = secure_setting(issuer, "issuer")
@@ -43,17 +49,22 @@ class ClaimsVerifier:
         self._verified: OrderedDict[str, _Verified] = OrderedDict()
         self._size = 0
 
-    async def claims_of(self, token: str) -> tuple[JSON, float]:
+    @abstractmethod
+    async def _claims_of(self, token: str) -> tuple[JSON, float]:
         """The token's authentic claims, and the time until which they need no second look. Raises Refused."""
-        raise NotImplementedError
 
     async def verify_token(self, token: str) -> AccessToken | None:
+        """Find a token's caller. None if it is not valid here, and the log says why at `INFO`.
+
+        Raises:
+            TransportError: The issuer had to be asked, and gave no usable answer.
+        """
         known = self._verified.get(token)
         if known is not None and time.time() < known.until:
             return known.caller
         self._forget(token)
         try:
-            claims, trusted_until = await self.claims_of(token)
+            claims, trusted_until = await self._claims_of(token)
             caller = self._caller(token, claims)
         except Refused as reason:
             logger.info("Refused a token: %s", reason)

@@ -18,7 +18,21 @@ MAX_OPEN_QUESTIONS = 256
 
 
 class IntrospectionVerifier(ClaimsVerifier):
-    """Asks the issuer, as the client `client_id`. A revoked token works for up to `cache_seconds` more."""
+    """Checks opaque access tokens by asking their issuer (RFC 7662).
+
+    Args:
+        issuer: Compared exactly with a token's `iss`, so a trailing slash matters. HTTPS, or HTTP on loopback.
+        audience: A token's `aud` must hold this name, or one of these. Mostly it is the server's URL.
+        client_id: The client that this server asks as.
+        client_secret: That client's secret.
+        introspection_url: Where to ask. By default it is discovered from the issuer.
+        scope_claims: The claims that hold scopes, each a string or a list.
+        cache_seconds: For how long an answer is trusted. A revoked token works for up to this much longer.
+        verify: An `ssl.SSLContext`, for an issuer with a private certificate authority.
+
+    Raises:
+        ValueError: An address is not secure, or `audience` is empty.
+    """
 
     def __init__(
         self,
@@ -48,7 +62,7 @@ class IntrospectionVerifier(ClaimsVerifier):
         known = self._verified.get(token)
         return (known is None or time.time() >= known.until) and token not in self._questions
 
-    async def claims_of(self, token: str) -> tuple[JSON, float]:
+    async def _claims_of(self, token: str) -> tuple[JSON, float]:
         if token not in self._questions:
             if len(self._questions) >= MAX_OPEN_QUESTIONS:
                 raise AuthorizationError(f"{MAX_OPEN_QUESTIONS} tokens already wait for it", address=self.issuer)

@@ -30,7 +30,21 @@ class _KeySet(msgspec.Struct):
 
 
 class JWTVerifier(ClaimsVerifier):
-    """`jwks_url=None` is discovered. Keys are fetched again after `cache_seconds`, and when a token names a new one."""
+    """Checks access tokens that are JWTs against their issuer's published keys. One is valid until it expires.
+
+    Args:
+        issuer: Compared exactly with a token's `iss`, so a trailing slash matters. HTTPS, or HTTP on loopback.
+        audience: A token's `aud` must hold this name, or one of these. Mostly it is the server's URL.
+        jwks_url: Where the keys are. By default it is discovered from the issuer.
+        algorithms: Those that a token may be signed with. `none` and HMAC cannot be allowed.
+        scope_claims: The claims that hold scopes, each a string or a list.
+        allow_unmarked: Accept a JWT that nothing tells apart from an ID token.
+        cache_seconds: For how long the keys are trusted. They are also fetched when a token names a new one.
+        verify: An `ssl.SSLContext`, for an issuer with a private certificate authority.
+
+    Raises:
+        ValueError: An address is not secure, or `audience` is empty, or an algorithm is not allowed.
+    """
 
     def __init__(
         self,
@@ -57,7 +71,7 @@ class JWTVerifier(ClaimsVerifier):
         self._background = Background()
         self._fetch: asyncio.Task[None] | None = None
 
-    async def claims_of(self, token: str) -> tuple[JSON, float]:
+    async def _claims_of(self, token: str) -> tuple[JSON, float]:
         header = header_of(token, self._algorithms)
         kind = str(header.get("typ")).lower()
         if kind.endswith("+jwt") and not kind.endswith("at+jwt"):
@@ -66,7 +80,7 @@ class JWTVerifier(ClaimsVerifier):
             try:
                 return self._check(token, header)
             except Refused:
-                if any(key.kid == header.get("kid", ...) for key in self._keys):
+                if "kid" in header and any(key.kid == header["kid"] for key in self._keys):
                     raise
         if self._fetch is None or self._fetch.done():
             self._fetch = self._background.spawn(self._fetch_keys())

@@ -32,16 +32,22 @@ _MAX_TOKEN_LENGTH = 32_768
 
 
 class _Denied(Exception):
+    """`error` is the challenge's code (RFC 6750), and `nonce` one for the next DPoP proof."""
+
     def __init__(self, message: str, error: str | None = "invalid_token", nonce: str | None = None) -> None:
         self.message, self.error, self.nonce = message, error, nonce
 
 
 class _Crowded(Exception):
+    """Too many tokens wait for their issuer. Unlike a verifier's own MCPError, this one is for the caller."""
+
     def __init__(self, refusal: MCPError) -> None:
         self.refusal = refusal
 
 
 class ResourceServer:
+    """Puts the verified caller in the scope, and completes the challenges of the app's own refusals."""
+
     def __init__(
         self,
         app: App,

@@ -9,18 +9,28 @@ from briskmcp.auth.challenges import checked_scopes
 
 @dataclass(kw_only=True)
 class AuthSettings:
-    """With `issuer_url` and `resource_server_url` (the endpoint as clients write it), clients learn where to log in."""
+    """What a protected server asks of tokens and tells its clients: `MCPServer(auth=...)`, beside `token_verifier=`.
+
+    With both URLs set, the server publishes its metadata (RFC 9728), from which clients learn where to log in.
+
+    Attributes:
+        issuer_url: Where clients log in. HTTPS, or HTTP on loopback.
+        resource_server_url: The endpoint as clients write it. Its host counts as an allowed `Host`.
+        required_scopes: Every request needs all of them.
+        scopes_supported: What clients ask for at their first login, besides `required_scopes`.
+        implied_scopes: For a scope, the narrower ones that come with it. Implications chain.
+        scope_prefix: Put before each scope that clients are told to ask for, where the issuer leaves it off in tokens.
+        validate_token_resource: By default, a token from your own verifier is refused when its `resource` is set to
+            another server. True also refuses one with no `resource`, and False checks nothing.
+        require_dpop: Accept only tokens that are bound to a key (RFC 9449).
+    """
 
     issuer_url: str | None = None
     resource_server_url: str | None = None
     required_scopes: Sequence[str] | None = None
-    # What clients ask for at their first login; the default is `required_scopes`.
     scopes_supported: Sequence[str] | None = None
-    # A scope, and the narrower ones that come with it.
     implied_scopes: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    # Put before each scope that clients are told to ask for, where the issuer leaves it off in tokens.
     scope_prefix: str = ""
-    # Whether `AccessToken.resource` must be `resource_server_url`. None: it must if a verifier of yours sets it.
     validate_token_resource: bool | None = None
     require_dpop: bool = False
 

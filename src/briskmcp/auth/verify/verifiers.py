@@ -11,12 +11,25 @@ from briskmcp.protocol.handler import JSON, AccessToken
 
 
 class TokenVerifier(Protocol):
+    """What `token_verifier=` takes: any object with this method, which is awaited for every HTTP request."""
+
     async def verify_token(self, token: str) -> AccessToken | None:
-        """The caller, or None for a token that is not valid here. If it raises, the request gets 503."""
+        """Find a token's caller, or return None if it is not valid here. If it raises, the request gets 503.
+
+        Set the caller's `subject`: without one, all users of a client are one principal.
+        """
 
 
 class StaticTokenVerifier:
-    """Maps each token to its holder: a name, or a mapping with `client_id` and optionally `scopes` and `expires_at`."""
+    """Accepts a fixed set of tokens, for small teams with no issuer.
+
+    Args:
+        tokens: Each token's holder: a name, or a mapping with `client_id` and optionally other fields of
+            `AccessToken`, such as `scopes` and `expires_at`.
+
+    Raises:
+        ValueError: A token is empty or not printable ASCII, or its holder has no name.
+    """
 
     def __init__(self, tokens: Mapping[str, str | Mapping[str, Any]]) -> None:
         if not isinstance(tokens, Mapping):
@@ -25,6 +38,7 @@ class StaticTokenVerifier:
         self._holders = {s256(holder.token): holder for holder in map(_static_holder, tokens, tokens.values())}
 
     async def verify_token(self, token: str) -> AccessToken | None:
+        """Find a token's holder; None if it is not one of these. The server checks its expiry."""
         return self._holders.get(s256(token))
 
 

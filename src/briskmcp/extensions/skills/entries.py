@@ -18,12 +18,28 @@ def digest_of(data: bytes) -> str:
 
 
 class SkillResource(types.Model, kw_only=True):
+    """One file of a skill, as its server lists it.
+
+    Attributes:
+        uri: Where to read it.
+        digest: Of its bytes, as `sha256:` and hexadecimal digits.
+        size: In bytes.
+    """
+
     uri: str
     digest: str
     size: int
 
 
 class Skill(types.Model, kw_only=True):
+    """A skill's entry in `skills/list` or `skills/get`. A malformed one raises ValueError.
+
+    Attributes:
+        uri: That of its `SKILL.md`.
+        frontmatter: The fields at the head of that file.
+        resources: All its files, or `"dynamic"` if the server makes them on demand and gives no digests.
+    """
+
     uri: str
     frontmatter: dict[str, Any]
     resources: list[SkillResource] | Literal["dynamic"]
@@ -40,10 +56,12 @@ class Skill(types.Model, kw_only=True):
 
     @property
     def name(self) -> str:
+        """From its frontmatter, and the last step of its folder's path. Two skills may have the same."""
         return str(self.frontmatter["name"])
 
     @property
     def description(self) -> str:
+        """What it does and when to use it, for a model to choose by."""
         return str(self.frontmatter["description"])
 
     @property
@@ -52,5 +70,6 @@ class Skill(types.Model, kw_only=True):
         return self.uri.removesuffix(f"/{SKILL_FILE}")
 
     def holds(self, uri: str) -> bool:
+        """Whether `uri` lies in its folder, with no `..` that could lead out."""
         steps = unquote(uri.removeprefix(self.root)).replace("\\", "/").split("/")
         return uri.startswith(f"{self.root}/") and ".." not in steps
