@@ -5,6 +5,7 @@ That era has no way to say that events may have been missed, other than to send 
 
 import asyncio
 import contextvars
+import math
 from collections.abc import Awaitable, Callable
 
 from briskmcp.legacy.revisions import without
@@ -12,10 +13,11 @@ from briskmcp.legacy.server.listen import PageListen
 from briskmcp.legacy.server.pages import Page, place_of
 from briskmcp.legacy.server.session import ServedSession
 from briskmcp.protocol import meta
-from briskmcp.protocol.errors import MCPError, unavailable
+from briskmcp.protocol.errors import unavailable
 from briskmcp.protocol.handler import JSON, Exchange
 from briskmcp.protocol.jsonrpc import encode_notification
 from briskmcp.runtime.background import Background
+from briskmcp.runtime.event_queue import EventQueue
 from briskmcp.worker.worker import Worker
 
 Send = Callable[[bytes], Awaitable[None]]
@@ -40,11 +42,8 @@ class SessionEvents:
         self._streams = session.settings.streams
         self._listens: list[PageListen] = []
         self._tasks: Background | None = None  # while it runs
-        self._unsent: dict[tuple[str, str], bytes] = {}
-        self._unsent_claim = caller.claim.another()
-        self._behind: dict[PageListen, None] = {}
-        self._woken = asyncio.Event()
-        self._stopped = False
+        # A message; or a listen that is behind, which stands for an event about each of its topics.
+        self._unsent: EventQueue[bytes | PageListen] = EventQueue(caller.claim, most=math.inf)
 
     async def run(self, send: Send) -> None:
         """Until it is stopped or the session ends. Its listens see the ContextVars that this call sees."""
@@ -53,28 +52,22 @@ class SessionEvents:
         try:
             self.wake()
             self._missed = False
-            while not (self._stopped or session.settings.ended):
-                self._woken.clear()
+            while await self._unsent.wait():
                 await self._send_waiting(send)
-                await self._woken.wait()
         finally:
             del session.events[self._name]
-            self._stopped = True
+            self.stop()
             self._tasks.cancel()
-            self._unsent_claim.release()
             for listen in self._listens:
                 listen.close()
 
     async def _send_waiting(self, send: Send) -> None:
-        unsent, self._unsent = self._unsent, {}
-        claim, self._unsent_claim = self._unsent_claim, self._unsent_claim.another()
-        behind, self._behind = self._behind, {}
-        with claim:
-            for listen in behind:
-                for method, params in listen.everything():
+        for event in self._unsent.take():
+            if isinstance(event, bytes):
+                await send(event)
+            else:
+                for method, params in event.everything():
                     await send(encode_notification(method, params))
-            for message in unsent.values():
-                await send(message)
 
     def wake(self) -> None:
         """The session's settings have changed."""
@@ -91,7 +84,7 @@ class SessionEvents:
                 self._catch_up(listen)
         self._streams = settings.streams
         if settings.ended:
-            self._woken.set()
+            self.stop()
 
     def _new_listen(self) -> PageListen:
         assert self._tasks is not None
@@ -107,13 +100,15 @@ class SessionEvents:
         )
 
     def stop(self) -> None:
-        self._stopped = True
-        self._woken.set()
+        """End `run`, and drop what has not been sent."""
+        self._unsent.close()
 
     async def settled(self, uri: str | None = None) -> None:
         """Wait until the subscription to `uri` is in force, or all are. Raises MCPError if that one cannot be."""
-        number = None if uri is None else place_of(uri, self._session.settings.pages)
-        listens = self._listens if uri is None else [] if number is None else self._listens[number : number + 1]
+        listens = self._listens
+        if uri is not None:
+            number = place_of(uri, self._session.settings.pages)
+            listens = [] if number is None else listens[number : number + 1]
         try:
             async with asyncio.timeout(_SETTLE_SECONDS):
                 for listen in listens:
@@ -124,26 +119,19 @@ class SessionEvents:
             raise refusal
 
     @property
-    def _is_chosen(self) -> bool:
+    def _takes_events(self) -> bool:
         # A message goes on only one of a session's streams. One that could not be recorded is not listed.
-        return self._name not in self._session.settings.streams[:-1]
+        return not self._unsent.ended and self._name not in self._session.settings.streams[:-1]
 
     def _catch_up(self, listen: PageListen) -> None:
-        if self._is_chosen:
-            self._behind[listen] = None
-            self._woken.set()
+        if self._takes_events:
+            self._unsent.put(listen, listen)
 
     def _add(self, listen: PageListen, method: str, params: JSON) -> None:
-        if not self._is_chosen:
+        if not self._takes_events:
             return
         fields = without(params.get("_meta") or {}, meta.SUBSCRIPTION_ID)
         message = encode_notification(method, without(params, "_meta") | ({"_meta": fields} if fields else {}))
         topic = method, str(params.get("uri"))
-        counted = len(self._unsent[topic]) if topic in self._unsent else -_EVENT_BYTES
-        try:
-            self._unsent_claim.add(max(0, len(message) - counted))
-        except MCPError:
+        if not self._unsent.put(topic, message, _EVENT_BYTES + len(message)):
             self._catch_up(listen)
-        else:
-            self._unsent[topic] = message
-            self._woken.set()

@@ -13,10 +13,12 @@ from briskmcp.legacy.server.session import ServedSession
 from briskmcp.protocol import methods
 from briskmcp.protocol.errors import METHOD_NOT_FOUND, MCPError, is_temporary
 from briskmcp.protocol.handler import JSON, Exchange
+from briskmcp.protocol.listen_filter import URIS
 from briskmcp.runtime.background import Background
+from briskmcp.runtime.backoff import Backoff
 from briskmcp.worker.worker import Worker
 
-_BACKOFF_SECONDS = (0.05, 5)
+_SHORTEST_PAUSE_SECONDS = 0.1
 # A replaced listen ends after this time, or once so many later ones have been acknowledged along the same way.
 _OVERLAP_SECONDS = 5
 _OVERLAP_LISTENS = 8
@@ -78,14 +80,13 @@ class PageListen:
         for member, method in methods.LIST_FILTERS.items():
             if self._honoured.get(member):
                 yield method, {}
-        for uri in self._honoured.get("resourceSubscriptions") or ():
+        for uri in self._honoured.get(URIS) or ():
             if self.page is not None and uri in self.page.uris:
                 yield methods.RESOURCE_UPDATED, {"uri": uri}
 
     async def _keep_open(self, page: Page) -> None:
-        loop, task, pause = asyncio.get_running_loop(), asyncio.current_task(), _BACKOFF_SECONDS[0]
+        task, backoff = asyncio.current_task(), Backoff(shortest=_SHORTEST_PAUSE_SECONDS)
         while True:
-            began = loop.time()
             try:
                 await self._open(page)
             except MCPError as error:
@@ -106,13 +107,12 @@ class PageListen:
                 self._on_gap(self)
             if task is not self._newest:
                 return
-            lasted = loop.time() - began > _BACKOFF_SECONDS[1]
-            pause = _BACKOFF_SECONDS[0] if lasted else min(2 * pause, _BACKOFF_SECONDS[1])
-            await asyncio.sleep(pause)
+            await backoff.pause()
 
     async def _open(self, page: Page) -> None:
         """If it is refused, it goes on without the URIs that are the cause."""
-        task, refused, began = asyncio.current_task(), dict[str, MCPError](), False
+        task, began = asyncio.current_task(), False
+        refused: dict[str, MCPError] = {}
 
         async def notify(method: str, params: JSON) -> None:
             nonlocal began

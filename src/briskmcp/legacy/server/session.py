@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -13,6 +13,7 @@ from briskmcp.protocol import meta, methods
 from briskmcp.protocol.budget import Budget
 from briskmcp.protocol.handler import JSON, Request, RequestId
 from briskmcp.protocol.jsonrpc import id_of
+from briskmcp.protocol.listen_filter import URIS
 
 if TYPE_CHECKING:
     from briskmcp.legacy.server.events import SessionEvents
@@ -73,8 +74,10 @@ class RunningRequest:
     __slots__ = ("cancelled", "request_id", "task")
 
     def __init__(self, request_id: RequestId) -> None:
+        task = asyncio.current_task()
+        assert task is not None
         self.request_id = request_id
-        self.task: Any = asyncio.current_task()
+        self.task = task
         self.cancelled = False
 
     def cancel(self) -> None:
@@ -123,7 +126,7 @@ class ServedSession:
             self._memory.take(self._account, self._counted, anyway=True)
 
     def listen_request(self, uris: list[str], *, with_lists: bool) -> Request:
-        wanted = {**dict.fromkeys(methods.LIST_FILTERS if with_lists else (), True), "resourceSubscriptions": uris}
+        wanted = {**dict.fromkeys(methods.LIST_FILTERS if with_lists else (), True), URIS: uris}
         return Request(methods.LISTEN, {"notifications": wanted}, dict(self.meta), "events")
 
     def adopt(self, settings: SessionSettings) -> None:

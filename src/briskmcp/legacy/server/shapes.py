@@ -44,7 +44,7 @@ def _result(method: str, modern: Result, version: str) -> Result:
         _reshape_call(result, version)
     elif method == "prompts/get" and version < WITH_STRUCTURE:
         result["messages"] = _each(result.get("messages"), _message, version)
-    elif (member := methods.METHODS.get(method, methods.UNKNOWN).items) in result:
+    elif (member := methods.facts_of(method).items) in result:
         result[member] = _each(result[member], _tool if member == "tools" else _item, version)
     return result
 

@@ -9,8 +9,8 @@ from briskmcp.protocol.handler import RequestId
 from briskmcp.protocol.jsonrpc import guess_id
 from briskmcp.protocol.limits import Limits
 from briskmcp.transport.asgi.messages import Receive
+from briskmcp.transport.stdio.lines import END_BYTES, ends_of
 
-_END = 256
 # In multiples of Limits.max_message_size: how much of a refused body is read to find its id.
 _MOST_SKIPPED = 4
 
@@ -41,8 +41,7 @@ class BodyEnds:
     async def receive(self) -> MutableMapping[str, Any]:
         message = await self._receive()
         chunk = message.get("body", b"")
-        ends = self._ends + (chunk if len(chunk) <= 2 * _END else chunk[:_END] + chunk[-_END:])
-        self._ends = ends if len(ends) <= 2 * _END else ends[:_END] + ends[-_END:]
+        self._ends = ends_of(self._ends + ends_of(chunk))
         self._room -= len(chunk)
         self._is_complete = not message.get("more_body")
         return message
@@ -51,4 +50,5 @@ class BodyEnds:
         """The official SDKs write it last, so this skips the rest of the body."""
         while not self._is_complete and self._room > 0:
             await self.receive()
-        return guess_id(self._ends if self._is_complete else self._ends[:_END] + b" " * _END)
+        # The last bytes of a body that was cut off are not its end, so they are blanked.
+        return guess_id(self._ends if self._is_complete else self._ends[:END_BYTES] + b" " * END_BYTES)

@@ -46,7 +46,7 @@ _MAX_URI_LENGTH = 8192
 _MAX_SUBSCRIBED_LENGTH = 2**19
 # Such a client sees no rounds and sets no bound on them; this one only ends a function that asks for ever.
 _MAX_ROUNDS = 1000
-_MODERN_ONLY = ("server/discover", methods.LISTEN, "tasks/get", "tasks/update", "tasks/cancel")
+_MODERN_ONLY = [name for name, facts in methods.METHODS.items() if facts.modern_only]
 # `task` asks for that era's kind of task, and a server that does not offer them ignores it.
 _IGNORED_MEMBERS = frozenset([*RETRY_MEMBERS, "task"])
 
@@ -156,7 +156,7 @@ class Translator:
                 result = await run_rounds(self._worker, request, exchange, ask, _MAX_ROUNDS)
                 result = shapes.reshape(method, result, session.version)
         except asyncio.CancelledError:
-            if running.task.cancelling() > running.cancelled:
+            if running.task.cancelling() > int(running.cancelled):  # by somebody besides the client
                 raise
             if not running.cancelled:
                 raise MCPError(errors.INTERNAL_ERROR, "The request was cancelled inside the server") from None

@@ -45,8 +45,12 @@ class RedisSubscription:
     def _settle(self, error: StoreError | None) -> None:
         waiting, self._waiting = self._waiting, []
         for future in waiting:
-            if not future.done():
-                future.set_result(None) if error is None else future.set_exception(error)
+            if future.done():
+                continue
+            if error is None:
+                future.set_result(None)
+            else:
+                future.set_exception(error)
 
     async def listen(self) -> None:
         """Subscribers hear of a gap when the connection breaks, and again once it is back."""
@@ -62,7 +66,7 @@ class RedisSubscription:
                 if worked := self._subscribed:
                     self._subscribed = False
                     self._deliver(None)
-                await asyncio.sleep(backoff.next_pause(worked))
+                await backoff.pause(worked)
         finally:
             if self._waiting:
                 self._settle(self._store.failure(ConnectionError("it was closed")))

@@ -18,6 +18,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
+from briskmcp.runtime.backoff import Backoff
 from briskmcp.store.base import Store, StoreError
 from briskmcp.store.sqlite.file import BUSY_SECONDS, Outcome, SqliteFile, Work
 from briskmcp.store.sqlite.room import code_of, is_full
@@ -29,7 +30,8 @@ T = TypeVar("T")
 _LOCKED_SECONDS = 5
 _MESSAGE_SECONDS = 30
 # Polling is quick while messages flow, and backs off to the slow pace.
-_POLL_SECONDS = (0.001, 0.025)
+_QUICK_POLL_SECONDS, _SLOW_POLL_SECONDS = 0.001, 0.025
+_LONGEST_PAUSE_SECONDS = 1
 _BATCH = 256
 
 
@@ -43,6 +45,8 @@ class _Job:
 
 
 class SqliteStore(Store):
+    """`run` and `add_message` are for the table of tasks."""
+
     is_on_disk = True
     _kind_of_file = SqliteFile
     _listening_loop: asyncio.AbstractEventLoop
@@ -52,7 +56,8 @@ class SqliteStore(Store):
         self.path = Path(path).expanduser().absolute()
         self._file = self._kind_of_file(self.path, self._begin_reading)
         self._seen = 0  # the last message id that this process has passed
-        self._pause = _POLL_SECONDS[1]
+        self._pause = _SLOW_POLL_SECONDS
+        self._backoff = Backoff(_LONGEST_PAUSE_SECONDS)  # for a file that cannot be read
         self._begin()
         _stores.add(self)
 
@@ -152,9 +157,9 @@ class SqliteStore(Store):
         except (sqlite3.Error, OSError) as error:
             if code_of(error) != sqlite3.SQLITE_BUSY:
                 self._file.disconnect()
-                self._pause = 1
+                self._pause = self._backoff.next_pause()
         else:
-            self._pause = _POLL_SECONDS[0] if rows else min(self._pause * 1.25, _POLL_SECONDS[1])
+            self._pause = _QUICK_POLL_SECONDS if rows else min(self._pause * 1.25, _SLOW_POLL_SECONDS)
 
     def _get(self, db: sqlite3.Connection, key: str) -> bytes | None:
         query = "SELECT value FROM entries WHERE namespace = ? AND key = ? AND expires > ?"

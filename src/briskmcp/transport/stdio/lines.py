@@ -3,11 +3,12 @@
 import io
 from collections.abc import Callable
 
-_EDGE = 256
+END_BYTES = 256
 
 
-def _ends(line: bytes) -> bytes:
-    return line if len(line) <= 2 * _EDGE else line[:_EDGE] + line[-_EDGE:]
+def ends_of(message: bytes) -> bytes:
+    """All that is kept of a message that will not be read: its two ends, where `guess_id` looks."""
+    return message if len(message) <= 2 * END_BYTES else message[:END_BYTES] + message[-END_BYTES:]
 
 
 class LineSplitter:
@@ -30,7 +31,7 @@ class LineSplitter:
                 line, self._partial = self._partial.getvalue(), None
             if self._oversize or len(line) - line.endswith(b"\r") > self._max_size:
                 self._oversize = False
-                self._on_oversize(_ends(line))
+                self._on_oversize(ends_of(line))
             elif line and not line.isspace():
                 self._on_line(line.removeprefix(b"\xef\xbb\xbf"))
         if start < len(chunk):
@@ -42,7 +43,7 @@ class LineSplitter:
         if self._oversize or self._partial.tell() > self._max_size + 1:
             self._oversize = True
             held, self._partial = self._partial.getvalue(), io.BytesIO()
-            self._partial.write(_ends(held))
+            self._partial.write(ends_of(held))
 
     def finish(self) -> None:
         """The stream ended: a last line needs no newline."""
