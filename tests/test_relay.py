@@ -201,7 +201,7 @@ async def test_a_relayed_retry_counts_in_its_holders_memory_until_it_ends(tmp_pa
     async with holder.running(), other.running():
         await other(await first_round(holder, caller, padding="y" * MB), caller)
         assert seen[0] > MB
-        await eventually(lambda: other.memory.used == 0)
+        await eventually(lambda: other.worker.memory.used == 0)
 
 
 async def test_a_worker_of_the_first_release_is_answered_in_its_own_format(tmp_path):
@@ -210,11 +210,11 @@ async def test_a_worker_of_the_first_release_is_answered_in_its_own_format(tmp_p
     async with holder.running(), contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(earlier.close)
         request = await first_round(holder, Exchange())
-        state = await holder.seal.open(request.params["requestState"], binding(request, Exchange()))
+        state = await holder.worker.seal.open(request.params["requestState"], binding(request, Exchange()))
         retry = {"ticket": state["held"], "principal": None, "headers": None, "give_up_at": time.time() + 60}
         retry["request"] = {"method": request.method, "params": request.params, "meta": request.meta, "id": 1}
         await earlier.subscribe("relay:earlier", heard.put_nowait)
-        await earlier.publish(f"relay:{holder.worker_id}", json.dumps(["retry", "earlier", 7, retry]).encode())
+        await earlier.publish(f"relay:{holder.worker.id}", json.dumps(["retry", "earlier", 7, retry]).encode())
         while (reply := json.loads(await heard.get()))[0] == "alive":
             pass
     assert (reply[0], reply[2], reply[3]["structuredContent"]) == ("result", 7, {"result": "done"})

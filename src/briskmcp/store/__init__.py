@@ -2,12 +2,17 @@
 
 from briskmcp.protocol.errors import missing_extra
 from briskmcp.store.base import Store, StoreError
+from briskmcp.store.channel import Channel
 
-__all__ = ["Store", "StoreError", "default_url", "open_store"]
+__all__ = ["Channel", "Store", "StoreError", "default_url", "open_store"]
 
 
 def open_store(url: str, namespace: str) -> Store:
-    """A store for `url` that connects on first use. Every key and channel carries `namespace`."""
+    """Make a store for a `store=` setting. It connects on first use, and every key and channel carries `namespace`.
+
+    Raises:
+        ValueError: `url` is not one of a store.
+    """
     scheme, separator, rest = url.partition("://")
     if separator and scheme == "memory":
         from briskmcp.store.sqlite.memory import MemoryStore

@@ -1,7 +1,8 @@
 """Messages between workers, in the one way that lets two releases share a store.
 
-A format never changes its meaning. It may gain members with defaults, which an earlier release skips; any other change
-takes a new channel name, with the next version in it. A name with no version in it is version 1.
+A format never changes its meaning. A JSON object in it may gain members with defaults, which an earlier release skips.
+An array may not, since release 0.1.0 counts its members. Any other change takes a new kind of message, or a new channel
+name with the next version in it. A name with no version in it is version 1.
 """
 
 import logging
@@ -21,7 +22,13 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Channel(Generic[T]):
-    """A channel's name and the format of its messages. `read` raises ValueError for one of another format."""
+    """A channel of the store, and the format of its messages. It holds no connection, so it can be a constant.
+
+    Attributes:
+        name: Replicas meet under it. Put a version in it, as in `"prices:1"`, and change that with the format.
+        read: Makes a message of bytes, and raises ValueError for one of another format.
+        write: The reverse. By default it writes JSON.
+    """
 
     name: str
     read: Callable[[bytes], T]
@@ -29,19 +36,33 @@ class Channel(Generic[T]):
 
     @staticmethod
     def of(name: str, kind: type[T]) -> "Channel[T]":
-        """For messages that are JSON of a type that msgspec can check."""
+        """Make a channel for JSON of a type that msgspec can check, such as a dataclass or a NamedTuple."""
         return Channel(name, msgspec.json.Decoder(kind).decode)
 
     def to(self, address: str) -> "Channel[T]":
-        """The same format, for one receiver. `address` is added to the name."""
-        return Channel(self.name + address, self.read, self.write)
+        """Make a channel of the same format for one receiver, with `address` added to the name."""
+        return self.named(self.name + address)
+
+    def named(self, name: str) -> "Channel[T]":
+        """Make a channel of the same format, for a receiver who has given its whole name."""
+        return Channel(name, self.read, self.write)
 
     async def publish(self, store: Store, message: T) -> None:
-        """Reach every current subscriber in every process, this one included."""
+        """Reach every current subscriber in every process, this one included. Keep messages to some kilobytes.
+
+        Raises:
+            StoreError: The store cannot be used now.
+        """
         await store.publish(self.name, self.write(message))
 
     async def subscribe(self, store: Store, receive: Callable[[T | None], None]) -> None:
-        """Until the store is closed. `receive` gets None when messages may have been lost, or one cannot be read."""
+        """Have `receive` called on the event loop with each message, until the store is closed.
+
+        It gets None when messages may have been lost, or one cannot be read. Subscribing it again changes nothing.
+
+        Raises:
+            StoreError: The store cannot be used now.
+        """
         await store.subscribe(self.name, _Subscriber(self, receive))
 
 

@@ -19,6 +19,7 @@ from briskmcp.protocol.errors import unavailable
 from briskmcp.protocol.weight import weigh
 from briskmcp.runtime.background import Background
 from briskmcp.store.base import Store, StoreError
+from briskmcp.store.channel import Channel
 
 # The most bytes that travel on a channel.
 SMALL = 16 * 1024
@@ -26,16 +27,18 @@ SMALL = 16 * 1024
 MOST_WITHOUT_PARCELS = 2**20
 _FORMAT = 1
 _SPARE_SECONDS = 60
+# A receipt is the parcel's key. The sender's name follows the channel's.
+_RECEIPTS = Channel(f"mail:{_FORMAT}:", bytes.decode, str.encode)
 
 
 class Parcel(msgspec.Struct):
-    """What a sender publishes, inside a message of its own protocol."""
+    """What a sender publishes, inside a message of its own protocol. A later format may have other members."""
 
     format: int
-    receipts: str  # the sender's channel
-    key: str
-    weight: int
-    enclosed: list[Any]  # the content, if it is small
+    receipts: str = ""  # the sender's channel
+    key: str = ""
+    weight: int = 0
+    enclosed: list[Any] = []  # the content, if it is small
 
 
 class Mail:
@@ -44,49 +47,49 @@ class Mail:
     def __init__(self, store: Callable[[], Store]) -> None:
         self._store = store
         self._name = os.urandom(8).hex()
-        self._awaited: dict[bytes, asyncio.Event] = {}
+        self._awaited: dict[str, asyncio.Event] = {}
         self._background = Background()
 
     async def send(self, data: bytes, announce: Callable[[Parcel], Awaitable[None]], seconds: float) -> bool:
         """Have `announce` publish a parcel of the JSON `data`, and tell whether it was collected within `seconds`."""
         store, is_small = self._store(), len(data) <= SMALL
-        channel = f"mail:{_FORMAT}:{self._name}:{os.getpid()}"  # workers may be forks of one process
+        receipts = _RECEIPTS.to(f"{self._name}:{os.getpid()}")  # workers may be forks of one process
         key = f"mail:{_FORMAT}:{os.urandom(12).hex()}"
-        await store.subscribe(channel, self._hear)
-        collected = self._awaited[key.encode()] = asyncio.Event()
+        await receipts.subscribe(store, self._hear)
+        collected = self._awaited[key] = asyncio.Event()
         try:
             if not is_small:
                 await store.set(key, data, seconds + _SPARE_SECONDS)
-            await announce(Parcel(_FORMAT, channel, key, weigh(data)[0], [msgspec.Raw(data)] if is_small else []))
+            enclosed = [msgspec.Raw(data)] if is_small else []
+            await announce(Parcel(_FORMAT, receipts.name, key, weigh(data)[0], enclosed))
             with suppress(TimeoutError):
                 async with asyncio.timeout(seconds):
                     await collected.wait()
             return collected.is_set()
         finally:
-            del self._awaited[key.encode()]
+            del self._awaited[key]
             if not is_small:
                 self._background.spawn(store.delete(key))
 
-    def _hear(self, key: bytes | None) -> None:
+    def _hear(self, key: str | None) -> None:
         if key is not None and key in self._awaited:
             self._awaited[key].set()
 
     @asynccontextmanager
-    async def collect(self, announced: Any, claim: Claim) -> AsyncIterator[Any]:
+    async def collect(self, parcel: Parcel, claim: Claim) -> AsyncIterator[Any]:
         """The content of a parcel, which `claim` counts. Its sender waits until the block ends.
 
         Raises:
             MCPError: There is no room for it, or it is no longer there.
         """
-        if announced.get("format") != _FORMAT:
+        if parcel.format != _FORMAT:
             raise unavailable("Another replica passed the message on in a format that this one does not read")
-        parcel = msgspec.convert(announced, Parcel)
         try:
             claim.add(parcel.weight)
             yield parcel.enclosed[0] if parcel.enclosed else await self._fetch(parcel.key)
         finally:
             with suppress(StoreError):  # the sender goes on after its time
-                await self._store().publish(parcel.receipts, parcel.key.encode())
+                await _RECEIPTS.named(parcel.receipts).publish(self._store(), parcel.key)
 
     async def _fetch(self, key: str) -> Any:
         data = await self._store().get(key)

@@ -1,8 +1,8 @@
 """The deprecated HTTP+SSE transport: a GET stream carries all that the server says, and POSTs all that it hears.
 
 A session lives with its stream. A POST that reaches another replica is passed on through the store, on the
-channel that the stream's lease names. A channel of version 1 takes `[key, message, scopes]`; one of version 2 takes
-that too, and a `_Letter`.
+channel that the stream's lease names. A channel of version 1, which is release 0.1.0's, takes a `_Postcard`. One of
+version 2 takes that too, and a `_Letter`.
 """
 
 import asyncio
@@ -22,14 +22,15 @@ from briskmcp.legacy.server.sessions import not_found
 from briskmcp.legacy.server.statuses import BodyEnds, is_for_the_transport
 from briskmcp.protocol import sse
 from briskmcp.protocol.budget import Budget
-from briskmcp.protocol.codec import decode, encode, parse, weight_of
+from briskmcp.protocol.codec import encode, parse, weight_of
 from briskmcp.protocol.errors import INVALID_REQUEST, MCPError, interrupted, unavailable
 from briskmcp.protocol.handler import Exchange, RequestId
 from briskmcp.protocol.jsonrpc import id_of
 from briskmcp.protocol.methods import LISTEN
 from briskmcp.runtime.background import Background
 from briskmcp.store import StoreError
-from briskmcp.store.mail import MOST_WITHOUT_PARCELS, SMALL, Mail
+from briskmcp.store.channel import Channel
+from briskmcp.store.mail import MOST_WITHOUT_PARCELS, SMALL, Mail, Parcel
 from briskmcp.transport.asgi.call import HttpCall, OpenCalls
 from briskmcp.transport.asgi.messages import HEADERS, Receive, Scope, Send, refuse, route_path
 from briskmcp.worker.worker import Worker
@@ -39,14 +40,32 @@ _COLLECTION_SECONDS = 30
 _FIRST_VERSION = "sse:1:"
 
 
+class _Postcard(NamedTuple):
+    """A POST that reached another replica, whole."""
+
+    key: str
+    message: Any
+    scopes: list[str] | None
+
+
+class _Refusal(NamedTuple):
+    code: int
+    message: str
+
+
 class _Letter(msgspec.Struct):
     """A POST that reached another replica: its message in a parcel, or the error that it was refused with there."""
 
     key: str
     scopes: list[str] | None
     message_id: RequestId | None
-    parcel: Any = None
-    refusal: tuple[int, str] | None = None
+    parcel: Parcel | None = None
+    refusal: _Refusal | None = None
+
+
+_Post = _Postcard | _Letter
+# A random name for the replica follows.
+_POSTS: Channel[_Post] = Channel("sse:2:", msgspec.json.Decoder(_Post).decode)
 
 
 class _SseStream(NamedTuple):
@@ -75,7 +94,7 @@ class SseEndpoints:
         self._sse_path = sse_path
         self._message_path = message_path
         self._streams: dict[str, _SseStream] = {}
-        self._channel = ""
+        self._channel: Channel[_Post] | None = None
         most = min(worker.limits.max_sessions, worker.limits.max_streams)
         self._open = Budget(most, "open sessions", "Limits.max_sessions, Limits.max_streams")
         self._mail = Mail(lambda: worker.store)
@@ -136,10 +155,10 @@ class SseEndpoints:
             await stream.duplex.close()
 
     async def _lease(self, key: str) -> None:
-        self._channel = self._channel or f"sse:2:{os.urandom(12).hex()}"  # not sooner, since workers may be forks
+        self._channel = self._channel or _POSTS.to(os.urandom(12).hex())  # not sooner, since workers may be forks
         with suppress(StoreError):  # POSTs that reach this replica need no store
-            await self._worker.store.subscribe(self._channel, self._receive)
-            await self._worker.store.set(f"sse:{key}", self._channel.encode(), _LEASE_SECONDS)
+            await self._channel.subscribe(self._worker.store, self._receive)
+            await self._worker.store.set(f"sse:{key}", self._channel.name.encode(), _LEASE_SECONDS)
 
     async def _post(self, call: HttpCall, name: str, ends: BodyEnds) -> None:
         """A refusal goes on the stream, since an error status would end the session."""
@@ -159,11 +178,11 @@ class SseEndpoints:
                 raise
             if key in self._streams:
                 await self._refuse(self._streams[key], message_id, error)
-            elif (channel := await self._channel_of(key)).startswith(_FIRST_VERSION):
+            elif (channel := await self._channel_of(key)).name.startswith(_FIRST_VERSION):
                 raise
             else:
-                letter = _Letter(key, scopes, message_id, refusal=(error.code, error.message))
-                await self._worker.store.publish(channel, encode(letter))
+                letter = _Letter(key, scopes, message_id, refusal=_Refusal(error.code, error.message))
+                await channel.publish(self._worker.store, letter)
 
     async def _refuse(self, stream: _SseStream, message_id: RequestId | None, error: MCPError) -> None:
         """There may be no room to keep even this, so a host that does not read it loses its session."""
@@ -174,60 +193,54 @@ class SseEndpoints:
             except TimeoutError:
                 stream.call.abort()
 
-    async def _channel_of(self, key: str) -> str:
-        channel = await self._worker.store.get(f"sse:{key}")
-        if channel is None:
+    async def _channel_of(self, key: str) -> Channel[_Post]:
+        name = await self._worker.store.get(f"sse:{key}")
+        if name is None:
             raise not_found()
-        return channel.decode()
+        return _POSTS.named(name.decode())
 
     async def _pass_on(self, key: str, scopes: list[str] | None, message: Any) -> None:
         channel, data = await self._channel_of(key), encode(message)
-        if not channel.startswith(_FIRST_VERSION):
+        if not channel.name.startswith(_FIRST_VERSION):
 
-            async def announce(parcel: object) -> None:
+            async def announce(parcel: Parcel) -> None:
                 await self._publish(channel, _Letter(key, scopes, _short_id(message), parcel))
 
             await self._mail.send(data, announce, _COLLECTION_SECONDS)
         elif len(data) <= MOST_WITHOUT_PARCELS:
-            await self._publish(channel, [key, msgspec.Raw(data), scopes])
+            await self._publish(channel, _Postcard(key, msgspec.Raw(data), scopes))
         else:
             raise unavailable("The message is too large to pass on to a replica of an earlier release; send it again")
 
-    async def _publish(self, channel: str, news: object) -> None:
+    async def _publish(self, channel: Channel[_Post], post: _Post) -> None:
         try:
-            await self._worker.store.publish(channel, encode(news))
+            await channel.publish(self._worker.store, post)
         except StoreError as error:
             if error.may_have_written:
                 raise interrupted("the store did not answer while the request was passed to another replica") from None
             raise
 
-    def _receive(self, news: bytes | None) -> None:
-        if news is None:
-            return
-        content = decode(news)
-        if type(content) is list:
-            key, message, scopes = content
-            self._background.spawn(self._deliver(_Letter(key, scopes, id_of(message)), message))
-        else:
-            self._background.spawn(self._deliver(msgspec.convert(content, _Letter)))
+    def _receive(self, post: _Post | None) -> None:
+        if post is not None:
+            self._background.spawn(self._deliver(post))
 
-    async def _deliver(self, letter: _Letter, message: Any = None) -> None:
-        if (stream := self._streams.get(letter.key)) is None:
+    async def _deliver(self, post: _Post) -> None:
+        if (stream := self._streams.get(post.key)) is None:
             return
-        caller = _stand_in(stream.call, letter.scopes)
+        caller = _stand_in(stream.call, post.scopes)
         try:
-            if letter.refusal is not None:
-                raise MCPError(*letter.refusal)
             with caller.claim.another() as caller.claim:
-                if letter.parcel is None:
-                    caller.claim.add(weight_of(message))
-                    stream.duplex.receive(message, caller)
-                    return
-                async with self._mail.collect(letter.parcel, caller.claim) as message:
-                    if letter.key in self._streams:
-                        stream.duplex.receive(message, caller)
+                if isinstance(post, _Postcard):
+                    caller.claim.add(weight_of(post.message))
+                    stream.duplex.receive(post.message, caller)
+                elif post.refusal is not None:
+                    raise MCPError(post.refusal.code, post.refusal.message)
+                elif post.parcel is not None:
+                    async with self._mail.collect(post.parcel, caller.claim) as message:
+                        if post.key in self._streams:
+                            stream.duplex.receive(message, caller)
         except MCPError as error:
-            await self._refuse(stream, letter.message_id, error)
+            await self._refuse(stream, id_of(post.message) if isinstance(post, _Postcard) else post.message_id, error)
 
     async def _end_streams(self) -> None:
         """A stream carries results too, so it stays for as long as a call on it runs."""

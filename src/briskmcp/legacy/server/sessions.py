@@ -14,17 +14,16 @@ import time
 from collections import OrderedDict
 from contextlib import suppress
 from functools import partial
-from typing import Any
 
 from msgspec.structs import replace
 
 from briskmcp.legacy.revisions import SESSION_NOT_FOUND
 from briskmcp.legacy.server import session_id
+from briskmcp.legacy.server.news import BULLETINS, Bulletin, Changed, News
 from briskmcp.legacy.server.record import kib_of
 from briskmcp.legacy.server.session import Greeting, SessionSettings
 from briskmcp.legacy.server.shared_session import SharedSession
 from briskmcp.protocol.budget import Budget, Claim
-from briskmcp.protocol.codec import decode, encode
 from briskmcp.protocol.errors import MCPError, unavailable
 from briskmcp.protocol.handler import Exchange
 from briskmcp.runtime.background import Background
@@ -33,7 +32,6 @@ from briskmcp.store.mail import Mail
 from briskmcp.store.quota import Quota
 from briskmcp.worker.worker import Worker
 
-_CHANNEL = "sessions:1"
 _LEAST_QUOTA = 100_000  # KiB; a low Limits.max_sessions limits sessions at one time, not sessions in a day
 _LOOK_UP_SECONDS = 1
 _STORE_RETRY_SECONDS = 10
@@ -180,21 +178,19 @@ class Sessions:
     async def listen(self) -> None:
         # The store drops its subscribers when the service stops, and each start has a new worker id.
         if self._listening != (worker_id := self.worker.id):
-            await self.worker.store.subscribe(_CHANNEL, self._receive)
+            await BULLETINS.subscribe(self.worker.store, self._receive)
             if self._listening != worker_id:
                 self._listening = worker_id
                 self.epoch += 1
 
-    async def publish(self, key: str, kind: str, body: Any = None) -> None:
-        await self.worker.store.publish(_CHANNEL, encode([self._name, key, kind, body]))
+    async def publish(self, key: str, news: News) -> None:
+        await BULLETINS.publish(self.worker.store, Bulletin(self._name, key, news))
 
-    def _receive(self, news: bytes | None) -> None:
-        if news is None:
+    def _receive(self, bulletin: Bulletin | None) -> None:
+        if bulletin is None:
             self.epoch += 1
             for session in self._by_key.values():
                 if session.events:
-                    session.hear("changed", None)
-            return
-        sender, key, kind, body = decode(news)
-        if sender != self._name and key in self._by_key:
-            self._by_key[key].hear(kind, body)
+                    session.hear(Changed())
+        elif bulletin.sender != self._name and bulletin.key in self._by_key:
+            self._by_key[bulletin.key].hear(bulletin.news)

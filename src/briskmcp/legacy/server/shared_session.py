@@ -4,10 +4,11 @@ import asyncio
 import math
 import time
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 from msgspec.structs import replace
 
+from briskmcp.legacy.server.news import AnswerParcel, Changed, Confirm, Confirmed, Ended, FromClient, LargeAnswer, News
 from briskmcp.legacy.server.pages import count_of
 from briskmcp.legacy.server.record import SessionRecord
 from briskmcp.legacy.server.session import Change, Greeting, ServedSession, SessionSettings, may_be_question_id
@@ -16,7 +17,7 @@ from briskmcp.protocol.codec import encode
 from briskmcp.protocol.errors import MCPError
 from briskmcp.protocol.handler import JSON, Exchange
 from briskmcp.store import StoreError
-from briskmcp.store.mail import SMALL
+from briskmcp.store.mail import SMALL, Parcel
 
 if TYPE_CHECKING:
     from briskmcp.legacy.server.sessions import Sessions
@@ -49,7 +50,7 @@ class SharedSession(ServedSession):
         self._table = table
         self._issued = issued
         self._record = SessionRecord(table.worker.store, key, table.timeout * (1 + RENEWAL))
-        self._payer = caller.owner, caller.address
+        self._owner, self._address = caller.owner, caller.address
         self._writing = asyncio.Lock()
         self._confirmations: dict[int, asyncio.Event] = {}
 
@@ -92,7 +93,7 @@ class SharedSession(ServedSession):
                 old = replace(self.settings, counted=0) if found is None else found.settings
                 new = replace(change(old), edition=max(old.edition, self.settings.edition) + 1)
                 if found is None or not new.ended:
-                    new = await self._table.count(new, *self._payer)
+                    new = await self._table.count(new, self._owner, self._address)
                 if await self._record.replace(found, new):
                     return new
 
@@ -111,7 +112,7 @@ class SharedSession(ServedSession):
         if settings.edition > self.settings.edition or settings.ended:
             self.adopt(settings)
         with suppress(StoreError):
-            await self._table.publish(self.key, "ended" if settings.ended else "changed")
+            await self._table.publish(self.key, Ended() if settings.ended else Changed())
             if settings.ended or settings.level != level:
                 await asyncio.sleep(_SPREADING_SECONDS)
 
@@ -122,7 +123,7 @@ class SharedSession(ServedSession):
             edition = self.settings.edition
             confirmed = self._confirmations.setdefault(edition, asyncio.Event())
             try:
-                await self._table.publish(self.key, "confirm", edition)
+                await self._table.publish(self.key, Confirm(edition))
                 with suppress(TimeoutError):  # the stream's replica is gone, and the next stream reads the record
                     await asyncio.wait_for(confirmed.wait(), _CONFIRMATION_SECONDS)
             finally:
@@ -131,21 +132,22 @@ class SharedSession(ServedSession):
     async def _confirm(self, edition: int) -> None:
         await self.load()
         await super().settled()
-        await self._table.publish(self.key, "confirmed", edition)
+        await self._table.publish(self.key, Confirmed(edition))
 
     async def deliver(self, message: JSON) -> None:
         if self.take(message) or not ("method" in message or may_be_question_id(message.get("id"))):
             return
         table, data = self._table, encode(message)
         if len(data) <= SMALL:
-            await table.publish(self.key, "message", message)
+            await table.publish(self.key, FromClient(message))
         elif "method" not in message:
-            question_id = message["id"]
-            await table.mail.send(
-                data, lambda parcel: table.publish(self.key, "parcel", [question_id, parcel]), _COLLECTION_SECONDS
-            )
 
-    async def _collect(self, question_id: str, parcel: Any) -> None:
+            async def announce(parcel: Parcel) -> None:
+                await table.publish(self.key, LargeAnswer(AnswerParcel(message["id"], parcel)))
+
+            await table.mail.send(data, announce, _COLLECTION_SECONDS)
+
+    async def _collect(self, question_id: str, parcel: Parcel) -> None:
         try:
             with Claim(self._table.worker.memory, self.account) as claim:
                 async with self._table.mail.collect(parcel, claim) as answer:
@@ -156,17 +158,19 @@ class SharedSession(ServedSession):
     async def expect_answers(self) -> None:
         await self._table.listen()
 
-    def hear(self, kind: str, body: Any) -> None:
-        """Act on another replica's news. Every release ignores a kind that it does not know."""
-        if kind == "message":
-            self.take(body)
-        elif kind == "parcel" and body[0] in self.questions:
-            self._table.background.spawn(self._collect(*body))
-        elif kind == "ended":
-            self.adopt(replace(self.settings, ended=True))
-        elif kind == "changed":
-            self.synced, self.loading = -1, self._table.background.spawn(self.load())
-        elif kind == "confirm" and self.events:
-            self._table.background.spawn(self._confirm(body))
-        elif kind == "confirmed" and body in self._confirmations:
-            self._confirmations[body].set()
+    def hear(self, news: News) -> None:
+        """Act on another replica's news."""
+        match news:
+            case FromClient(message):
+                self.take(message)
+            case LargeAnswer(AnswerParcel(question_id, parcel)) if question_id in self.questions:
+                self._table.background.spawn(self._collect(question_id, parcel))
+            case Ended():
+                self.adopt(replace(self.settings, ended=True))
+            case Changed():
+                self.synced = -1
+                self.loading = self._table.background.spawn(self.load())
+            case Confirm(edition) if self.events:
+                self._table.background.spawn(self._confirm(edition))
+            case Confirmed(edition) if edition in self._confirmations:
+                self._confirmations[edition].set()

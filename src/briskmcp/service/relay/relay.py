@@ -1,26 +1,20 @@
-"""A retry that reached one worker for a call that another holds: carried there and back through the store.
-
-Each worker has a channel. A message is `[kind, sender, number, body]`, and the forwarding side picks the number. It
-sends "retry" and "cancel"; the holder sends "notify", "alive", "result" and "error". From version 2, which a retry
-states, a message may come as a "parcel" with the body `[kind, parcel, account]`. Version 1 ignores that kind.
-"""
+"""The two ends of a relayed retry: the worker that forwards it, and the one that holds its call."""
 
 import asyncio
 import itertools
 import logging
 from collections.abc import Awaitable, Callable
-from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import Any
 
 import msgspec
 
 from briskmcp.protocol.budget import Claim
-from briskmcp.protocol.codec import decode, encode, weight_of
+from briskmcp.protocol.codec import encode, weight_of
 from briskmcp.protocol.errors import MCPError, TransportError, as_mcp_error, interrupted, unavailable
 from briskmcp.protocol.handler import (
     JSON,
     SECRET_HEADERS,
-    AccessToken,
     Exchange,
     Request,
     Result,
@@ -29,16 +23,28 @@ from briskmcp.protocol.handler import (
 )
 from briskmcp.protocol.upstream_errors import for_caller
 from briskmcp.runtime.background import Background
+from briskmcp.service.relay.messages import (
+    RELAY,
+    VERSION,
+    Alive,
+    Cancel,
+    Echo,
+    Failure,
+    FailureBody,
+    InParcel,
+    Notify,
+    RelayMessage,
+    Retry,
+    RetryBody,
+    Success,
+)
+from briskmcp.service.relay.route import Route
+from briskmcp.store.mail import Mail
 from briskmcp.worker.worker import Worker
-
-if TYPE_CHECKING:  # a server that stands alone never loads these
-    from briskmcp.service.relay.route import Route
-    from briskmcp.store.mail import Mail
 
 logger = logging.getLogger("briskmcp.service")
 
 
-_VERSION = 2
 _BEAT_SECONDS = 1
 # A holder counts as gone after so many beats in which the store worked, or twice as many in all.
 _SILENT_BEATS = 15
@@ -46,54 +52,46 @@ _SILENT_BEATS = 15
 Resume = Callable[[str, Request, Exchange], Awaitable[Result]]
 
 
-class _Retry(msgspec.Struct):
-    ticket: str
-    request: Request
-    principal: AccessToken | None
-    headers: dict[str, str] | None
-    give_up_at: float  # by the store's clock; the forwarder waits at least until then
-    address: str = ""
-    version: int = 1
-
-
 class _Inbox:
     """The holder's messages that the caller has not yet been given."""
 
     def __init__(self, claim: Claim) -> None:
         self._claim = claim
-        self._unread: asyncio.Queue[tuple[str, Any, Claim]] = asyncio.Queue()
+        self._unread: asyncio.Queue[tuple[RelayMessage, Claim]] = asyncio.Queue()
         self._refusal: MCPError | None = None
 
-    def put(self, kind: str, body: Any, size: int) -> None:
+    def put(self, message: RelayMessage) -> None:
         claim = self._claim.another()
         try:
-            claim.add(size if kind == "notify" else 0)  # a holder of version 1 waits for no reader
+            if isinstance(message, Notify):  # a holder of version 1 waits for no reader
+                claim.add(len(encode(message)))
         except MCPError as error:
             self._refusal = error
-        if self._unread.empty() or not (kind == "alive" or self._refusal):
-            self._unread.put_nowait((kind, body, claim))
+        if self._unread.empty() or not (isinstance(message, Alive) or self._refusal):
+            self._unread.put_nowait((message, claim))
         else:
             claim.release()
 
-    async def get(self) -> tuple[str, Any]:
-        kind, body, claim = await self._unread.get()
+    async def get(self) -> RelayMessage:
+        message, claim = await self._unread.get()
         claim.release()
         if self._refusal is not None:
             raise self._refusal
-        return kind, body
+        return message
 
     def close(self) -> None:
         while not self._unread.empty():
-            self._unread.get_nowait()[2].release()
+            _, claim = self._unread.get_nowait()
+            claim.release()
 
 
-async def _beat(route: "Route") -> None:
+async def _beat(route: Route) -> None:
     while True:
         await asyncio.sleep(_BEAT_SECONDS)
-        await route.signal("alive")
+        await route.signal(Alive)
 
 
-async def _notify(route: "Route", serving: asyncio.Task[Any], method: str, params: JSON) -> None:
+async def _notify(route: Route, serving: asyncio.Task[Any], method: str, params: JSON) -> None:
     if not serving.done() and not await route.notify(method, params):
         serving.cancel()  # as when a caller of this worker's own stops reading
 
@@ -108,43 +106,35 @@ class Relay:
         self._inboxes: dict[int, _Inbox] = {}
         self._serving: dict[tuple[str, int], asyncio.Task[None]] = {}
         self._background = Background()
+        self._mail = Mail(lambda: worker.store)
         self._listening = ""
 
     async def listen(self) -> None:
         """Be reachable for other workers from now on."""
         if self._listening != self._worker.id:
-            await self._worker.store.subscribe(f"relay:{self._worker.id}", self._receive)
+            await RELAY.to(self._worker.id).subscribe(self._worker.store, self._receive)
             self._listening = self._worker.id
 
     def close(self) -> None:
         """Stop serving what other workers have sent here."""
         self._background.cancel()
 
-    @cached_property
-    def _mail(self) -> "Mail":
-        from briskmcp.store.mail import Mail
-
-        return Mail(lambda: self._worker.store)
-
-    def _route(self, peer: str, number: int, account: str = "") -> "Route":
-        from briskmcp.service.relay.route import Route
-
+    def _route(self, peer: str, number: int, account: str = "") -> Route:
         return Route(self._worker, self._mail, peer, number, account)
 
-    def _receive(self, message: bytes | None) -> None:
-        if message is None:
+    def _receive(self, message: RelayMessage | None) -> None:
+        if message is None:  # a forwarder notices a loss by the silence
             return
-        kind, sender, number, body = decode(message)
-        if kind == "retry" or (kind == "parcel" and body[0] == "retry"):
-            task = self._background.spawn(self._serve(self._route(sender, number), kind, body))
-            self._serving[sender, number] = task
+        call = message.sender, message.number
+        if isinstance(message, Retry) or (isinstance(message, InParcel) and message.holds(Retry)):
+            task = self._serving[call] = self._background.spawn(self._serve(message))
             self._worker.finish_first(task)
-            task.add_done_callback(lambda _: self._serving.pop((sender, number), None))
-        elif kind == "cancel":
-            if (sender, number) in self._serving:
-                self._serving[sender, number].cancel()
-        elif number in self._inboxes:
-            self._inboxes[number].put(kind, body, len(message))
+            task.add_done_callback(lambda _: self._serving.pop(call, None))
+        elif isinstance(message, Cancel):
+            if call in self._serving:
+                self._serving[call].cancel()
+        elif message.number in self._inboxes:
+            self._inboxes[message.number].put(message)
 
     # The forwarding side
 
@@ -161,100 +151,97 @@ class Relay:
         finally:
             self._inboxes.pop(number).close()
             if outcome is None:  # a caller who has left, or is told of an interruption, must not have the call go on
-                self._background.spawn(route.signal("cancel"))
-        kind, body = outcome
-        if kind == "result":
-            return dict(body)
-        status, headers = body["status"], body.get("headers")
-        raise MCPError(body["code"], body["message"], body.get("data"), http_status=status, http_headers=headers)
+                self._background.spawn(route.signal(Cancel))
+        if isinstance(outcome, Failure):
+            raise outcome.body.error()
+        return outcome.body
 
-    async def _retry(self, ticket: str, request: Request, exchange: Exchange) -> _Retry:
+    async def _retry(self, ticket: str, request: Request, exchange: Exchange) -> RetryBody:
         principal, headers = exchange.principal, exchange.headers
-        return _Retry(
+        return RetryBody(
             ticket,
             request,
             principal and msgspec.structs.replace(principal, token=""),
             None if headers is None else {name: value for name, value in headers.items() if name not in SECRET_HEADERS},
             await self._worker.store.now() + (_SILENT_BEATS - 1) * _BEAT_SECONDS,
             exchange.address,
-            _VERSION,
+            VERSION,
         )
 
-    async def _await_outcome(self, number: int, exchange: Exchange) -> tuple[str, Any]:
+    async def _await_outcome(self, number: int, exchange: Exchange) -> Success | Failure:
         try:
             while True:
-                kind, body = await self._next_message(number)
-                if kind == "parcel":
-                    kind, parcel, _ = body
-                    body = await self._open(kind, parcel, exchange)
-                elif kind == "notify":
-                    await exchange.notify(*body)
-                if kind in ("result", "error"):
-                    return kind, body
+                message = await self._next_message(number)
+                if isinstance(message, InParcel):
+                    message = await self._open(message, exchange)
+                elif isinstance(message, Notify):
+                    await exchange.notify(*message.body)
+                if isinstance(message, Success | Failure):
+                    return message
         except TimeoutError:
             logger.warning("A relayed retry was given up: the worker that holds its call does not answer")
             raise interrupted("the worker that held it does not answer, and has probably ended") from None
         except MCPError as error:
             raise interrupted(f"its reply could not be passed on. {error.message}") from None
 
-    async def _open(self, kind: str, parcel: Any, exchange: Exchange) -> Any:
-        with exchange.claim.another() if kind == "notify" else exchange.claim.keep() as claim:
-            async with self._mail.collect(parcel, claim) as body:
-                if kind == "notify":
-                    await exchange.notify(*body)
-                return body
+    async def _open(self, wrapped: InParcel, exchange: Exchange) -> RelayMessage:
+        """A notification is passed on while the holder waits, which holds it to the caller's pace."""
+        with exchange.claim.another() if wrapped.holds(Notify) else exchange.claim.keep() as claim:
+            async with self._mail.collect(wrapped.body.parcel, claim) as content:
+                message = wrapped.unpack(content)
+                if isinstance(message, Notify):
+                    await exchange.notify(*message.body)
+                return message
 
-    async def _next_message(self, number: int) -> tuple[str, Any]:
+    async def _next_message(self, number: int) -> RelayMessage:
         """In a silence we send ourselves an echo. Only when that comes back is the silence surely the holder's."""
         echoes = beats = 0
         while echoes < _SILENT_BEATS and beats < 2 * _SILENT_BEATS:
             try:
                 async with asyncio.timeout(_BEAT_SECONDS):
-                    kind, body = await self._inboxes[number].get()
+                    message = await self._inboxes[number].get()
             except TimeoutError:
                 beats += 1
-                await self._route(self._worker.id, number).signal("echo")
+                await self._route(self._worker.id, number).signal(Echo)
                 continue
-            if kind != "echo":
-                return kind, body
+            if not isinstance(message, Echo):
+                return message
             echoes += 1
         raise TimeoutError
 
     # The holding side
 
-    async def _serve(self, route: "Route", kind: str, body: Any) -> None:
+    async def _serve(self, message: Retry | InParcel) -> None:
+        route = self._route(message.sender, message.number)
         heartbeat = self._background.spawn(_beat(route))
         try:
-            await self._answer(route, kind, body)
+            await self._answer(route, message)
         except Exception as cause:
-            error = as_mcp_error(cause, "from another worker")
-            reply = {**error.to_json(), "status": error.http_status, "headers": dict(error.http_headers)}
-            await route.reply("error", encode(reply))
+            await route.reply(Failure, encode(FailureBody.of(as_mcp_error(cause, "from another worker"))))
         finally:
             heartbeat.cancel()
 
-    async def _answer(self, route: "Route", kind: str, body: Any) -> None:
-        if kind == "parcel":
-            _, parcel, account = body
-            with Claim(self._worker.memory, account) as claim:
-                async with self._mail.collect(parcel, claim) as content:
-                    retry = msgspec.convert(content, _Retry)
+    async def _answer(self, route: Route, message: Retry | InParcel) -> None:
+        if isinstance(message, InParcel):
+            with Claim(self._worker.memory, message.body.account) as claim:
+                async with self._mail.collect(message.body.parcel, claim) as content:
+                    retry = msgspec.convert(content, RetryBody)
                 await self._run(route, retry, claim)
             return
-        retry = msgspec.convert(body, _Retry)
-        route.takes_parcels = retry.version >= _VERSION
+        retry = msgspec.convert(message.body, RetryBody)
+        route.takes_parcels = retry.version >= VERSION
         with Claim(self._worker.memory, account_of(retry.principal, retry.address)) as claim:
-            claim.add(weight_of(body))
+            claim.add(weight_of(message.body))
             await self._run(route, retry, claim)
 
-    async def _run(self, route: "Route", retry: _Retry, claim: Claim) -> None:
+    async def _run(self, route: Route, retry: RetryBody, claim: Claim) -> None:
         if await self._worker.store.now() > retry.give_up_at:
             logger.warning("A relayed retry came too late to be run: this worker or the store was held up")
             raise unavailable("The request reached the worker that holds the call too late; send it again")
         serving = asyncio.current_task()
         assert serving is not None
         exchange = Exchange(
-            partial(_notify, route, serving), retry.principal, retry.headers, None, retry.address, claim
+            partial(_notify, route, serving), retry.principal, retry.headers, address=retry.address, claim=claim
         )
         current_caller.set(exchange)
         try:
@@ -267,4 +254,4 @@ class Relay:
             claim.add_result(len(data))
         except MCPError as error:
             raise interrupted(f"its result was dropped. {error.message}") from None
-        await route.reply("result", data)
+        await route.reply(Success, data)
