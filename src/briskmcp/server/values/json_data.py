@@ -15,7 +15,7 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, MappingView, Sequence, Set, Sized
 from decimal import Decimal
 from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 from pydantic import TypeAdapter
@@ -28,7 +28,9 @@ from briskmcp.server.values.arrays import converter_for, native
 from briskmcp.server.values.content import Audio, Image, block_of, text_of
 from briskmcp.server.values.errors import UnwritableError
 from briskmcp.server.values.keys import COLLISION, key_text
-from briskmcp.server.values.serializers import SerializerBuilder
+
+if TYPE_CHECKING:
+    from briskmcp.server.values.serializers import SerializerBuilder
 
 _READY = frozenset([str, int, bool, type(None)])
 _NUMBERS = frozenset([float, int, bool])
@@ -81,7 +83,7 @@ class JsonWriter:
         self._bytes_as_text = True
         return _under_name(name, self.walk, value)
 
-    def declared(self, declared: "DeclaredType", value: Any, name: str) -> Any:
+    def as_declared(self, declared: "DeclaredType", value: Any, name: str) -> Any:
         """`value` as its declared type has it written. A typed NaN is still in it."""
         return _under_name(name, self._dump, declared, value, True)
 
@@ -244,13 +246,19 @@ class DeclaredType:
     def __init__(self, adapter: TypeAdapter[Any], config: Node | None = None) -> None:
         self._schema = adapter.core_schema
         self.config = config or config_of(self._schema)
-        builder = SerializerBuilder(self._schema, _write_part, _list_items)
+        builder = self._builder(converts=False)
         self.calls_back = builder.calls_back
         self.serializer: Any = builder.serializer(self.config) if self.calls_back else adapter.serializer
 
     @functools.cached_property
     def converting(self) -> SchemaSerializer:
-        return SerializerBuilder(self._schema, _write_part, _list_items, converts=True).serializer(self.config)
+        """A slower serializer, for which a numpy value may stand in a typed field."""
+        return self._builder(converts=True).serializer(self.config)
+
+    def _builder(self, converts: bool) -> "SerializerBuilder":
+        from briskmcp.server.values.serializers import SerializerBuilder
+
+        return SerializerBuilder(self._schema, _write_part, _list_items, converts=converts)
 
 
 @per_class

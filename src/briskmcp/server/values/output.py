@@ -23,7 +23,6 @@ from briskmcp.server.values.content import CONTENT_CLASSES, blocks_of, holds_con
 from briskmcp.server.values.errors import InvalidOutputError, UnwritableError
 from briskmcp.server.values.json_data import DeclaredType, JsonWriter, finite_text, to_data
 from briskmcp.server.values.result_validation import ResultValidator
-from briskmcp.server.values.serializers import untyped_shape
 
 _RESULTS = (types.CallToolResult, types.InputRequiredResult)
 _plain_adapter = lru_cache(maxsize=256)(adapter_for)  # many tools return the same few types
@@ -75,10 +74,12 @@ class Output:
         if not self._may_hold_instances:
             dump = self._adapter.serializer.to_python
             return lambda valid: dump(valid, mode="json", warnings=False)
+        from briskmcp.server.values.serializers import untyped_shape
+
         if untyped_shape(dict(self._adapter.core_schema)) is not None:
             return lambda valid: JsonWriter().loosely_declared(valid, "result")
         declared = DeclaredType(self._adapter)
-        return lambda valid: JsonWriter().declared(declared, valid, "result")
+        return lambda valid: JsonWriter().as_declared(declared, valid, "result")
 
     @cached_property
     def _check(self) -> Check | None:
