@@ -27,10 +27,11 @@ def with_coverage(programs, arguments):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
-    parser.add_argument("--quick", action="store_true", help="only the tests that start no process and never sleep")
+    parser.add_argument("--quick", action="store_true", help="only the quick tier; docs/contributing.md has its rule")
     parser.add_argument("--coverage", action="store_true", help="report the lines that no test reached")
     options, arguments = parser.parse_known_args()
-    arguments = arguments or ["-n", "2", "-q"]
+    # The quick tier mostly waits, so it gains from more workers than cores.
+    arguments = arguments or ["-n", "4" if options.quick else "2", "-q"]
     if options.quick:
         arguments.append("--quick")
     programs = development()

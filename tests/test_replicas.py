@@ -123,7 +123,7 @@ async def test_workers_of_one_command_share_the_default_store(example, tmp_path)
     assert len(pids) > 1
 
 
-async def test_a_relayed_round_keeps_its_credentials_and_is_cancelled_with_its_caller(shared_store):
+async def test_a_relayed_round_keeps_its_credentials_and_is_cancelled_with_its_caller(shared_store, clock):
     log, resumed = [], "resumed by t with Bearer t"
     caller = Exchange(
         None, AccessToken(token="t", client_id="c", scopes=[]), {"authorization": "Bearer t", "host": "h"}
@@ -145,7 +145,10 @@ async def test_a_relayed_round_keeps_its_credentials_and_is_cancelled_with_its_c
         answers = {key: {"action": "accept"} for key in first["inputRequests"]}
         params = {"name": "act", "requestState": first["requestState"], "inputResponses": answers}
         retry = asyncio.create_task(other(Request("tools/call", params, CAN_ELICIT), caller))
-        await asyncio.sleep(6)  # longer than the silence after which a holder counts as gone
+        await eventually(lambda: log)
+        for _ in range(20):  # longer than the 15 s of silence after which a holder counts as gone
+            await clock.skip(1)
+            await asyncio.sleep(0.1)  # the store carries the holder's sign of life in real time
         assert log == [resumed] and not retry.done()
         retry.cancel()
         await eventually(lambda: log == [resumed, "cancelled"])

@@ -9,6 +9,8 @@ import inspect
 import sys
 import types
 
+from tests.support.processes import run
+
 _OTHER_PROGRAMS = {"redis_server", "valkey_server", "nginx", "chromium", "node", "npm_command", "mcp1_python"}
 _SLOW_NAMES = {
     *_OTHER_PROGRAMS,
@@ -65,7 +67,7 @@ def _names_reached_from(function):
         else:
             used = _names_in(function.__code__)
             values = [function.__globals__.get(name) for name in used]
-            names |= used | {"executable" for value in values if _holds_a_command(value)}
+            names |= used | {"executable" for value in values if value is run or _holds_a_command(value)}
             unread += filter(callable, values)
     return frozenset(names)
 
