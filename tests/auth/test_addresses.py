@@ -36,7 +36,7 @@ class Web:
             f"{issuer}/token": {"access_token": "token"},
         }
 
-    async def send(self, method, url, headers, body=None):
+    async def send(self, method, url, headers, body=None, pause=None):
         self.asked.append(url)
         if url in self._documents:
             return Reply(200, self._documents[url])

@@ -130,6 +130,20 @@ async def test_callbacks_answer_concurrent_calls_and_giving_up_cancels(older):
         await marked(client, f"{name} cancelled")
 
 
+async def test_while_the_user_answers_a_question_that_names_no_call_none_times_out(clock):
+    async def answer_slowly(context, params):
+        await clock.skip(100)
+        return types.ElicitResult(action="accept", content={"colour": "red"})
+
+    server = quietly(mcp1_python(), PEERS / "mcp1_server.py", "stdio")
+    async with Client(server, elicitation_callback=answer_slowly, read_timeout_seconds=60) as client:
+        other = asyncio.create_task(client.call_tool("hang", {"name": "x"}))
+        await marked(client, "x began")
+        assert text_of(await client.call_tool("confirm", {"name": "it"})) == "it red"
+        assert not other.done()
+        other.cancel()
+
+
 @pytest.mark.parametrize("transport", ["streamable-http", "sse"])
 async def test_after_a_restart_the_session_is_reopened_and_no_call_is_repeated(transport):
     with python_server(transport) as server:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
-from briskmcp.legacy.client.era import check_mode, in_its_era, is_forced_older
+from briskmcp.legacy.client.era import in_its_era, in_the_era_asked_for
 from briskmcp.protocol.errors import clip
 from briskmcp.protocol.handler import Handler
 from briskmcp.transport.connection import Connection, ConnectOptions, HttpTarget
@@ -46,14 +46,14 @@ def address_of(target: PlainTarget) -> str:
         return shown(target.url)
     if isinstance(target, StdioServerParameters):
         return str(target)
-    from briskmcp.service.service import Service
+    from briskmcp.client.in_process import worker_of
 
-    return target.name if isinstance(target, Service) and target.name else str(target)
+    worker = worker_of(target)
+    return worker.name if worker is not None and worker.name else str(target)
 
 
 def connector(target: PlainTarget, options: ConnectOptions) -> Callable[[], Connection]:
     """Checks the options now, and returns what makes a Connection. Nothing is opened until its first request."""
-    check_mode(options.mode)
     if isinstance(target, HttpTarget):
         from briskmcp.client.streamable_http import http_client_for
         from briskmcp.transport.http.connection import HttpConnection
@@ -65,10 +65,6 @@ def connector(target: PlainTarget, options: ConnectOptions) -> Callable[[], Conn
         from briskmcp.transport.stdio.connection import StdioConnection
 
         return in_its_era(lambda: StdioConnection(target, options), options)
-    if is_forced_older(options.mode):
-        from briskmcp.legacy.client.in_process import connector as older_connector
+    from briskmcp.client.in_process import InProcessConnection, worker_of
 
-        return older_connector(target, options)
-    from briskmcp.client.in_process import InProcessConnection
-
-    return lambda: InProcessConnection(target, options.limits, options.raise_exceptions)
+    return in_the_era_asked_for(lambda: InProcessConnection(target, options), worker_of(target), options)

@@ -9,21 +9,28 @@ from briskmcp.protocol.codec import decode, encode, parse
 from briskmcp.protocol.errors import INTERNAL_ERROR, MCPError, RemoteError, TransportError, as_mcp_error
 from briskmcp.protocol.handler import JSON, Exchange, Handler, Request, Result
 from briskmcp.protocol.jsonrpc import check_meta, encode_error, encode_result, read_reply, read_request
-from briskmcp.protocol.limits import Limits
 from briskmcp.runtime.background import awaited, run_in
 from briskmcp.service.service import Service
-from briskmcp.transport.connection import Connection
+from briskmcp.transport.connection import Connection, ConnectOptions
 from briskmcp.transport.outgoing import encode_outgoing, restore
+from briskmcp.worker.worker import Worker
+
+
+def worker_of(handler: Handler) -> Worker | None:
+    """None for a bare Handler, which has no name, limits or lifespan of its own."""
+    return handler.worker if isinstance(handler, Service) else None
 
 
 class InProcessConnection(Connection):
-    def __init__(self, handler: Handler, limits: Limits, raise_exceptions: bool) -> None:
+    def __init__(self, handler: Handler, options: ConnectOptions) -> None:
         self._handler = handler
-        theirs: Limits = getattr(handler, "limits", limits)
+        self._worker = worker_of(handler)
+        limits = options.limits
+        theirs = limits if self._worker is None else self._worker.limits
         self._max_size = min(limits.max_message_size, theirs.max_message_size)
         self._request_limits = dataclasses.replace(theirs, max_depth=min(limits.max_depth, theirs.max_depth))
         self._limits = limits
-        self._raise_exceptions = raise_exceptions
+        self._raise_exceptions = options.raise_exceptions
         self._ids = itertools.count(1)
         self._lifespan: AsyncExitStack | None = None
 
@@ -31,12 +38,9 @@ class InProcessConnection(Connection):
         async def notify(method: str, params: JSON) -> None:
             await exchange.notify(method, restore(request, decode(encode(params)), method))
 
-        if self._lifespan is None:
+        if self._lifespan is None and self._worker is not None:
             self._lifespan = AsyncExitStack()
-            if isinstance(self._handler, Service):
-                await self._lifespan.enter_async_context(self._handler.worker.lifespan.visit())
-            elif hasattr(self._handler, "running"):
-                await self._lifespan.enter_async_context(self._handler.running())
+            await self._lifespan.enter_async_context(self._worker.lifespan.visit())
         wire_id, max_size = next(self._ids), self._max_size
         data = encode_outgoing(request, wire_id, max_size)
         try:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from briskmcp.protocol.errors import clip
+from briskmcp.protocol.handler import NO_PAUSE, TimeoutPause
 from briskmcp.transport.connection import ConnectOptions, HttpTarget
 from briskmcp.transport.http.client import Auth, HttpClient, HttpResponse, shown
 from briskmcp.transport.http.wiretap import TappedHttp
@@ -38,10 +39,17 @@ class _WithHeaders:
     def identity(self) -> str | None:
         return self._http.identity
 
-    async def send(self, method: str, url: str, headers: Mapping[str, str], body: bytes | None = None) -> HttpResponse:
+    async def send(
+        self,
+        method: str,
+        url: str,
+        headers: Mapping[str, str],
+        body: bytes | None = None,
+        pause: TimeoutPause = NO_PAUSE,
+    ) -> HttpResponse:
         taken = {name.lower() for name in headers}
         added = {name: value for name, value in self._headers.items() if name.lower() not in taken}
-        return await self._http.send(method, url, {**added, **headers}, body)
+        return await self._http.send(method, url, {**added, **headers}, body, pause)
 
     async def close(self) -> None:
         await self._http.close()

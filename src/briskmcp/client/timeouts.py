@@ -6,25 +6,25 @@ import math
 from briskmcp.protocol.errors import ConnectionClosedError, RequestTimeoutError
 from briskmcp.protocol.handler import JSON, Exchange, Handler, Request, Result
 from briskmcp.protocol.methods import LISTEN, name_of
-from briskmcp.runtime.waiting import hold_timeouts
 
-_CLOSED = "closed"
+# Why a request was ended. The first two are the names of the settings.
+_IDLE, _TOTAL, _CLOSED = "read_timeout_seconds", "total_timeout_seconds", "closed"
 
 
 class _Watch:
-    """As a context manager, it holds the idle timeout."""
+    """The clock of one request. As a context manager, it is that request's TimeoutPause."""
 
-    __slots__ = ("expired", "heard_at", "holds", "idle", "loop", "outer", "task", "timer", "until")
+    __slots__ = ("ended_by", "heard_at", "idle", "loop", "outer", "pauses", "task", "timer", "until")
 
     def __init__(self, outer: Exchange, idle: float, total: float) -> None:
         self.outer = outer
         self.task = asyncio.current_task()
         self.loop = asyncio.get_running_loop()
         self.heard_at = self.loop.time()
-        self.holds = 0
+        self.pauses = 0
         self.idle = idle
         self.until = self.heard_at + total
-        self.expired = ""
+        self.ended_by = ""
         self.timer = self.loop.call_later(min(idle, total, 3600), self.check)
 
     async def notify(self, method: str, params: JSON) -> None:
@@ -33,23 +33,23 @@ class _Watch:
             await self.outer.notify(method, params)
 
     def __enter__(self) -> None:
-        self.holds += 1
+        self.pauses += 1
 
     def __exit__(self, *exc_info: object) -> None:
-        self.holds -= 1
+        self.pauses -= 1
         self.heard_at = self.loop.time()
 
     def check(self) -> None:
         now = self.loop.time()
-        left = min((now if self.holds else self.heard_at) + self.idle, self.until) - now
+        left = min((now if self.pauses else self.heard_at) + self.idle, self.until) - now
         if left > 0.001:
             self.timer = self.loop.call_later(min(left, 3600), self.check)
         else:
-            self.end("total_timeout_seconds" if self.until - now <= 0.001 else "read_timeout_seconds")
+            self.end(_TOTAL if self.until - now <= 0.001 else _IDLE)
 
     def end(self, why: str) -> None:
-        if self.task is not None and not self.expired:
-            self.expired = why
+        if self.task is not None and not self.ended_by:
+            self.ended_by = why
             self.task.cancel()
 
 
@@ -81,19 +81,19 @@ class Timeouts:
         idle, total = (self._idle, self._total) if own is None else (own, max(own, self._total))
         watch = (_ListenWatch if request.method == LISTEN else _Watch)(exchange, idle, total)
         self._watches.add(watch)
-        outer = hold_timeouts.set(watch)
+        watched = exchange.redirect(watch.notify)
+        watched.pause_timeout = watch
         try:
-            return await call_next(request, exchange.redirect(watch.notify))
+            return await call_next(request, watched)
         except asyncio.CancelledError:
-            if not watch.expired or watch.task is None or watch.task.uncancel():
+            if not watch.ended_by or watch.task is None or watch.task.uncancel():
                 raise
-            if watch.expired == _CLOSED:
+            if watch.ended_by == _CLOSED:
                 raise ConnectionClosedError("the client was closed", address=self.address) from None
             what = f"{request.method} {name_of(request.method, request.params) or ''}".strip()
-            seconds = total if watch.expired == "total_timeout_seconds" else idle
-            message = f"{what} timed out after {seconds:g} s ({watch.expired})"
+            seconds = total if watch.ended_by == _TOTAL else idle
+            message = f"{what} timed out after {seconds:g} s ({watch.ended_by})"
             raise RequestTimeoutError(message, address=self.address) from None
         finally:
             self._watches.discard(watch)
             watch.timer.cancel()
-            hold_timeouts.reset(outer)

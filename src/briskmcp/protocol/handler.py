@@ -6,6 +6,7 @@ Results are returned, protocol errors are raised, and cancellation is task cance
 
 import inspect
 from collections.abc import Awaitable, Callable, Iterable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from typing import Any, Literal, Protocol
 
@@ -19,6 +20,9 @@ Result = dict[str, Any]
 RequestId = str | int
 Notify = Callable[[str, JSON], Awaitable[None]]
 CacheMode = Literal["use", "refresh", "bypass"]
+# While it is entered, a request waits for a person, which is not the server's silence.
+TimeoutPause = AbstractContextManager[None]
+NO_PAUSE: TimeoutPause = nullcontext()
 
 _THIS_MACHINE = frozenset(["", "127.0.0.1", "::1", "::ffff:127.0.0.1"])
 # Never written to the store.
@@ -156,11 +160,12 @@ class Exchange:
         handover: Lets the function have the rest of this call run as a task.
         route: What the URL's path names below the MCP endpoint, such as one server of a gateway; mostly empty.
         admission: What `Worker.admit` returned for this HTTP request.
+        pause_timeout: On a client, `with exchange.pause_timeout:` stops the idle timeout, such as during a login.
     """
 
     __slots__ = (
         *("address", "admission", "cache_mode", "claim", "handover", "headers", "held", "journal", "notify"),
-        *("principal", "read_timeout", "route"),
+        *("pause_timeout", "principal", "read_timeout", "route"),
     )
 
     def __init__(
@@ -177,6 +182,7 @@ class Exchange:
         handover: Handover | None = None,
         route: str = "",
         admission: object = None,
+        pause_timeout: TimeoutPause = NO_PAUSE,
     ) -> None:
         self.notify: Notify = notify or _tell_nobody
         self.principal = principal
@@ -190,6 +196,7 @@ class Exchange:
         self.handover = handover
         self.route = route
         self.admission = admission
+        self.pause_timeout = pause_timeout
 
     @property
     def owner(self) -> str:
@@ -216,6 +223,7 @@ class Exchange:
             self.handover,
             self.route,
             self.admission,
+            self.pause_timeout,
         )
 
 
@@ -241,14 +249,6 @@ def network_of(address: str) -> str:
 
 Handler = Callable[[Request, Exchange], Awaitable[Result]]
 Middleware = Callable[[Request, Exchange, Handler], Awaitable[Result]]
-
-
-class Connection(Protocol):
-    """A remote server: a Handler that holds resources until it is closed."""
-
-    async def __call__(self, request: Request, exchange: Exchange) -> Result: ...
-
-    async def close(self) -> None: ...
 
 
 def stack(middleware: Iterable[Middleware], handler: Handler) -> Handler:

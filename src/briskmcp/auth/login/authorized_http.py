@@ -10,8 +10,8 @@ from briskmcp.auth.challenges import Challenge, read_challenge
 from briskmcp.auth.login.logins import Login, Logins
 from briskmcp.auth.login.tokens import refresh
 from briskmcp.protocol.errors import TransportError
+from briskmcp.protocol.handler import NO_PAUSE, TimeoutPause
 from briskmcp.runtime.background import Background
-from briskmcp.runtime.waiting import user_is_busy
 from briskmcp.transport.http.client import HttpClient, HttpResponse, may_get_credentials
 
 _MAX_SENDS = 8
@@ -76,13 +76,20 @@ class AuthorizedHttp:
         login = self._login
         return inner if inner is None or login is None else f"{inner} {login.id} {login.obtained_at}"
 
-    async def send(self, method: str, url: str, headers: Mapping[str, str], body: bytes | None = None) -> HttpResponse:
+    async def send(
+        self,
+        method: str,
+        url: str,
+        headers: Mapping[str, str],
+        body: bytes | None = None,
+        pause: TimeoutPause = NO_PAUSE,
+    ) -> HttpResponse:
         if "authorization" in map(str.lower, headers) or not may_get_credentials(url, self._url):
             return await self._http.send(method, url, headers, body)
         if not self._loaded:
             await self._load()
         if self._login is not None and self._login.is_due:
-            with user_is_busy():
+            with pause:
                 await self._refresh_ahead()
         tried = _Tried()
         for sends in range(1, _MAX_SENDS + 1):
@@ -96,7 +103,7 @@ class AuthorizedHttp:
                 break
             again = True
             try:
-                with user_is_busy():
+                with pause:
                     again = await self._answer(read_challenge(response.status, response.headers), login, failure, tried)
             finally:
                 if again:

@@ -97,9 +97,11 @@ class OAuth(Grant):
             )
 
     def accepts(self, login: Login) -> bool:
+        """Tell whether a login is still there, and fits these settings and this `client_id`."""
         return super().accepts(login) and self.client_id in (None, login.client.client_id)
 
     async def logins_at(self, url: str) -> UsableLogins:
+        """Find the logins at `url` of this `account` or config entry, or else the URL's own."""
         found = await self.logins.for_server(url)
         if self.account or self.entry is None:
             owner = Owner(self.account) if self.account else None
@@ -138,6 +140,7 @@ class OAuth(Grant):
         return await log_out_all(self.logins)
 
     async def authorize(self, http: HttpClient, url: str, challenge: Challenge, known: Login | None) -> Login:
+        """Have the person log in to answer a challenge. Without `interactive`, raise `LoginRequiredError`."""
         if self.interactive:
             return await super().authorize(http, url, challenge, known)
         command = ["briskmcp", "login", shown(url), *(["--account", self.account] if self.account else [])]

@@ -75,6 +75,7 @@ class _Unattended(Grant):
                 raise ValueError(f"private_key cannot sign with the algorithm {self.algorithm!r}") from None
 
     def wrap(self, http: HttpClient, url: str) -> HttpClient:
+        """Make an HTTP client that adds a token for the server at `url`, and answers its challenges."""
         grant = self
         if self._may_change_user:
             grant = copy.copy(self)
@@ -87,6 +88,7 @@ class _Unattended(Grant):
         return False
 
     async def authorize(self, http: HttpClient, url: str, challenge: Challenge, known: Login | None) -> Login:
+        """Get a new token that answers a challenge, in place of the `known` login's."""
         login = await super().authorize(http, url, challenge, known)
         # With no person to ask, a server that spells its resource anew each time could pile up logins.
         if known is not None and known.server == login.server and known.name != login.name:

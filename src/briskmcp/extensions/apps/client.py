@@ -74,6 +74,7 @@ class AppsClient(Extension):
     settings = {"mimeTypes": [APP_MIME_TYPE]}
 
     def attach(self, owner: BaseClient) -> None:
+        """Called once by the `Client` that it was given to, which it then sends its requests through."""
         self._client = owner
 
     async def read_app(self, source: str | types.Tool) -> App:

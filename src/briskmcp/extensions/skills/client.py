@@ -28,6 +28,7 @@ class SkillsClient(Extension):
     identifier = EXTENSION_ID
 
     def attach(self, owner: BaseClient) -> None:
+        """Called once by the `Client` that it was given to, which it then sends its requests through."""
         self._client = owner
         self._verified: dict[tuple[str, int], bytes] = {}
 

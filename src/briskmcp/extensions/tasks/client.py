@@ -72,10 +72,12 @@ class TasksClient(Extension):
         self._open = False
 
     def attach(self, owner: BaseClient) -> None:
+        """Called once by the `Client` that it was given to, which it then sends its requests through."""
         self._client = owner
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
+        """Open while the client is. Outside it, a failed poll is not tried again."""
         self._open = True
         try:
             yield

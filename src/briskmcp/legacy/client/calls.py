@@ -18,7 +18,6 @@ from briskmcp.protocol.handler import JSON, Exchange, Request, Result, current_c
 from briskmcp.runtime.event_queue import NotificationQueue
 from briskmcp.runtime.held import AskingCall
 from briskmcp.runtime.rounds import Answerer, lacking
-from briskmcp.runtime.waiting import user_is_busy
 from briskmcp.transport.channel import Callers
 
 _QUESTIONS = (methods.ELICIT, methods.SAMPLE, methods.LIST_ROOTS)
@@ -52,12 +51,11 @@ class _CallRounds(AskingCall):
 class OlderCall:
     """A call through all of its rounds. `exchange` is what a link sees of it."""
 
-    __slots__ = ("_context", "_logs", "_passing_logs", "exchange", "hold", "rounds")
+    __slots__ = ("_context", "_logs", "_passing_logs", "exchange", "rounds")
 
     def __init__(self, request: Request, exchange: Exchange) -> None:
         self.rounds = _CallRounds(request, exchange)
         self.exchange = exchange.redirect(self.rounds.notify)
-        self.hold = user_is_busy()
         self._context = contextvars.copy_context()  # the caller's logging callback runs in it
         self._logs: NotificationQueue | None = None
         self._passing_logs: asyncio.Task[None] | None = None
@@ -161,9 +159,9 @@ class SessionCalls:
             if able and (answer := await _ask_caller(call, key, question, is_only=len(calls) == 1)) is not None:
                 return answer
         if directly is not None:
-            with ExitStack() as holds:
+            with ExitStack() as pauses:
                 for waiting in self._open:
-                    holds.enter_context(waiting.hold)
+                    pauses.enter_context(waiting.rounds.exchange.pause_timeout)
                 direct: Result = (await directly({key: question}))[key]
                 return direct
         if calls or is_theirs:

@@ -59,7 +59,7 @@ class OlderConnection(Connection):
 
     async def __call__(self, request: Request, exchange: Exchange) -> Result:
         if request.method == "server/discover":
-            discovered = (await self.common.ready()).discovered
+            discovered = (await self.common.ready(exchange.pause_timeout)).discovered
             return _completed(request.method, copy.deepcopy(discovered))  # a result is its receiver's to change
         if request.method == methods.LISTEN:
             return await self._in_session(request, exchange, lambda session: session.listen(request, exchange))
@@ -86,7 +86,7 @@ class OlderConnection(Connection):
     def _in_session(self, request: Request, exchange: Exchange, work: Work) -> Awaitable[Result]:
         if self.own_sessions.takes(request, exchange):
             return self.own_sessions.run(work, exchange, is_stream=request.method == methods.LISTEN)
-        return self.common.run(work)
+        return self.common.run(work, exchange.pause_timeout)
 
     def _on_private_change(self, owner: str, method: str) -> None:
         if owner:
@@ -97,7 +97,7 @@ class OlderConnection(Connection):
     async def _send(self, request: Request, exchange: Exchange, session: Session) -> Result:
         if meta.LOG_LEVEL in request.meta:
             with before_sending():
-                await session.want_logs(request.meta)
+                await session.want_logs(request.meta, exchange.pause_timeout)
         if not methods.facts_of(request.method).items:  # a listing is nobody's in particular
             session.calls.note_caller(exchange)
         sent = Request(request.method, without(request.params, "task"), without(request.meta, *_SAID_AT_INITIALIZE))

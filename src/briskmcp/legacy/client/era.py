@@ -5,19 +5,19 @@ This is all of `legacy` that a client imports, until it meets an older server or
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from contextlib import AbstractContextManager, ExitStack, suppress
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from briskmcp.protocol import errors, meta
 from briskmcp.protocol.errors import ConnectionClosedError, InvalidResultError, MCPError, RemoteError, TransportError
-from briskmcp.protocol.handler import Exchange, Handler, Request, Result
+from briskmcp.protocol.handler import Exchange, Handler, Request, Result, TimeoutPause
 from briskmcp.protocol.sending import before_sending
-from briskmcp.runtime.waiting import hold_timeouts, user_is_busy
 from briskmcp.transport.connection import Connection, ConnectOptions, RemoteConnection
 
 if TYPE_CHECKING:
     from briskmcp.legacy.client.connection import OlderConnection
     from briskmcp.legacy.client.own_sessions import OwnSessions
+    from briskmcp.worker.worker import Worker
 
 _PROBE = "server/discover"
 _MODERN_ERRORS = (errors.HEADER_MISMATCH, errors.MISSING_REQUIRED_CLIENT_CAPABILITY)
@@ -34,25 +34,40 @@ class HandshakeError(RemoteError):
     """The server answered `initialize` with an error, so the request that waited for it was never sent."""
 
 
-def is_forced_older(mode: str) -> bool:
+def in_its_era(connect: Callable[[], RemoteConnection], options: ConnectOptions) -> Callable[[], Connection]:
+    """Like `connect`, which makes a modern connection, but for a server of either era."""
+    _check_mode(options.mode)
+    if options.mode == meta.PROTOCOL_VERSION:
+        return connect
+    last_seen = _LastSeen()
+    return lambda: EitherEra(connect(), options, last_seen)
+
+
+def in_the_era_asked_for(
+    connect: Callable[[], Connection], worker: "Worker | None", options: ConnectOptions
+) -> Callable[[], Connection]:
+    """The same for a Handler in this process, which is modern unless `mode` says otherwise. A server has a `worker`."""
+    _check_mode(options.mode)
+    if not _is_forced_older(options.mode):
+        return connect
+    if worker is None:
+        raise ValueError(f"mode={options.mode!r} needs a URL, a command or a server object; a Handler has no handshake")
+    from briskmcp.legacy.client.in_process import older_connection
+
+    return lambda: older_connection(worker, options)
+
+
+def _is_forced_older(mode: str) -> bool:
     return mode not in ("auto", meta.PROTOCOL_VERSION)
 
 
-def check_mode(mode: str) -> None:
-    if is_forced_older(mode) and mode != "legacy":
+def _check_mode(mode: str) -> None:
+    if _is_forced_older(mode) and mode != "legacy":
         from briskmcp.legacy.revisions import REVISIONS
 
         if mode not in REVISIONS:
             known = ", ".join([meta.PROTOCOL_VERSION, *REVISIONS])
             raise ValueError(f"mode must be 'auto', 'legacy' or a revision ({known}), not {mode!r}")
-
-
-def in_its_era(connect: Callable[[], RemoteConnection], options: ConnectOptions) -> Callable[[], Connection]:
-    """Like `connect`, which makes a modern connection, but for a server of either era."""
-    if options.mode == meta.PROTOCOL_VERSION:
-        return connect
-    last_seen = _LastSeen()
-    return lambda: EitherEra(connect(), options, last_seen)
 
 
 def own_sessions_of(connection: Connection | None) -> "OwnSessions | None":
@@ -67,20 +82,19 @@ class _LastSeen:
     was_older = False
 
 
-class _Login:
-    """Notes that the probe waits for a person, which is not the server's silence."""
+class _LoginWatch:
+    """The probe's TimeoutPause. It notes that a login began, since the silence is then not the server's."""
 
-    def __init__(self) -> None:
+    def __init__(self, pause: TimeoutPause) -> None:
         self.began = False
-        self._outer: AbstractContextManager[None] = user_is_busy()
-        self._holds = ExitStack()
+        self._pause = pause
 
     def __enter__(self) -> None:
         self.began = True
-        self._holds.enter_context(self._outer)
+        self._pause.__enter__()
 
     def __exit__(self, *exc_info: object) -> None:
-        self._holds.close()
+        self._pause.__exit__(None, None, None)
 
 
 class EitherEra(Connection):
@@ -93,7 +107,7 @@ class EitherEra(Connection):
         self._last_seen = last_seen
         self._finding = asyncio.Lock()
         self._send: Handler = self._find
-        if is_forced_older(options.mode) or last_seen.was_older:
+        if _is_forced_older(options.mode) or last_seen.was_older:
             self._opened_older()
             self._send = self._send_older
 
@@ -110,7 +124,7 @@ class EitherEra(Connection):
         try:
             return await older(request, exchange)
         except HandshakeError:
-            if is_forced_older(self._options.mode) or "requestState" in request.params:
+            if _is_forced_older(self._options.mode) or "requestState" in request.params:
                 raise
         # The handshake that used to work was refused. The server may be a new one.
         if self.older is older:
@@ -137,9 +151,9 @@ class EitherEra(Connection):
 
     async def _probe(self, probe: Request, exchange: Exchange) -> Result | None:
         """A modern server's answer; None once an older server has answered `initialize`."""
-        outer = hold_timeouts.set(login := _Login())
-        asking = asyncio.create_task(self._ask(probe, exchange))
-        hold_timeouts.reset(outer)
+        watched = exchange.redirect(exchange.notify)
+        watched.pause_timeout = login = _LoginWatch(exchange.pause_timeout)
+        asking = asyncio.create_task(self._ask(probe, watched))
         try:
             await asyncio.wait([asking], timeout=_SILENCE_SECONDS)
             if not asking.done() and not login.began:
@@ -148,18 +162,19 @@ class EitherEra(Connection):
         finally:
             asking.cancel()
         if result is None:
-            await self._opened_older().common.initialize()
+            await self._initialize(exchange)
         return result
 
     async def _probe_both(
         self, asking: asyncio.Task[Result | None], probe: Request, exchange: Exchange
     ) -> Result | None:
-        greeting = asyncio.create_task(self._opened_older().common.initialize())
+        greeting = asyncio.create_task(self._initialize(exchange))
         try:
             await asyncio.wait([asking, greeting], return_when=asyncio.FIRST_COMPLETED)
             await asyncio.wait([asking, greeting], timeout=_GRACE_SECONDS)
-            greeted = greeting.done() and greeting.exception() is None
-            if greeted and not (asking.done() and asking.exception() is None and asking.result() is not None):
+            was_greeted = greeting.done() and greeting.exception() is None
+            is_modern = asking.done() and asking.exception() is None and asking.result() is not None
+            if was_greeted and not is_modern:
                 return None
             if await asking is not None:
                 # It was only slow. But a server of both eras may have taken our initialize as the choice.
@@ -168,7 +183,7 @@ class EitherEra(Connection):
                     return result
             with suppress(ConnectionClosedError):  # the probe may have made the server exit
                 await greeting
-            await self._opened_older().common.initialize()
+            await self._initialize(exchange)
             return None
         finally:
             greeting.cancel()
@@ -214,6 +229,9 @@ class EitherEra(Connection):
             # A process that exits has answered in its way. A network that fails has not.
             return isinstance(error, ConnectionClosedError) and self._modern.is_child_process
         return error.status < 300 or (400 <= error.status < 500 and error.status not in _UNDECISIVE_STATUSES)
+
+    async def _initialize(self, exchange: Exchange) -> None:
+        await self._opened_older().common.initialize(exchange.pause_timeout)
 
     def _opened_older(self) -> "OlderConnection":
         if self.older is None:

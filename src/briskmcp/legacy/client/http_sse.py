@@ -1,16 +1,18 @@
 """The deprecated HTTP+SSE transport: a channel made of one GET stream and many POSTs."""
 
 import asyncio
+from functools import partial
 from urllib.parse import urljoin
 
 from briskmcp.legacy.client.link import ChannelLink, SessionForgottenError, status_of
 from briskmcp.legacy.client.streamable_http import GET_HEADERS, means_unknown_session, post
 from briskmcp.protocol.errors import ConnectionClosedError, MCPError, TransportError, printable
+from briskmcp.protocol.handler import NO_PAUSE, Exchange, TimeoutPause
 from briskmcp.protocol.jsonrpc import guess_id
 from briskmcp.protocol.limits import Limits
 from briskmcp.protocol.sse import EventParser
 from briskmcp.runtime.background import Background
-from briskmcp.transport.channel import Channel
+from briskmcp.transport.channel import Channel, Send
 from briskmcp.transport.http.client import HttpClient, HttpResponse, origin_of, send_following, shown, status_error
 from briskmcp.transport.http.reply import POST_HEADERS, is_event_stream
 
@@ -28,8 +30,8 @@ class SseLink(ChannelLink):
         self._reader = Background()
         self._posts = Background()
 
-    async def open(self) -> "SseLink":
-        response = await send_following(self._http, "GET", self._url, GET_HEADERS)
+    async def open(self, pause: TimeoutPause) -> "SseLink":
+        response = await send_following(self._http, "GET", self._url, GET_HEADERS, pause=pause)
         if not is_event_stream(response):
             await response.close()
             raise status_error(self._url, response, b"", "no event stream")
@@ -72,15 +74,18 @@ class SseLink(ChannelLink):
             raise ValueError(f"refused an endpoint at another origin, {printable(shown(endpoint))}")
         return endpoint
 
-    async def send(self, message: bytes) -> None:
-        await post(self._http, self._endpoint, POST_HEADERS, message, self._limits)
+    async def send(self, message: bytes, pause: TimeoutPause = NO_PAUSE) -> None:
+        await post(self._http, self._endpoint, POST_HEADERS, message, self._limits, pause)
 
-    def _send_soon(self, message: bytes) -> None:
-        self._posts.spawn(self._send_or_fail(message))
+    def _send_for(self, caller: Exchange) -> Send:
+        return partial(self._send_soon, pause=caller.pause_timeout)
 
-    async def _send_or_fail(self, message: bytes) -> None:
+    def _send_soon(self, message: bytes, pause: TimeoutPause = NO_PAUSE) -> None:
+        self._posts.spawn(self._send_or_fail(message, pause))
+
+    async def _send_or_fail(self, message: bytes, pause: TimeoutPause) -> None:
         try:
-            await self.send(message)
+            await self.send(message, pause)
         except MCPError as error:
             if not means_unknown_session(status_of(error), error):
                 self.channel.end(guess_id(message), error)

@@ -5,8 +5,8 @@ from typing import Protocol
 
 from briskmcp.legacy.revisions import INITIALIZE
 from briskmcp.protocol.errors import ConnectionClosedError, MCPError, RemoteError, TransportError
-from briskmcp.protocol.handler import JSON, Exchange, Request, Result
-from briskmcp.transport.channel import Channel
+from briskmcp.protocol.handler import JSON, NO_PAUSE, Exchange, Request, Result, TimeoutPause
+from briskmcp.transport.channel import Channel, Send
 
 
 class SessionForgottenError(ConnectionClosedError):
@@ -44,7 +44,7 @@ class Link(Protocol):
 
     def attach(self, inbox: Inbox) -> None: ...
 
-    async def send(self, message: bytes) -> None:
+    async def send(self, message: bytes, pause: TimeoutPause = NO_PAUSE) -> None:
         """A notification or a response."""
 
     async def open_event_stream(self) -> None:
@@ -66,7 +66,12 @@ class ChannelLink:
         return self.channel.failure
 
     async def __call__(self, request: Request, exchange: Exchange) -> Result:
-        return await self.channel(request, exchange, may_cancel=request.method != INITIALIZE)
+        may_cancel = request.method != INITIALIZE
+        return await self.channel(request, exchange, may_cancel=may_cancel, send=self._send_for(exchange))
+
+    def _send_for(self, caller: Exchange) -> Send:
+        """What carries this caller's request, and its cancellation."""
+        return self.channel.send
 
     def attach(self, inbox: Inbox) -> None:
         channel = self.channel
@@ -78,7 +83,7 @@ class ChannelLink:
         self._detach = detach
         channel.on_unmatched, channel.on_failure = inbox.receive, inbox.interrupt
 
-    async def send(self, message: bytes) -> None:
+    async def send(self, message: bytes, pause: TimeoutPause = NO_PAUSE) -> None:
         await self.channel.writable()
         self.channel.send(message)
 

@@ -10,7 +10,7 @@ from briskmcp.legacy import revisions
 from briskmcp.legacy.client.link import Link
 from briskmcp.protocol import errors, meta, methods
 from briskmcp.protocol.errors import ConnectionClosedError, MCPError, RemoteError, TransportError
-from briskmcp.protocol.handler import JSON, Exchange, Request, Result
+from briskmcp.protocol.handler import JSON, Exchange, Request, Result, TimeoutPause
 from briskmcp.protocol.limits import Limits
 from briskmcp.protocol.listen_filter import URIS, filter_of, lists_in, names_in
 from briskmcp.runtime.background import Background
@@ -95,7 +95,7 @@ class Listeners:
             if uris:
                 self._note_caller(exchange)
             for uri in uris:
-                await self._subscribe(listener, uri)
+                await self._subscribe(listener, uri, exchange.pause_timeout)
             honoured |= {URIS: list(listener.uris)} if listener.uris else {}
             await notify(methods.ACKNOWLEDGED, {"notifications": honoured})
             if self._link.failure is not None:  # it may have failed before there was a listener to tell
@@ -110,11 +110,11 @@ class Listeners:
             if listener.uris and self._link.failure is None:
                 self._background.spawn(self._unsubscribe(list(listener.uris)))
 
-    async def _subscribe(self, listener: _Listener, uri: str) -> None:
+    async def _subscribe(self, listener: _Listener, uri: str, pause: TimeoutPause) -> None:
         async with self._subscribing:
             try:
                 if not self._subscribed[uri]:
-                    await self._link(Request(revisions.SUBSCRIBE, {"uri": uri}), Exchange())
+                    await self._link(Request(revisions.SUBSCRIBE, {"uri": uri}), Exchange(pause_timeout=pause))
             except RemoteError as error:
                 if error.code in (errors.UNAVAILABLE, errors.RATE_LIMITED):
                     raise

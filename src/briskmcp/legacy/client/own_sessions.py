@@ -19,7 +19,7 @@ from briskmcp.legacy.revisions import PING
 from briskmcp.protocol import methods
 from briskmcp.protocol.budget import Budget
 from briskmcp.protocol.errors import MCPError, TransportError
-from briskmcp.protocol.handler import JSON, Exchange, Request, Result
+from briskmcp.protocol.handler import JSON, Exchange, Request, Result, TimeoutPause
 from briskmcp.protocol.listen_filter import URIS
 from briskmcp.runtime.background import Background
 from briskmcp.transport.connection import ConnectOptions
@@ -72,13 +72,13 @@ class _OwnSession:
         while self._changed_lists:
             self._on_change(self._changed_lists.pop())
 
-    async def run(self, work: Work, is_stream: bool) -> Result:
+    async def run(self, work: Work, pause: TimeoutPause, *, is_stream: bool) -> Result:
         if self._is_silent:
             raise TransportError("this caller's session does not answer", may_have_run=False)
         self._streams += is_stream
         self._calls += not is_stream
         try:
-            return await self.reopening.run(work)
+            return await self.reopening.run(work, pause)
         except asyncio.CancelledError:
             self._was_given_up |= not is_stream
             raise
@@ -182,7 +182,7 @@ class OwnSessions:
         return request.method != "server/discover"
 
     async def run(self, work: Work, exchange: Exchange, *, is_stream: bool = False) -> Result:
-        return await self._session_of(exchange).run(work, is_stream)
+        return await self._session_of(exchange).run(work, exchange.pause_timeout, is_stream=is_stream)
 
     async def tools_version(self, exchange: Exchange) -> int:
         """Start the caller's session, and give a number that differs whenever its tools may differ."""
@@ -191,7 +191,7 @@ class OwnSessions:
             return {}
 
         own = self._session_of(exchange)
-        await own.run(nothing, is_stream=False)
+        await own.run(nothing, exchange.pause_timeout, is_stream=False)
         return own.tools_version
 
     def _session_of(self, exchange: Exchange) -> _OwnSession:

@@ -14,7 +14,7 @@ from briskmcp.protocol import errors, meta, methods
 from briskmcp.protocol.budget import Budget, Claim
 from briskmcp.protocol.codec import weight_of
 from briskmcp.protocol.errors import RemoteError, TransportError, clip
-from briskmcp.protocol.handler import JSON, Exchange, Request, RequestId, Result
+from briskmcp.protocol.handler import JSON, Exchange, Request, RequestId, Result, TimeoutPause
 from briskmcp.protocol.jsonrpc import encode_error, encode_notification, encode_result, id_of
 from briskmcp.runtime.background import Background
 from briskmcp.transport.connection import ConnectOptions
@@ -52,11 +52,11 @@ class Session:
         self._background = Background()
         link.attach(self)
 
-    async def initialize(self, offered: str) -> None:
+    async def initialize(self, offered: str, pause: TimeoutPause) -> None:
         capabilities = without_tasks({**({} if self.calls.has_own_user else _FOR_ANY_CALLER), **self._own_capabilities})
         info = self._options.meta.get(meta.CLIENT_INFO) or {"name": "briskmcp", "version": meta.PACKAGE_VERSION}
         params = {"protocolVersion": offered, "capabilities": capabilities, "clientInfo": info}
-        result = await self.link(Request(revisions.INITIALIZE, params), Exchange())
+        result = await self.link(Request(revisions.INITIALIZE, params), Exchange(pause_timeout=pause))
         version, mode = result.get("protocolVersion"), self._options.mode
         if version not in revisions.REVISIONS or (mode in revisions.REVISIONS and version != mode):
             message = f"{self.link.address} speaks revision {clip(version)}, and was offered {offered}"
@@ -68,19 +68,19 @@ class Session:
         if type(result.get("instructions")) is str:
             self.discovered["instructions"] = result["instructions"]
 
-    async def finish_handshake(self) -> None:
-        await self.link.send(encode_notification(revisions.INITIALIZED, {}))
+    async def finish_handshake(self, pause: TimeoutPause) -> None:
+        await self.link.send(encode_notification(revisions.INITIALIZED, {}), pause)
         with suppress(TransportError):  # calls work without it, and a listener asks again
             await self.link.open_event_stream()
-        await self.want_logs(self._options.meta)
+        await self.want_logs(self._options.meta, pause)
         self.is_ready = True
 
-    async def want_logs(self, fields: JSON) -> None:
+    async def want_logs(self, fields: JSON, pause: TimeoutPause) -> None:
         """Lower the session's level to the one that `fields` asks for."""
         level = fields.get(meta.LOG_LEVEL)
         if level in meta.LOG_LEVELS[: self._level] and "logging" in self._offers:
             with suppress(RemoteError):
-                await self.link(Request(revisions.SET_LEVEL, {"level": level}), Exchange())
+                await self.link(Request(revisions.SET_LEVEL, {"level": level}), Exchange(pause_timeout=pause))
             self._level = min(self._level, meta.LOG_LEVELS.index(level))
 
     # What the server sends

@@ -11,7 +11,7 @@ from briskmcp.legacy.client.link import Inbox, SessionForgottenError
 from briskmcp.legacy.revisions import INITIALIZE, PING, RESOURCE_NOT_FOUND, SESSION_HEADER
 from briskmcp.protocol import errors, meta, methods
 from briskmcp.protocol.errors import ConnectionClosedError, MCPError, RemoteError, TransportError
-from briskmcp.protocol.handler import JSON, Exchange, Request, Result
+from briskmcp.protocol.handler import JSON, NO_PAUSE, Exchange, Request, Result, TimeoutPause
 from briskmcp.protocol.jsonrpc import encode_notification
 from briskmcp.protocol.limits import Limits
 from briskmcp.protocol.sse import EventParser
@@ -29,9 +29,11 @@ _OPENING_SECONDS = 1
 _CLOSING_SECONDS = 2
 
 
-async def post(http: HttpClient, url: str, headers: Mapping[str, str], message: bytes, limits: Limits) -> None:
+async def post(
+    http: HttpClient, url: str, headers: Mapping[str, str], message: bytes, limits: Limits, pause: TimeoutPause
+) -> None:
     """Send a message whose reply says only that it was accepted."""
-    response = await send_following(http, "POST", url, headers, message)
+    response = await send_following(http, "POST", url, headers, message, pause)
     try:
         body = b"" if is_event_stream(response) else await read_body(response, limits.max_message_size)
         if response.status >= 300:
@@ -80,7 +82,8 @@ class HttpLink:
         body = encode_outgoing(request, wire_id, self._limits.max_message_size)
         self._calls[wire_id] = _Sent(request, exchange)
         try:
-            response = await send_following(self._http, "POST", self._url, POST_HEADERS | self._headers, body)
+            headers = POST_HEADERS | self._headers
+            response = await send_following(self._http, "POST", self._url, headers, body, exchange.pause_timeout)
             if request.method == INITIALIZE and (session_id := response.headers.get(SESSION_HEADER)):
                 self._headers["Mcp-Session-Id"] = session_id
             result = await self._read(response, wire_id)
@@ -108,21 +111,22 @@ class HttpLink:
                     response, self._url, wire_id, self._limits, on_message, parser, call.exchange.claim
                 )
             except MCPError as error:
-                if await self._is_forgotten(call.request.method, response.status, error):
+                if await self._is_forgotten(call, response.status, error):
                     raise SessionForgottenError(self.address) from error
                 if not (isinstance(error, ConnectionClosedError) and parser.last_id):
                     raise
             parser = parser.resumed()
-            response = await self._resume(parser)
+            response = await self._resume(parser, call.exchange.pause_timeout)
 
-    async def _is_forgotten(self, method: str, status: int, error: MCPError) -> bool:
+    async def _is_forgotten(self, call: _Sent, status: int, error: MCPError) -> bool:
+        method = call.request.method
         if method == INITIALIZE or "Mcp-Session-Id" not in self._headers or not means_unknown_session(status, error):
             return False
         if method == PING or (status == 404 and error.code not in (errors.INVALID_PARAMS, RESOURCE_NOT_FOUND)):
             return self._note_forgotten(status, error)
         # It may be the error of a call that ran, and speak of some other session. A ping has no errors of its own.
         try:
-            await self(Request(PING, {}), Exchange())
+            await self(Request(PING, {}), Exchange(pause_timeout=call.exchange.pause_timeout))
         except MCPError as refusal:
             return isinstance(refusal, SessionForgottenError)
         return False
@@ -134,24 +138,26 @@ class HttpLink:
         self._inbox.interrupt(self.failure)
         return True
 
-    async def _resume(self, parser: EventParser) -> HttpResponse:
+    async def _resume(self, parser: EventParser, pause: TimeoutPause) -> HttpResponse:
         """The rest of a call's stream. The call may have run, so no failure here leads to sending it again."""
         backoff = Backoff(shortest=_FIRST_PAUSE_SECONDS)
         for _ in range(_RESUME_ATTEMPTS):
-            await _pause(parser, backoff)
+            await _wait_to_reconnect(parser, backoff)
             if self.failure is not None:
                 raise copy.copy(self.failure)
             try:
-                return await self._get(parser)
+                return await self._get(parser, pause)
             except TransportError as error:
                 cause = error
                 if error.status is not None and error.status < 500 and error.status not in (409, 429):
                     break
         raise ConnectionClosedError("the stream broke off and could not be resumed", excerpt=cause.message)
 
-    async def _get(self, parser: EventParser) -> HttpResponse:
+    async def _get(self, parser: EventParser, pause: TimeoutPause = NO_PAUSE) -> HttpResponse:
         position = {"Last-Event-ID": parser.last_id} if parser.last_id else {}
-        response = await send_following(self._http, "GET", self._url, GET_HEADERS | self._headers | position)
+        response = await send_following(
+            self._http, "GET", self._url, GET_HEADERS | self._headers | position, pause=pause
+        )
         if is_event_stream(response):
             return response
         try:
@@ -168,8 +174,8 @@ class HttpLink:
         else:
             self._inbox.receive(message, None if call is None else call.exchange)
 
-    async def send(self, message: bytes) -> None:
-        await post(self._http, self._url, POST_HEADERS | self._headers, message, self._limits)
+    async def send(self, message: bytes, pause: TimeoutPause = NO_PAUSE) -> None:
+        await post(self._http, self._url, POST_HEADERS | self._headers, message, self._limits, pause)
 
     async def open_event_stream(self) -> None:
         if self._stream_is_open is None:
@@ -205,7 +211,7 @@ class HttpLink:
             if not parser.last_id:
                 is_open.clear()
                 self._inbox.interrupt(ConnectionClosedError("its event stream broke off", address=self.address))
-            await _pause(parser, backoff)
+            await _wait_to_reconnect(parser, backoff)
             parser = parser.resumed()
 
     async def _read_stream(self, response: HttpResponse, parser: EventParser) -> None:
@@ -233,7 +239,7 @@ class HttpLink:
         await (await send_following(self._http, "DELETE", self._url, self._headers)).close()
 
 
-async def _pause(parser: EventParser, backoff: Backoff) -> None:
+async def _wait_to_reconnect(parser: EventParser, backoff: Backoff) -> None:
     """As long as the server asks; longer once reconnecting has failed more than once."""
     seconds = backoff.next_pause()
     if parser.retry is not None:

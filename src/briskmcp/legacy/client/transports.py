@@ -2,6 +2,7 @@
 
 from briskmcp.legacy.client.connection import OlderConnection
 from briskmcp.legacy.client.link import ChannelLink, OwningLink
+from briskmcp.protocol.handler import TimeoutPause
 from briskmcp.transport.connection import ConnectOptions, RemoteConnection
 from briskmcp.transport.http.connection import HttpConnection
 from briskmcp.transport.stdio.connection import StdioConnection
@@ -16,10 +17,10 @@ def older_connection(modern: RemoteConnection, options: ConnectOptions) -> Older
 
 
 def _over_stdio(modern: StdioConnection, options: ConnectOptions) -> OlderConnection:
-    async def same_process() -> ChannelLink:
+    async def same_process(pause: TimeoutPause) -> ChannelLink:
         return ChannelLink(await modern.running_channel())
 
-    async def new_process() -> OwningLink:
+    async def new_process(pause: TimeoutPause) -> OwningLink:
         another = StdioConnection(modern.parameters, options)
         try:
             return OwningLink(await another.running_channel(), another.close)
@@ -34,10 +35,10 @@ def _over_http(modern: HttpConnection, options: ConnectOptions) -> OlderConnecti
     from briskmcp.legacy.client.http_sse import SseLink
     from briskmcp.legacy.client.streamable_http import HttpLink
 
-    async def streamable_http() -> HttpLink:
+    async def streamable_http(pause: TimeoutPause) -> HttpLink:
         return HttpLink(modern.url, modern.http, options.limits)
 
-    async def http_sse() -> SseLink:
-        return await SseLink(modern.url, modern.http, options.limits).open()
+    async def http_sse(pause: TimeoutPause) -> SseLink:
+        return await SseLink(modern.url, modern.http, options.limits).open(pause)
 
     return OlderConnection([streamable_http, http_sse], options)

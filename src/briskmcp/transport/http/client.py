@@ -8,6 +8,7 @@ from urllib.parse import urljoin, urlsplit
 
 from briskmcp.protocol.budget import UNCOUNTED, Claim
 from briskmcp.protocol.errors import TransportError, printable, too_large
+from briskmcp.protocol.handler import NO_PAUSE, TimeoutPause
 from briskmcp.protocol.meta import PACKAGE_VERSION
 
 _MAX_REDIRECTS = 5
@@ -30,8 +31,19 @@ class HttpClient(Protocol):
     def identity(self) -> str | None:
         """Changes whenever the credentials do; None when that cannot be known."""
 
-    async def send(self, method: str, url: str, headers: Mapping[str, str], body: bytes | None = None) -> HttpResponse:
-        """One request, with no redirect followed. Raises TransportError when no reply comes."""
+    async def send(
+        self,
+        method: str,
+        url: str,
+        headers: Mapping[str, str],
+        body: bytes | None = None,
+        pause: TimeoutPause = NO_PAUSE,
+    ) -> HttpResponse:
+        """One request, with no redirect followed. A login enters `pause` while it gets a token.
+
+        Raises:
+            TransportError: No reply came.
+        """
 
     async def close(self) -> None: ...
 
@@ -76,11 +88,16 @@ def may_get_credentials(url: str, server_url: str) -> bool:
 
 
 async def send_following(
-    http: HttpClient, method: str, url: str, headers: Mapping[str, str], body: bytes | None = None
+    http: HttpClient,
+    method: str,
+    url: str,
+    headers: Mapping[str, str],
+    body: bytes | None = None,
+    pause: TimeoutPause = NO_PAUSE,
 ) -> HttpResponse:
     """Send, following only the redirects to where the credentials may go."""
     for _ in range(_MAX_REDIRECTS + 1):
-        response = await http.send(method, url, headers, body)
+        response = await http.send(method, url, headers, body, pause)
         if response.status not in (301, 302, 307, 308) or "location" not in response.headers:
             return response
         await response.close()

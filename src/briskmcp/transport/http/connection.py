@@ -34,10 +34,10 @@ class HttpConnection(RemoteConnection):
         wire_id, limits = next(self._ids), self._options.limits
         body = encode_outgoing(request, wire_id, limits.max_message_size)
         try:
-            headers = derive(request.method, request.params, self._options.header_parameters(request))
+            headers = POST_HEADERS | derive(request.method, request.params, self._options.header_parameters(request))
         except ValueError as error:
             raise not_sent(error) from None
-        response = await send_following(self.http, "POST", self.url, POST_HEADERS | headers, body)
+        response = await send_following(self.http, "POST", self.url, headers, body, exchange.pause_timeout)
         del body  # it may be large, and the reply may take long
         result = await read_result(response, self.url, wire_id, limits, on_message, claim=exchange.claim)
         return restore(request, result)

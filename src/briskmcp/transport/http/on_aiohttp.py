@@ -10,6 +10,7 @@ import aiohttp
 from yarl import URL
 
 from briskmcp.protocol.errors import ConnectionClosedError, TransportError
+from briskmcp.protocol.handler import NO_PAUSE, TimeoutPause
 from briskmcp.transport.http.client import USER_AGENT, is_loopback, shown
 
 _CONNECT_SECONDS = 10
@@ -101,7 +102,12 @@ class AiohttpClient:
         return route
 
     async def send(
-        self, method: str, url: str, headers: Mapping[str, str], body: bytes | None = None
+        self,
+        method: str,
+        url: str,
+        headers: Mapping[str, str],
+        body: bytes | None = None,
+        pause: TimeoutPause = NO_PAUSE,
     ) -> AiohttpResponse:
         try:
             target, proxy = self._routes.get(url) or self._route(url)

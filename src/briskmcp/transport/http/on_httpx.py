@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import httpx2
 
 from briskmcp.protocol.errors import ConnectionClosedError, TransportError
+from briskmcp.protocol.handler import NO_PAUSE, TimeoutPause
 from briskmcp.transport.http.client import USER_AGENT, may_get_credentials, shown
 
 
@@ -34,7 +35,14 @@ class HttpxClient:
         self._client = client
         self._server_url = server_url
 
-    async def send(self, method: str, url: str, headers: Mapping[str, str], body: bytes | None = None) -> HttpxResponse:
+    async def send(
+        self,
+        method: str,
+        url: str,
+        headers: Mapping[str, str],
+        body: bytes | None = None,
+        pause: TimeoutPause = NO_PAUSE,
+    ) -> HttpxResponse:
         # The Client's own timeouts govern waiting for a reply: httpx2's default of 5 s would end slow tools.
         timeout = httpx2.Timeout(**{**self._client.timeout.as_dict(), "read": None})
         if may_get_credentials(url, self._server_url):

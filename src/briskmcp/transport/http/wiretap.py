@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Mapping
 
+from briskmcp.protocol.handler import NO_PAUSE, TimeoutPause
 from briskmcp.transport.connection import Trace, WireEvent
 from briskmcp.transport.http.client import HttpClient, HttpResponse, shown
 
@@ -19,11 +20,18 @@ class TappedHttp:
     def identity(self) -> str | None:
         return self._http.identity
 
-    async def send(self, method: str, url: str, headers: Mapping[str, str], body: bytes | None = None) -> HttpResponse:
+    async def send(
+        self,
+        method: str,
+        url: str,
+        headers: Mapping[str, str],
+        body: bytes | None = None,
+        pause: TimeoutPause = NO_PAUSE,
+    ) -> HttpResponse:
         number = next(self._numbers)
         self._trace(WireEvent("sent", body or b"", f"{method} {shown(url)}", headers, number))
         try:
-            response = await self._http.send(method, url, headers, body)
+            response = await self._http.send(method, url, headers, body, pause)
         except BaseException:
             self._trace(WireEvent("received", number=number, ended=True))
             raise
