@@ -31,7 +31,7 @@ def main():
     parser.add_argument("--coverage", action="store_true", help="report the lines that no test reached")
     options, arguments = parser.parse_known_args()
     # The quick tier mostly waits, so it gains from more workers than cores.
-    arguments = arguments or ["-n", "4" if options.quick else "2", "-q"]
+    arguments = arguments or ["-n", "3" if options.quick else "2", "-q"]
     if options.quick:
         arguments.append("--quick")
     programs = development()

@@ -119,11 +119,11 @@ async def make_logins(folder):
 
 
 def copy_manual(source, folder):
-    """Its examples, and the code blocks of its pages."""
+    """Its examples, and the code blocks of its pages, but for one that only starts something in tests/."""
     shutil.copytree(source / "examples", folder / "examples", ignore=shutil.ignore_patterns("__pycache__"))
     (folder / "docs").mkdir()
     for page in pages(source):
-        if found := blocks(page, source):
+        if found := [block for block in blocks(page, source) if "python -m tests." not in block.code]:
             (folder / page).write_text("\n\n".join(block.markdown for block in found) + "\n", "utf-8")
 
 

@@ -55,6 +55,7 @@ async def test_a_listener_outlasts_a_file_that_is_replaced_by_junk_for_a_while(t
     (folder := tmp_path / "store").mkdir()
     store, heard = open_store(f"sqlite:///{folder}/s.db", "s"), []
     await store.subscribe("news", heard.append)
+    os.link(folder / "s.db", tmp_path / "old.db")  # so that the next file is sure to have another inode
     (junk := tmp_path / "junk").mkdir()
     (junk / "s.db").write_text("This is no database. " * 100)
     (link := tmp_path / "link").symlink_to(junk / "s.db")

@@ -1,7 +1,7 @@
 """Which tests make the quick tier: all that start no process or server and never sleep, and a sample of the rest.
 
-That is read from the names that a test uses, with its fixtures and the functions of tests/ that these call.
-A fixture of the whole session, such as the kitchen server over HTTP, is paid for once and does not count.
+That is read from the names that a test uses, with its fixtures, its parameters and the functions of tests/ that
+these call. A fixture of the whole session, such as the kitchen server, is paid for once and does not count.
 """
 
 import functools
@@ -47,7 +47,9 @@ def _names_of_test(item):
     # pytest has no public way from a test to its fixtures' definitions. tests/test_quick.py would notice a change.
     fixtures = [definitions[-1] for definitions in item._fixtureinfo.name2fixturedefs.values()]
     own = [fixture.func for fixture in fixtures if fixture.scope != "session" and not _is_judged_by_parameter(fixture)]
-    return set().union(*map(_names_reached_from, [item.function, *own]))
+    values = item.callspec.params.values() if hasattr(item, "callspec") else ()
+    parts = [part for value in values for part in (value if type(value) is tuple else [value])]
+    return set().union(*map(_names_reached_from, [item.function, *own, *filter(inspect.isfunction, parts)]))
 
 
 def _is_judged_by_parameter(fixture):
