@@ -14,7 +14,7 @@ from briskmcp.legacy.server.record import SessionRecord
 from briskmcp.legacy.server.session import Change, Greeting, ServedSession, SessionSettings, may_be_question_id
 from briskmcp.protocol.budget import Claim
 from briskmcp.protocol.codec import encode
-from briskmcp.protocol.errors import MCPError
+from briskmcp.protocol.errors import MCPError, unavailable
 from briskmcp.protocol.handler import JSON, Exchange
 from briskmcp.store import StoreError
 from briskmcp.store.mail import SMALL, Parcel
@@ -137,15 +137,19 @@ class SharedSession(ServedSession):
     async def deliver(self, message: JSON) -> None:
         if self.take(message) or not ("method" in message or may_be_question_id(message.get("id"))):
             return
-        table, data = self._table, encode(message)
-        if len(data) <= SMALL:
-            await table.publish(self.key, FromClient(message))
+        if len(data := encode(message)) <= SMALL:
+            await self._table.publish(self.key, FromClient(message))
         elif "method" not in message:
+            await self._mail_answer(message["id"], data)
 
-            async def announce(parcel: Parcel) -> None:
-                await table.publish(self.key, LargeAnswer(AnswerParcel(message["id"], parcel)))
+    async def _mail_answer(self, question_id: str, data: bytes) -> None:
+        async def announce(parcel: Parcel) -> None:
+            await self._table.publish(self.key, LargeAnswer(AnswerParcel(question_id, parcel)))
 
-            await table.mail.send(data, announce, _COLLECTION_SECONDS)
+        if not await self._table.mail.send(data, announce, _COLLECTION_SECONDS):
+            # Release 0.1.0 collects no parcels, and its call would wait for all of Limits.input_timeout.
+            error = unavailable("The answer is large, and the replica that asked did not collect it")
+            await self._table.publish(self.key, FromClient({"id": question_id, "error": error.to_json()}))
 
     async def _collect(self, question_id: str, parcel: Parcel) -> None:
         try:
