@@ -138,5 +138,5 @@ async def test_an_sse_host_that_asks_without_reading_loses_its_session(http):
 
 def test_an_id_that_a_host_made_up_declares_no_more_than_initialize_could():
     claimed = {"elicitation": 7, "extensions": {"io.modelcontextprotocol/tasks": {}}}
-    _, greeting = session_id.read(session_id.issue(Greeting("2025-11-25", claimed), "", 0), "")
+    greeting = session_id.read(session_id.issue(Greeting("2025-11-25", claimed), "", 0), "").greeting
     assert greeting.capabilities == {}

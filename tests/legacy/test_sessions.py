@@ -378,7 +378,7 @@ def test_any_greeting_makes_a_short_id_that_only_its_owner_can_use(version, capa
     greeting = read_greeting({"protocolVersion": version, "capabilities": capabilities, "clientInfo": info})
     name = session_id.issue(greeting, owner, 0)
     assert len(name) <= session_id.MAX_LENGTH and name.isascii() and name.isprintable() and " " not in name
-    _, carried = session_id.read(name, owner)
+    carried = session_id.read(name, owner).greeting
     assert carried.capabilities.get("elicitation") == greeting.capabilities.get("elicitation")
     assert session_id.read(name, owner + "x") is session_id.read(name[:9] + name[10:], owner) is None
 

@@ -45,6 +45,14 @@ class Late(NamedTuple):
     is_alive: bool | None
 
 
+class _Watched(NamedTuple):
+    """A late lease, as this worker last saw it. The times are its own, and monotonic."""
+
+    late: Late
+    seen_at: float
+    seen_for: float  # the seconds in which it has been seen to stay late
+
+
 def worker_of(holder: str) -> str | None:
     found = _HOLDER.match(holder)
     return found[1] if found else None
@@ -59,7 +67,7 @@ class TaskTable(ABC):
     def __init__(self, lease: float) -> None:
         self.lease = lease
         self.worker = os.urandom(8).hex()
-        self._watched: dict[str, tuple[Late, float, float]] = {}  # how it was, when, and for how long it has been seen
+        self._watched: dict[str, _Watched] = {}
 
     def new_holder(self) -> str:
         return f"{HOLDER_MARK}{self.worker}.{os.urandom(4).hex()}"
@@ -134,21 +142,22 @@ class TaskTable(ABC):
     def next_claim_in(self) -> float:
         """The seconds until `claim` should be called again: sooner when a silent worker's time is nearly up."""
         now, silence = time.monotonic(), _SILENT_LEASES * self.lease
-        left = (silence - late.age - (now - then) for late, then, _ in self._watched.values() if late.is_alive is None)
+        silent = [seen for seen in self._watched.values() if seen.late.is_alive is None]
+        left = [silence - seen.late.age - (now - seen.seen_at) for seen in silent]
         soonest = min((seconds for seconds in left if seconds > 0), default=self.lease)
         # Leases that run out one after another are taken together.
         return min(max(soonest, self.lease / 32), self.lease / _CLAIMS_PER_LEASE)
 
     def _orphans(self, leases: Sequence[Late], among: Collection[str] | None) -> list[Late]:
         now = time.monotonic()
-        watched = {late.task_id: (late, now, self._seen_for(late, now)) for late in leases}
-        # Those that were not looked at this time are remembered for a while.
-        others = {} if among is None else self._watched
-        kept = {
-            name: seen for name, seen in others.items() if now - seen[1] < self._longest and name not in (among or ())
-        }
-        self._watched = kept | watched
-        return [late for late, _, seconds in watched.values() if self._is_orphan(late, seconds)]
+        watched = {late.task_id: _Watched(late, now, self._seen_for(late, now)) for late in leases}
+        orphans = [seen.late for seen in watched.values() if self._is_orphan(seen.late, seen.seen_for)]
+        if among is not None:  # those that were not looked at this time are remembered for a while
+            for task_id, seen in self._watched.items():
+                if task_id not in among and now - seen.seen_at < self._longest:
+                    watched.setdefault(task_id, seen)
+        self._watched = watched
+        return orphans
 
     @property
     def _longest(self) -> float:

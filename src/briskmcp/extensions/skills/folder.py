@@ -46,10 +46,11 @@ class Snapshot:
 
 
 class _Facts(NamedTuple):
-    version: tuple[int, ...] | None
+    version: tuple[int, ...] | None  # changes with the file; None while it is too new to tell
     digest: str
     size: int
-    frontmatter: JSON | str  # of a SKILL.md: the fields, or what is wrong with them
+    frontmatter: JSON  # of a SKILL.md
+    fault: str  # what is wrong with that, if anything
 
 
 class Folder:
@@ -164,20 +165,22 @@ class Folder:
                     data = self.read(path)
                 except OSError as error:
                     raise ValueError(f"{path.relative_to(root)} cannot be read: {error.strerror}") from None
-                fields = _fields(data, path.parent.name) if path.name == SKILL_FILE else {}
-                found = _Facts(version if settled else None, digest_of(data), len(data), fields)
+                found = _facts_of(path, data, version if settled else None)
             facts[path] = self._known[path] = found
-        if isinstance(fault := facts[root / SKILL_FILE].frontmatter, str):
+        if fault := facts[root / SKILL_FILE].fault:
             raise ValueError(fault)
         return facts
 
 
-def _fields(data: bytes, folder_name: str) -> JSON | str:
+def _facts_of(path: Path, data: bytes, version: tuple[int, ...] | None) -> _Facts:
+    facts = _Facts(version, digest_of(data), len(data), {}, "")
+    if path.name != SKILL_FILE:
+        return facts
     try:
         fields = frontmatter.parse(data.decode())
-        frontmatter.check_fields(fields, folder_name)
+        frontmatter.check_fields(fields, path.parent.name)
     except UnicodeError:
-        return "it is not UTF-8: save it with that encoding"
+        return facts._replace(fault="it is not UTF-8: save it with that encoding")
     except ValueError as error:
-        return str(error)
-    return fields
+        return facts._replace(fault=str(error))
+    return facts._replace(frontmatter=fields)

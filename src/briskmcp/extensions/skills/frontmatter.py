@@ -40,7 +40,7 @@ class _Loader(yaml.SafeLoader):
         self._depth -= 1
         return node
 
-    def as_json(self, node: Any, depth: int = 1) -> Any:
+    def as_json(self, node: yaml.Node, depth: int = 1) -> Any:
         """Aliases are written out here, so depth and length are counted here."""
         _check_depth(depth)
         self._length += 1 + (len(node.value) if isinstance(node, yaml.ScalarNode) else 0)

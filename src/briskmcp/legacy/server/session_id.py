@@ -9,6 +9,7 @@ or issued to somebody else, from a good one.
 import base64
 import hashlib
 import os
+from typing import NamedTuple
 
 import msgspec
 
@@ -19,7 +20,17 @@ MAX_LENGTH = 1024  # well inside the 4 KiB that proxies allow for all the header
 _MAX_GREETING = 640
 _FORMAT = "1"
 _APPS = "io.modelcontextprotocol/ui"
-_decode = msgspec.json.Decoder(tuple[str, float, Greeting]).decode
+
+
+class Content(NamedTuple):
+    """What an id carries."""
+
+    nonce: str
+    issued: float  # by the store's clock
+    greeting: Greeting
+
+
+_decode = msgspec.json.Decoder(Content).decode
 
 
 def key_of(session_id: str, owner: str) -> str:
@@ -28,23 +39,23 @@ def key_of(session_id: str, owner: str) -> str:
 
 def issue(greeting: Greeting, owner: str, now: float) -> str:
     """`now` is the time by the store's clock."""
-    content = encode([os.urandom(16).hex(), round(now, 2), _shortened(greeting)])
+    content = encode(Content(os.urandom(16).hex(), round(now, 2), _shortened(greeting)))
     body = f"{_FORMAT}.{base64.urlsafe_b64encode(content).rstrip(b'=').decode()}"
     return f"{body}.{key_of(body, owner)[:12]}"
 
 
-def read(session_id: str, owner: str) -> tuple[float, Greeting] | None:
-    """When it was issued and what it carries; None unless it is an id of ours, for this owner."""
+def read(session_id: str, owner: str) -> Content | None:
+    """None unless it is an id of ours, for this owner."""
     body, _, check = session_id.rpartition(".")
     if len(session_id) > MAX_LENGTH or not body.startswith(_FORMAT + ".") or check != key_of(body, owner)[:12]:
         return None
     try:
-        _, issued, greeting = _decode(base64.urlsafe_b64decode(body[2:] + "=="))
+        nonce, issued, greeting = _decode(base64.urlsafe_b64decode(body[2:] + "=="))
     except (ValueError, msgspec.DecodeError):
         return None
     # A client can make an id of its own, so it is read with the same care as an `initialize`.
     params = {"protocolVersion": greeting.version, "capabilities": greeting.capabilities, "clientInfo": greeting.info}
-    return issued, read_greeting(params)
+    return Content(nonce, issued, read_greeting(params))
 
 
 def _shortened(greeting: Greeting) -> Greeting:

@@ -150,7 +150,9 @@ class Sessions:
         if content is None:
             raise not_found()
         self._make_room(caller.account)
-        session = SharedSession(self, name, session_id.key_of(name, caller.owner), caller, *content)
+        session = SharedSession(
+            self, name, session_id.key_of(name, caller.owner), caller, content.issued, content.greeting
+        )
         session.count_in(self.worker.memory, session.account, _SESSION_BYTES + _BYTES_PER_CHARACTER * len(name))
         self._by_id[session.entry] = self._by_key[session.key] = session
         self._set_idle(session)

@@ -88,7 +88,7 @@ class RedisStore(Store):
         self._pid = os.getpid()
         self._checked = False
         self._clock_offset: float | None = None  # Redis's time less the monotonic clock's
-        self._clock_read_at = (-math.inf, -math.inf)  # by the monotonic clock and by the wall's
+        self._read_at = self._read_at_on_the_wall = -math.inf  # when Redis's time was last asked for
 
     async def _link(self) -> RedisLink:
         loop = asyncio.get_running_loop()
@@ -182,20 +182,25 @@ class RedisStore(Store):
 
     async def now(self) -> float:
         """Counted on from the last reading, so it costs no round trip and goes on while Redis is away."""
-        passed, on_the_wall = time.monotonic() - self._clock_read_at[0], time.time() - self._clock_read_at[1]
+        passed = time.monotonic() - self._read_at
+        on_the_wall = time.time() - self._read_at_on_the_wall
         if self._clock_offset is None:
             await self._read_clock()
         elif abs(passed - on_the_wall) > 1:  # the monotonic clock stands still while a machine sleeps
             with suppress(StoreError):
                 await self._read_clock()
         elif passed > _CLOCK_SECONDS:
-            self._clock_read_at = time.monotonic(), time.time()
+            self._note_reading()
             (await self._link()).background.spawn(self._read_clock())
         assert self._clock_offset is not None
         return time.monotonic() + self._clock_offset
 
+    def _note_reading(self) -> None:
+        self._read_at, self._read_at_on_the_wall = time.monotonic(), time.time()
+
     async def _read_clock(self) -> None:
-        asked, _ = self._clock_read_at = time.monotonic(), time.time()
+        self._note_reading()
+        asked = self._read_at
         reading = await self.run(self._ask_time)
         # It was read at some moment of the round trip, so a slow one corrects only what it proves wrong.
         least, most = reading - time.monotonic(), reading - asked

@@ -8,13 +8,20 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from briskmcp.store.base import FORMAT_VERSION, wrong_format
 from briskmcp.store.sqlite.room import Room, checkpoint, is_full, sweep
 
 Work = Callable[[sqlite3.Connection], Any]
-Outcome = tuple[Any, Exception | None]
+
+
+class Outcome(NamedTuple):
+    """What one piece of work returned, or raised."""
+
+    value: Any
+    error: Exception | None = None
+
 
 _SCHEMA = (
     "CREATE TABLE IF NOT EXISTS entries (namespace TEXT, key TEXT, value BLOB NOT NULL, expires REAL NOT NULL,"
@@ -157,17 +164,17 @@ def _prepare(db: sqlite3.Connection) -> None:
 def _attempt(db: sqlite3.Connection, work: Work) -> Outcome:
     """An error of the work's own is its outcome. One of the file's is raised."""
     try:
-        return work(db), None
+        return Outcome(work(db))
     except Exception as error:
         if isinstance(error, sqlite3.OperationalError | OSError) or type(error) is sqlite3.DatabaseError:
             raise
-        return None, error
+        return Outcome(None, error)
 
 
 def _attempt_write(db: sqlite3.Connection, work: Work) -> Outcome:
     db.execute("SAVEPOINT work")
     outcome = _attempt(db, work)
-    if outcome[1] is not None:
+    if outcome.error is not None:
         db.execute("ROLLBACK TO work")
     db.execute("RELEASE work")
     return outcome

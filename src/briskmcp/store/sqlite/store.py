@@ -136,7 +136,7 @@ class SqliteStore(Store):
                 failed = 1
             if code_of(error) not in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_FULL) and isinstance(error, sqlite3.Error):
                 self._file.disconnect()
-            outcomes = [(None, StoreError(str(self.path), error)) for _ in range(failed)]
+            outcomes = [Outcome(None, StoreError(str(self.path), error)) for _ in range(failed)]
         done = list(zip(batch, outcomes, strict=False))
         for loop in {job.future.get_loop() for job, _ in done}:
             _call_on(loop, _settle, loop, done)
