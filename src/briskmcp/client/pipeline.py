@@ -1,7 +1,6 @@
 """The layers below a client's methods, which one round of a request goes through on its way to the connection."""
 
 import asyncio
-import dataclasses
 from collections.abc import Awaitable, Callable, Sequence
 
 from briskmcp.client.cache import CacheConfig, ResultCache
@@ -52,8 +51,7 @@ class Pipeline:
         self.cache = None if cache is None else ResultCache(cache, self._identity)
         self._timeouts = timeouts
         self._tell_client = options.on_notification
-        options = dataclasses.replace(
-            options,
+        options = options._replace(
             header_parameters=self.tools.header_parameters,
             on_notification=self._on_notification,
             on_private_change=self._on_private_change,

@@ -72,8 +72,7 @@ class WireEvent(NamedTuple):
 Trace = Callable[[WireEvent], None]
 
 
-@dataclass(frozen=True, kw_only=True)
-class ConnectOptions:
+class ConnectOptions(NamedTuple):
     """What a connection needs of its client. Those with no comment are the keywords of `Client`."""
 
     limits: Limits
@@ -81,12 +80,12 @@ class ConnectOptions:
     headers: Mapping[str, str] | None
     auth: "str | Auth | None"
     trace: Trace | None
-    raise_exceptions: bool = False
-    share_session: bool = False
     # What the client declares on its own requests.
     meta: JSON
     # Answers a question that belongs to no one call; None where the connection serves many people.
     answer_directly: Answerer | None
+    raise_exceptions: bool = False
+    share_session: bool = False
     # The arguments of a request that are mirrored in its headers.
     header_parameters: Callable[[Request], Sequence[HeaderParameter]] = lambda request: ()
     # Gets each notification that belongs to no request.
