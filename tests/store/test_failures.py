@@ -51,11 +51,22 @@ async def test_all_who_take_from_a_quota_together_hear_that_the_store_is_unavail
     assert [type(outcome) for outcome in outcomes] == [StoreError] * 3
 
 
+async def test_a_listener_misses_nothing_silently_when_a_new_file_gets_the_deleted_ones_inode(tmp_path):
+    store, heard = open_store(f"sqlite:///{tmp_path}/s.db", "s"), []
+    await store.subscribe("news", heard.append)
+    await store.publish("news", b"before")
+    await eventually(lambda: heard)
+    for file in list(tmp_path.iterdir()):
+        file.unlink()
+    await store.publish("news", b"after")
+    await eventually(lambda: None in heard and heard[-1] == b"after")
+    await store.close()
+
+
 async def test_a_listener_outlasts_a_file_that_is_replaced_by_junk_for_a_while(tmp_path):
     (folder := tmp_path / "store").mkdir()
     store, heard = open_store(f"sqlite:///{folder}/s.db", "s"), []
     await store.subscribe("news", heard.append)
-    os.link(folder / "s.db", tmp_path / "old.db")  # so that the next file is sure to have another inode
     (junk := tmp_path / "junk").mkdir()
     (junk / "s.db").write_text("This is no database. " * 100)
     (link := tmp_path / "link").symlink_to(junk / "s.db")

@@ -92,6 +92,7 @@ class SqliteFile:
         """If the file was deleted or replaced, new workers use what is there now."""
         if self._identify() != self._identity:
             self.disconnect()
+            self._identity = None  # its inode is free now, and the next file may get it
 
     def read(self, batch: Sequence[Work]) -> list[Outcome]:
         db = self.connection()
