@@ -39,7 +39,7 @@ async def test_a_call_whose_own_child_does_not_start_has_not_run(tmp_path, http,
     (description := tmp_path / "description").write_text("Its server cannot start without it")
     entry = older_entry(env={"DESCRIPTION_FILE": str(description)})
     async with rig(tmp_path, {"o": entry}, auth=TOKENS, limits={"maxUpstreamSessions": 1}) as r:
-        await eventually(lambda: r.gateway.host.status()["o"].state == "ready", 90)
+        await eventually(lambda: r.gateway.status()["o"].state == "ready", 90)
         description.unlink()
         error = (await r.post(http, tool_call("o__echo"), "ann")).json()["error"]
         assert error["code"] == UNAVAILABLE and "did not run" in error["message"]
@@ -85,8 +85,8 @@ async def impatient(tmp_path, monkeypatch):
     async with rig(tmp_path, {"o": older_entry(), "f": files_server()}) as r, Person(r.url, None) as person:
         monkeypatch.setattr(upstream, "_PROBE_SECONDS", 0.1)
         await person.use("grow", "x")  # a change has it checked, and from then on checks are frequent
-        await eventually(lambda: "x" in r.gateway.host.roster.get("o").tools)
-        r.gateway.host.roster.get("o")._answer_seconds = 2
+        await eventually(lambda: "x" in r.gateway._roster.get("o").tools)
+        r.gateway._roster.get("o")._answer_seconds = 2
         yield r, person
 
 

@@ -219,7 +219,7 @@ async def test_a_call_that_waits_for_a_restart_is_held_when_its_tool_comes_back_
         assert text_of(await client.call_tool("s__work")) == "ran"
         with pytest.raises(MCPError):
             await client.call_tool("s__crash")
-        await eventually(lambda: r.gateway.host.status()["s"].restarts)
+        await eventually(lambda: r.gateway.status()["s"].restarts)
         with pytest.raises(MCPError, match="held back"):
             await client.call_tool("s__work")
 

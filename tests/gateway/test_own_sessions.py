@@ -302,7 +302,7 @@ async def test_a_principals_child_that_crashes_costs_nobody_else_anything(tmp_pa
         assert await anext(events) == ResourceUpdated("note://o/a")
         let_go(tmp_path / "bob")
         assert await waiting == str(tmp_path / "bob")
-        assert r.gateway.host.status()["o"].restarts == 0
+        assert r.gateway.status()["o"].restarts == 0
 
 
 async def test_a_principals_child_outlives_an_outage_of_the_common_one(tmp_path):
@@ -312,9 +312,9 @@ async def test_a_principals_child_outlives_an_outage_of_the_common_one(tmp_path)
         pid = await ann.pid()
         description.unlink()
         psutil.Process((children() - {pid}).pop()).kill()
-        await eventually(lambda: r.gateway.host.status()["o"].state == "failed", 90)
+        await eventually(lambda: r.gateway.status()["o"].state == "failed", 90)
         description.touch()
-        await eventually(lambda: r.gateway.host.status()["o"].state == "ready", 90)
+        await eventually(lambda: r.gateway.status()["o"].state == "ready", 90)
         assert await ann.pid() == pid
 
 
@@ -334,9 +334,9 @@ async def test_a_principals_stopped_child_is_replaced_once_its_calls_are_given_u
 async def test_a_principals_busy_child_hides_the_server_from_nobody_else(tmp_path):
     async with rig(tmp_path, {"o": older_entry()}, auth=TOKENS) as r, Person(r.url, "ann") as ann:
         blocked = await ann.begin("block", tmp_path / "ann")
-        r.gateway.host.roster.startup_wait = 0.2
+        r.gateway._roster.startup_wait = 0.2
         assert await tool_names(ann) == []
-        r.gateway.host.roster.startup_wait = 90
+        r.gateway._roster.startup_wait = 90
         async with Person(r.url, "bob") as bob:
             assert "o__echo" in await tool_names(bob)
         let_go(tmp_path / "ann")
@@ -349,7 +349,7 @@ async def replicas(folder, count, **settings):
         store = f"sqlite:///{folder}/store.db"
         rigs = [rig(folder, {"o": older_entry()}, auth=TOKENS, store=store, **settings) for _ in range(count)]
         rigs = [await stack.enter_async_context(r) for r in rigs]
-        await eventually(lambda: all(r.gateway.host.status()["o"].state == "ready" for r in rigs), 90)
+        await eventually(lambda: all(r.gateway.status()["o"].state == "ready" for r in rigs), 90)
         yield rigs
 
 

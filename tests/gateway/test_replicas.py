@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import sys
 
 import pytest
@@ -48,7 +49,7 @@ def replica(tmp_path):
     @contextlib.asynccontextmanager
     async def replica(store=f"sqlite:///{tmp_path}/store.db", **settings):
         async with rig(tmp_path, servers, auth=TOKENS, store=store, **settings) as r:
-            await eventually(lambda: r.gateway.host.status()["n"].state == "ready", 90)
+            await eventually(lambda: r.gateway.status()["n"].state == "ready", 90)
             yield r
 
     return replica
@@ -90,7 +91,7 @@ async def test_a_listener_hears_a_replica_that_starts_later_but_nothing_that_the
                 for name in ("secret", "other", "a"):
                     await bob.call_tool("n__write", {"name": name})
             assert await hears(events, ResourceUpdated(uris[1])) == []
-        await eventually(lambda: not two.gateway.host.streams.open)
+        await eventually(lambda: not two.gateway._streams.open)
 
 
 async def test_a_task_in_another_replicas_child_is_listened_to(replica):
@@ -126,9 +127,9 @@ async def test_a_stream_held_for_a_replica_ends_when_that_one_falls_silent(repli
         one.client("ann") as ann,
         ann.listen(resource_subscriptions=["note://n/a"]),
     ):
-        await eventually(lambda: two.gateway.host.streams.open)
+        await eventually(lambda: two.gateway._streams.open)
         monkeypatch.setattr(one.gateway.worker.store, "publish", lambda *_: asyncio.sleep(0))
-        await eventually(lambda: not two.gateway.host.streams.open, 60)
+        await eventually(lambda: not two.gateway._streams.open, 60)
 
 
 async def test_no_second_stream_is_opened_to_a_server_that_every_replica_reaches(tmp_path):
@@ -141,4 +142,23 @@ async def test_no_second_stream_is_opened_to_a_server_that_every_replica_reaches
     ):
         await files.notify_resource_updated("doc://a")
         assert await anext(events) == ResourceUpdated("doc://f/a")
-        assert not two.gateway.host.streams.open
+        assert not two.gateway._streams.open
+
+
+async def test_replicas_speak_and_hear_in_the_format_of_the_first_release(replica):
+    heard = []
+    listen = {"method": "subscriptions/listen", "params": {"notifications": {"resourceSubscriptions": ["note://a"]}}}
+    async with replica() as r, r.client("ann") as ann, ann.listen(tools_list_changed=True) as events:
+        store = r.gateway.worker.store
+
+        def sent():
+            messages = [json.loads(message) for message in heard if message]
+            return [event for sender, news in messages if sender != "old" for event in news["events"]]
+
+        await store.subscribe("replicas:v1", heard.append)
+        await store.publish("replicas:v1", b"not of any format")
+        await hears(events, ToolsListChanged())  # news may have been lost, so all start over
+        await store.publish("replicas:v1", json.dumps(["old", {"opened": {"key": ["n", listen]}}]).encode())
+        await eventually(lambda: any(event[0] == "key" for event in sent()), 60)
+        await ann.call_tool("n__write", {"name": "a"})
+        await eventually(lambda: ["key", "n", "notifications/resources/updated"] in [e[:3] for e in sent()], 60)

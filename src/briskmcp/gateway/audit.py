@@ -14,11 +14,11 @@ import msgspec
 from briskmcp.gateway.policy import Use
 from briskmcp.gateway.settings import Audit
 from briskmcp.host.config.load import ConfigError
-from briskmcp.host.subject import TASK
 from briskmcp.protocol.codec import encode
 from briskmcp.protocol.errors import INTERRUPTED
 from briskmcp.protocol.handler import JSON, AccessToken
 from briskmcp.protocol.limits import MiB
+from briskmcp.protocol.methods import TASK
 from briskmcp.runtime.background import start_clean
 
 logger = logging.getLogger("briskmcp.gateway")

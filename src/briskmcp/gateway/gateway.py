@@ -4,13 +4,14 @@ import asyncio
 import importlib.util
 import logging
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Sequence
 from contextlib import asynccontextmanager
-from typing import TYPE_CHECKING, Any, Self, Unpack
+from typing import TYPE_CHECKING, Self, TypedDict, Unpack
 
 import msgspec
 
 from briskmcp.extensions.apps import AppsClient
+from briskmcp.extensions.base import Extension
 from briskmcp.extensions.tasks.statuses import with_polled_statuses
 from briskmcp.gateway.audit import AuditLog
 from briskmcp.gateway.file_watcher import FileWatcher
@@ -21,18 +22,25 @@ from briskmcp.gateway.policy import Policy, Use
 from briskmcp.gateway.settings import Settings, read_settings
 from briskmcp.gateway.verification import ReloadableTokens, verification
 from briskmcp.host.config.load import Config, ConfigError, load_config
-from briskmcp.host.host import Host
-from briskmcp.protocol.errors import UNAUTHORIZED, MCPError, printable
-from briskmcp.protocol.handler import Exchange, Request, Result
+from briskmcp.host.listen import ListenStreams
+from briskmcp.host.options import ClientOptions
+from briskmcp.host.roster import Roster
+from briskmcp.host.upstream import ServerStatus
+from briskmcp.protocol.errors import UNAUTHORIZED, ConnectionClosedError, MCPError, printable
+from briskmcp.protocol.handler import Exchange, Middleware, Request, Result
 from briskmcp.protocol.limits import Limits
 from briskmcp.protocol.meta import PACKAGE_VERSION
 from briskmcp.protocol.methods import LISTEN
+from briskmcp.protocol.options import check_options
 from briskmcp.service.options import AppOptions
 from briskmcp.service.service import Service
 
 if TYPE_CHECKING:
+    from briskmcp.auth.verify.settings import AuthSettings
+    from briskmcp.auth.verify.verifiers import TokenVerifier
     from briskmcp.gateway.metrics import Metrics
     from briskmcp.service.http.app import HttpApp
+    from briskmcp.worker.seal import RequestStateSecurity
 
 logger = logging.getLogger("briskmcp.gateway")
 
@@ -42,57 +50,93 @@ _CATCH_UP_SECONDS = 0.5
 _CALL_SECONDS = 3600
 
 
-class Gateway(Service):
-    """`Gateway.from_config(path).run()`. Other keywords are those of `Service`, and win over the file's settings."""
+class GatewayOptions(TypedDict, total=False):
+    """The keywords of `Service` that a Gateway takes."""
 
-    def __init__(self, config: Config, *, startup_wait: float = 10, **options: Any) -> None:
+    middleware: Sequence[Middleware] | None
+    extensions: Sequence[Extension] | None
+    store: str | None
+    limits: Limits
+    token_verifier: "TokenVerifier | None"
+    auth: "AuthSettings | None"
+    request_state_security: "RequestStateSecurity | None"
+    log_level: str | None
+
+
+class Gateway(Service):
+    """Serves a config file's servers as one, under that file's rules: `Gateway.from_config(path).run()`.
+
+    While it runs, it reloads the file whenever that is saved.
+
+    Args:
+        config: What `load_config` gives.
+        startup_wait: For how many seconds a server that is starting, or slow to list, is waited for.
+        **options: As for `Service`. They win over the file's settings. Middleware and extensions stand before the
+            rules and the audit log, and see the names that the caller sent.
+
+    Raises:
+        ConfigError: The `gateway` section cannot be used. The message names the field.
+    """
+
+    def __init__(self, config: Config, *, startup_wait: float = 10, **options: Unpack[GatewayOptions]) -> None:
+        check_options(options, GatewayOptions, hint="also startup_wait")
         settings = read_settings(config)
-        self.settings = Settings()  # until they are applied
+        self._settings = Settings()  # until they are applied
+        self._is_running = False
         self._path = config.path
         self._file = FileWatcher(config.path)
-        self._own_verifier, auth = verification(settings.auth)
-        limits = Limits(**msgspec.structs.asdict(settings.limits))
-        defaults = {"limits": limits, "store": settings.store, "token_verifier": self._own_verifier, "auth": auth}
+        self._file_verifier, auth = verification(settings.auth)
+        from_file: GatewayOptions = {
+            "limits": Limits(**msgspec.structs.asdict(settings.limits)),
+            "store": settings.store,
+            "token_verifier": self._file_verifier,
+            "auth": auth,
+        }
         info = {"name": settings.name, "version": PACKAGE_VERSION}
-        super().__init__(self._serve, info, lifespan=self._running, source=str(config.path), **defaults | options)
-        self.host = host = Host(
-            config.servers,
-            startup_wait=startup_wait,
-            gate=lambda server, request, exchange: self._outbound(server, request, exchange),
-            memory=self.worker.memory,
-            shared=True,
-            extensions=[AppsClient()],  # an older server hears only once what its callers can do
-            limits=self.limits,
-            read_timeout_seconds=_CALL_SECONDS,
-        )
-        host.streams.may_hear = self._may_hear
-        self.worker.on_drain.append(host.streams.end_all)
-        self.metrics: Metrics | None = None
-        if importlib.util.find_spec("prometheus_client") is not None:
-            from briskmcp.gateway import metrics
-
-            self.metrics = metrics.Metrics(host)
-        self._outbound: Outbound = Outbound(self.worker, host)
-        self._inbound = Inbound(self.worker, host, self._outbound, self.metrics)
-        self.worker.admit, self.worker.header_parameters = self._inbound.admit, self._inbound.header_parameters
+        super().__init__(self._serve, info, lifespan=self._running, source=str(config.path), **from_file | options)
+        client_options: ClientOptions = {
+            "shared": True,
+            "extensions": [AppsClient()],  # an older server hears only once what its callers can do
+            "limits": self.limits,
+            "read_timeout_seconds": _CALL_SECONDS,
+        }
+        worker = self.worker
+        self._roster = Roster(config.servers, client_options, startup_wait, worker.memory)
+        self._streams = ListenStreams(self._roster, self._may_hear)
+        self._metrics = _metrics_if_installed(self._roster, self._streams)
+        self._outbound: Outbound = Outbound(worker, self._roster, self._streams)
+        self._inbound = Inbound(worker, self._roster, self._streams, self._outbound, self._metrics)
+        worker.on_drain.append(self._streams.end_all)
+        worker.admit = self._inbound.admit
+        worker.header_parameters = self._inbound.header_parameters
         self._apply(settings)
 
     @classmethod
-    def from_config(cls, path: str | os.PathLike[str], **options: Any) -> Self:
-        """Raises ConfigError, naming the field. A bad server entry only shows in `/health` and the log."""
-        return cls(load_config(path), **options)
+    def from_config(
+        cls, path: str | os.PathLike[str], *, startup_wait: float = 10, **options: Unpack[GatewayOptions]
+    ) -> Self:
+        """Take the servers and the settings from a config file.
 
-    def _serve(self, request: Request, exchange: Exchange) -> Any:
-        if request.method == LISTEN and self.middleware:
+        Raises:
+            ConfigError: The file cannot be used. A bad server entry only shows in `status()`, `/health` and the log.
+        """
+        return cls(load_config(path), startup_wait=startup_wait, **options)
+
+    def status(self) -> dict[str, ServerStatus]:
+        """Say how each server stands, by its name."""
+        return self._roster.status()
+
+    def _serve(self, request: Request, exchange: Exchange) -> Awaitable[Result]:
+        if request.method != LISTEN:
+            return self._inbound(request, exchange)
+        if self.worker.layers:
             exchange = with_polled_statuses(self.worker, request, exchange)
-        if request.method == LISTEN and isinstance(self.token_verifier, ReloadableTokens):
-            return self._listen_if_still_known(request, exchange)
-        return self._inbound(request, exchange)
+        return self._listen_if_still_known(request, exchange)
 
     async def _listen_if_still_known(self, request: Request, exchange: Exchange) -> Result:
         # An older client's stream listens anew with the token that opened it, which a reload may have removed.
-        assert self.token_verifier is not None
-        if exchange.principal is not None and not await self.token_verifier.verify_token(exchange.principal.token):
+        verifier, caller = self.token_verifier, exchange.principal
+        if isinstance(verifier, ReloadableTokens) and caller and not await verifier.verify_token(caller.token):
             raise MCPError(UNAUTHORIZED, "The access token is no longer valid")
         return await self._inbound(request, exchange)
 
@@ -100,28 +144,43 @@ class Gateway(Service):
         return self._outbound.policy.allows(exchange.principal, Use(LISTEN, LISTEN, server))
 
     def streamable_http_app(self, **options: Unpack[AppOptions]) -> "HttpApp":
-        """Raises ValueError for a `host` beyond loopback with no authentication, unless `allow_unauthenticated`."""
+        """The ASGI app: all servers at `/mcp`, each alone at `/mcp/NAME`, `/health` and `/metrics`.
+
+        Raises:
+            ValueError: `host` is beyond loopback and nobody is verified, without `allow_unauthenticated=True`.
+        """
         from briskmcp.gateway.http_app import GatewayApp
 
-        return GatewayApp(self, options)
+        return GatewayApp(self, options, self._roster, self._metrics)
 
     @asynccontextmanager
     async def _running(self, service: Service) -> AsyncIterator[None]:
+        self._roster.start()
+        self._is_running = True
         try:
-            async with self.host:
-                watching = [asyncio.create_task(self._watch_file()), asyncio.create_task(self._watch_tools())]
-                if self._outbound.replicas is not None:
-                    watching.append(asyncio.create_task(self._outbound.replicas.run()))
-                try:
-                    yield
-                finally:
-                    for task in watching:
-                        task.cancel()
-                    self._outbound.sealed_handles.relay.close()
-                    await asyncio.wait(watching)
+            async with self._watching():
+                yield
         finally:
-            if self._inbound.audit is not None:
-                self._inbound.audit.close()  # last, for the calls that the upstreams' end has cut off
+            self._is_running = False
+            self._streams.end_all()
+            try:
+                await self._roster.close()
+            finally:
+                if self._inbound.audit is not None:
+                    self._inbound.audit.close()  # last, for the calls that the upstreams' end has cut off
+
+    @asynccontextmanager
+    async def _watching(self) -> AsyncIterator[None]:
+        tasks = [asyncio.create_task(self._watch_file()), asyncio.create_task(self._watch_tools())]
+        if self._outbound.replica_events is not None:
+            tasks.append(asyncio.create_task(self._outbound.replica_events.run()))
+        try:
+            yield
+        finally:
+            for task in tasks:
+                task.cancel()
+            self._outbound.sealed_handles.relay.close()
+            await asyncio.wait(tasks)
 
     async def _watch_tools(self) -> None:
         while True:
@@ -145,39 +204,55 @@ class Gateway(Service):
             logger.exception("Reloading the config file failed")
 
     async def reload(self) -> None:
-        """Read the file again. Raises ConfigError, having changed nothing, when it cannot be used."""
+        """Read the file again now. It returns once each changed server's successor is up or has failed.
+
+        Raises:
+            ConfigError: The file cannot be used, or has a change that needs a restart. Nothing was changed.
+        """
         config = await asyncio.to_thread(load_config, self._path)
-        old, new = self.settings, read_settings(config)
+        if not self._is_running:
+            raise ConnectionClosedError("the gateway is not running", may_have_run=False)
+        old, new = self._settings, read_settings(config)
         if _fixed(old) != _fixed(new):
             raise ConfigError("a change of name, store, limits or auth (other than its tokens) needs a restart")
         verifier, _ = verification(new.auth)
         self._apply(new)
-        if isinstance(verifier, ReloadableTokens):
-            self._own_verifier.verifier = verifier.verifier
+        if isinstance(verifier, ReloadableTokens) and isinstance(self._file_verifier, ReloadableTokens):
+            self._file_verifier.verifier = verifier.verifier
         if (new.rules, new.auth) != (old.rules, old.auth):
-            self.host.streams.end_all()  # callers listen anew, and are decided on anew
+            self._streams.end_all()  # callers listen anew, and are decided on anew
         elif (new.pins, new.search) != (old.pins, old.search):
-            for server in self.host.roster.upstreams:
-                self.host.roster.announce_all(server)
-        await self.host.update(config.servers)
+            for server in self._roster.upstreams:
+                self._roster.announce_all(server)
+        await self._roster.replace(config.servers)
         logger.info("Reloaded %s", self._path)
 
     def _apply(self, settings: Settings) -> None:
-        outbound, inbound = self._outbound, self._inbound
-        if settings.audit != self.settings.audit:  # first, since it may fail
+        inbound, outbound = self._inbound, self._outbound
+        if settings.audit != self._settings.audit:  # first, since it may fail
             audit = None if settings.audit is None else AuditLog(settings.audit, self._path.parent)
             if inbound.audit is not None:
                 inbound.audit.close()
             inbound.audit = audit
-        outbound.policy = Policy(settings.rules, settings.rate_limits, self.host.roster.labels)
-        outbound.pins = (
-            (outbound.pins or Pins(self.worker.store, self.host.roster, outbound.send)) if settings.pins else None
-        )
-        inbound.searches = settings.search
-        self.settings = settings
+        inbound.is_search_mode = settings.search
+        outbound.policy = Policy(settings.rules, settings.rate_limits, self._roster.labels)
+        if not settings.pins:
+            outbound.pins = None
+        elif outbound.pins is None:
+            outbound.pins = Pins(self.worker.store, self._roster, outbound.send)
+        self._settings = settings
+
+
+def _metrics_if_installed(roster: Roster, streams: ListenStreams) -> "Metrics | None":
+    if importlib.util.find_spec("prometheus_client") is None:
+        return None
+    from briskmcp.gateway.metrics import Metrics
+
+    return Metrics(roster, streams)
 
 
 def _fixed(settings: Settings) -> object:
+    """What a reload cannot change."""
     auth = settings.auth
     if auth is not None and auth.tokens is not None:
         auth = msgspec.structs.replace(auth, tokens={})

@@ -2,18 +2,20 @@
 
 from typing import TYPE_CHECKING
 
+from briskmcp.host.roster import Roster
 from briskmcp.protocol.codec import encode
 from briskmcp.protocol.errors import missing_extra
 from briskmcp.service.http.app import HttpApp
 from briskmcp.service.options import AppOptions
+from briskmcp.service.service import Service
 from briskmcp.transport.asgi.messages import ROUTE, Receive, Scope, Send, respond, route_path
 from briskmcp.transport.http.client import is_loopback_host
 
 if TYPE_CHECKING:
-    from briskmcp.gateway.gateway import Gateway
+    from briskmcp.gateway.metrics import Metrics
 
 
-def check_exposure(gateway: "Gateway", host: str, allow_unauthenticated: bool) -> None:
+def check_exposure(gateway: Service, host: str, allow_unauthenticated: bool) -> None:
     if gateway.token_verifier is None and not allow_unauthenticated and not is_loopback_host(host):
         raise ValueError(
             f"Refused to listen on {host!r} with no authentication: anyone who reaches it could use every server with "
@@ -23,20 +25,26 @@ def check_exposure(gateway: "Gateway", host: str, allow_unauthenticated: bool) -
 
 
 class GatewayApp(HttpApp):
-    def __init__(self, gateway: "Gateway", options: AppOptions) -> None:
+    def __init__(self, gateway: Service, options: AppOptions, roster: Roster, metrics: "Metrics | None") -> None:
         check_exposure(gateway, options.get("host", "127.0.0.1"), options.get("allow_unauthenticated", False))
         super().__init__(gateway, options)
         self._gateway = gateway
+        self._roster = roster
+        self._metrics = metrics
         self._below = self.path + "/"
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http" and (path := route_path(scope).removesuffix("/")).startswith(self._below):
-            name, labels = path[len(self._below) :], self._gateway.host.roster.labels
-            label = labels.get(name) or (name if name in labels.values() else None)
-            if label is not None and path != self._health_path:
+            server = self._server_called(path[len(self._below) :])
+            if server is not None and path != self._health_path:
                 self._endpoint.paths.add(path)
-                scope = {**scope, ROUTE: label.lower()}
+                scope = {**scope, ROUTE: server}
         await super().__call__(scope, receive, send)
+
+    def _server_called(self, name: str) -> str | None:
+        """By its name or its label, in their own letter case."""
+        labels = self._roster.labels
+        return name if name in labels else next((server for server in labels if labels[server] == name), None)
 
     async def _serve_unrouted(self, scope: Scope, receive: Receive, send: Send) -> None:
         path = route_path(scope).removesuffix("/")
@@ -44,15 +52,15 @@ class GatewayApp(HttpApp):
             await self._serve_health(send)
         elif path != "/metrics":
             await super()._serve_unrouted(scope, receive, send)
-        elif self._gateway.metrics is None:
+        elif self._metrics is None:
             await respond(send, 501, encode({"detail": str(missing_extra("/metrics", "metrics"))}))
         else:
-            await self._gateway.metrics.app(scope, receive, send)
+            await self._metrics.app(scope, receive, send)
 
     async def _serve_health(self, send: Send) -> None:
         """One upstream that is down must not take the gateway out of a balancer. Errors stay in the log."""
         gateway = self._gateway
-        servers = {name: {"state": s.state, "restarts": s.restarts} for name, s in gateway.host.status().items()}
+        servers = {name: {"state": s.state, "restarts": s.restarts} for name, s in self._roster.status().items()}
         whole = all(server["state"] in ("ready", "disabled") for server in servers.values())
         status = "draining" if gateway.worker.draining else "ok" if whole else "degraded"
         await respond(send, 503 if gateway.worker.draining else 200, encode({"status": status, "servers": servers}))

@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -11,13 +10,15 @@ from briskmcp.gateway import search
 from briskmcp.gateway.audit import AuditEntry, AuditLog
 from briskmcp.gateway.outbound import Outbound
 from briskmcp.gateway.policy import Use
-from briskmcp.host.host import Host
-from briskmcp.host.merged import Location
-from briskmcp.host.subject import COMPLETE, NAMED, TOOL, Subject, subject_of
-from briskmcp.protocol import errors, meta, methods
+from briskmcp.host.listen import ListenStreams
+from briskmcp.host.merged import Location, Merged
+from briskmcp.host.roster import Roster
+from briskmcp.host.subject import Subject, subject_of
+from briskmcp.protocol import errors, meta
 from briskmcp.protocol.errors import MCPError
 from briskmcp.protocol.handler import Exchange, Request, Result
 from briskmcp.protocol.headers import HeaderParameter, decode_value
+from briskmcp.protocol.methods import COMPLETE, LISTEN, METHODS, TOOL
 from briskmcp.worker.worker import Worker
 
 if TYPE_CHECKING:
@@ -28,81 +29,79 @@ _REFUSALS = {errors.FORBIDDEN: "denied", errors.RATE_LIMITED: "rate_limited"}
 
 @dataclass
 class _Admission:
-    """What a request was counted as from its headers. It pays once, for a body that says the same."""
+    """What a request was counted as from its headers. That pays once, for a body that says the same."""
 
-    use: Use | None
+    prepaid: Use | None
 
 
 class Inbound:
-    def __init__(self, worker: Worker, host: Host, outbound: Outbound, metrics: "Metrics | None") -> None:
+    """`exchange.route` names the one server that a request's path is for; it is empty for all servers."""
+
+    def __init__(
+        self, worker: Worker, roster: Roster, streams: ListenStreams, outbound: Outbound, metrics: "Metrics | None"
+    ) -> None:
         self.audit: AuditLog | None = None
-        self.searches = False
+        self.is_search_mode = False
         self._worker = worker
-        self._host = host
+        self._roster = roster
+        self._streams = streams
+        self._merged = Merged(roster, outbound, streams)
         self._outbound = outbound
         self._metrics = metrics
 
-    def _alone(self, exchange: Exchange) -> str | None:
-        """The one server that the request's path names."""
-        return self._host.roster.by_label[exchange.route] if exchange.route else None
-
-    def _known_location(self, exchange: Exchange, kind: str, name: str) -> Location | None:
-        server = self._alone(exchange)
-        return self._host.merged.known_location(kind, name) if server is None else Location(server, name)
+    # From the HTTP headers
 
     async def admit(self, exchange: Exchange) -> _Admission | None:
         """Refuse what the headers alone rule out. Only the body can allow anything."""
-        headers, caller = exchange.headers or {}, exchange.principal
-        policy, method = self._outbound.policy, headers.get("mcp-method")
-        if policy.is_empty or method is None or headers.get("mcp-protocol-version") != meta.PROTOCOL_VERSION:
+        policy = self._outbound.policy
+        if policy.is_empty or (use := self._use_in_headers(exchange)) is None:
             return None
-        use = Use(method, method, self._alone(exchange))
-        if method in NAMED:
-            location = None
-            with suppress(KeyError, ValueError):
-                location = self._known_location(exchange, NAMED[method][0], decode_value(headers["mcp-name"]))
-            if location is None:
-                return None
-            use = Use(method, NAMED[method][0], *location)
-        elif method == COMPLETE or method not in methods.METHODS:
-            return None  # what it names is in the body; or it may be a notification
         try:
-            policy.authorize(caller, use)
-            await policy.count(self._worker, caller, use)
+            policy.authorize(exchange.principal, use)
+            await policy.count(self._worker, exchange.principal, use)
         except MCPError as error:
-            self._record(AuditEntry(caller, use, _REFUSALS.get(error.code, "error"), error.code))
+            self._record(AuditEntry(exchange.principal, use, _REFUSALS.get(error.code, "error"), error.code))
             raise
         return _Admission(use)
+
+    def _use_in_headers(self, exchange: Exchange) -> Use | None:
+        headers = exchange.headers or {}
+        method = headers.get("mcp-method", "")
+        facts = METHODS.get(method)  # an unknown one may be a notification
+        if facts is None or method == COMPLETE or headers.get("mcp-protocol-version") != meta.PROTOCOL_VERSION:
+            return None
+        if facts.subject_param is None or facts.kind is None:
+            return Use(method, method, exchange.route or None)
+        try:
+            location = self._known_location(exchange, facts.kind, decode_value(headers["mcp-name"]))
+        except (KeyError, ValueError):
+            return None
+        return None if location is None else Use(method, facts.kind, *location)
 
     def header_parameters(self, request: Request, exchange: Exchange) -> Sequence[HeaderParameter]:
         name = request.params.get("name")
         location = self._known_location(exchange, TOOL, name) if type(name) is str else None
-        upstream = location and self._host.roster.upstreams.get(location.server)
-        return upstream.known_tools.header_parameters(location.name) if location and upstream else ()
+        if location is None or (upstream := self._roster.upstreams.get(location.server)) is None:
+            return ()
+        return upstream.known_tools.header_parameters(location.name)
+
+    def _known_location(self, exchange: Exchange, kind: str, name: str) -> Location | None:
+        return Location(exchange.route, name) if exchange.route else self._merged.known_location(kind, name)
+
+    # From the body
 
     async def __call__(self, request: Request, exchange: Exchange) -> Result:
         if self.audit is not None and self.audit.is_full:
             raise errors.unavailable("The gateway cannot write its audit log, so it takes no requests")
-        began, method, alone = time.perf_counter(), request.method, self._alone(exchange)
-        entry, searches = AuditEntry(exchange.principal, Use(method, method, alone)), self.searches and alone is None
+        began, method = time.perf_counter(), request.method
+        entry = AuditEntry(exchange.principal, Use(method, method, exchange.route or None))
         try:
-            if searches and method == TOOL and request.params.get("name") == search.CALL:
-                request = await self._unwrapped(request, exchange)
-            subject = subject_of(request)
-            if searches and subject == (TOOL, search.SEARCH):
-                await self._decide(entry, Use("tools/list", "tools/list", None, search.SEARCH), exchange)
-                result = await self._search(request, exchange)
-            elif subject is None:
-                await self._decide(entry, entry.use, exchange)
-                result = await self._serve_unnamed(alone, request, exchange)
-            elif alone is not None:
-                await self._decide(entry, Use(method, subject.kind, alone, subject.name), exchange)
-                result = await self._outbound(alone, request, exchange)
+            if exchange.route:
+                result = await self._serve_one(exchange.route, entry, request, exchange)
             else:
-                entry.use = Use(method, subject.kind, None, subject.name)  # for a name that points nowhere
-                location = await self._host.merged.locate(subject, exchange)
-                await self._decide(entry, Use(method, subject.kind, *location), exchange)
-                result = await self._host.merged.forward(subject, location, request, exchange)
+                if self.is_search_mode and method == TOOL and request.params.get("name") == search.CALL:
+                    request = await self._unwrapped(request, exchange)
+                result = await self._serve_all(entry, request, exchange)
             entry.outcome = _outcome(result)
             return result
         except MCPError as error:
@@ -112,40 +111,57 @@ class Inbound:
             entry.outcome = "cancelled"
             raise
         finally:
-            entry.seconds, entry.arguments = time.perf_counter() - began, request.params.get("arguments")
+            entry.seconds = time.perf_counter() - began
+            entry.arguments = request.params.get("arguments")
             self._record(entry)
+
+    async def _serve_one(self, server: str, entry: AuditEntry, request: Request, exchange: Exchange) -> Result:
+        """In that server's own names."""
+        if (subject := subject_of(request)) is not None:
+            entry.use = Use(request.method, subject.kind, server, subject.name)
+        await self._decide(entry.use, exchange)
+        if request.method == LISTEN:
+            return await self._streams.listen_to_one(server, request, exchange, self._outbound)
+        return await self._outbound(server, request, exchange)
+
+    async def _serve_all(self, entry: AuditEntry, request: Request, exchange: Exchange) -> Result:
+        subject = subject_of(request)
+        if subject is None:
+            await self._decide(entry.use, exchange)
+            if self.is_search_mode and request.method == "tools/list":
+                return search.listing()
+            return await self._merged(request, exchange)
+        if self.is_search_mode and subject == (TOOL, search.SEARCH):
+            entry.use = Use("tools/list", "tools/list", None, search.SEARCH)
+            await self._decide(entry.use, exchange)
+            return await self._search(request, exchange)
+        entry.use = Use(request.method, subject.kind, None, subject.name)  # for a name that points nowhere
+        location = await self._merged.locate(subject, exchange)
+        entry.use = Use(request.method, subject.kind, *location)
+        await self._decide(entry.use, exchange)
+        return await self._merged.forward(subject, location, request, exchange)
+
+    async def _decide(self, use: Use, exchange: Exchange) -> None:
+        """Raises MCPError if the rules or the rate limits refuse it."""
+        policy, admission = self._outbound.policy, exchange.admission
+        if policy.is_empty:
+            return
+        policy.authorize(exchange.principal, use)
+        if isinstance(admission, _Admission) and admission.prepaid == use:
+            admission.prepaid = None
+        else:
+            await policy.count(self._worker, exchange.principal, use)
 
     async def _unwrapped(self, request: Request, exchange: Exchange) -> Request:
         request = search.unwrap(request)
         name = request.params["name"]
-        location = await self._host.merged.locate(Subject(TOOL, name), exchange)
         # It is a model that fills in this name, out of the sight of a host that would hide such tools.
-        if await self._host.is_app_only(location):
-            raise errors.invalid_params(f"Unknown tool: {errors.clip(name)}")
+        await self._merged.refuse_app_only(name, await self._merged.locate(Subject(TOOL, name), exchange))
         return request
-
-    async def _decide(self, entry: AuditEntry, use: Use, exchange: Exchange) -> None:
-        entry.use, policy, admission = use, self._outbound.policy, exchange.admission
-        if policy.is_empty:
-            return
-        policy.authorize(exchange.principal, use)
-        if isinstance(admission, _Admission) and admission.use == use:
-            admission.use = None
-        else:
-            await policy.count(self._worker, exchange.principal, use)
-
-    async def _serve_unnamed(self, alone: str | None, request: Request, exchange: Exchange) -> Result:
-        if alone is not None and request.method == methods.LISTEN:
-            return await self._host.streams.listen_to_one(alone, request, exchange, self._outbound)
-        if alone is not None:
-            return await self._outbound(alone, request, exchange)
-        if self.searches and request.method == "tools/list":
-            return {"tools": search.TOOLS, "ttlMs": 0, "cacheScope": "public"}
-        return await self._host(request, exchange)
 
     async def _search(self, request: Request, exchange: Exchange) -> Result:
         fields = {key: value for key, value in request.meta.items() if key != meta.PROGRESS_TOKEN}
-        catalogue = await self._host(Request("tools/list", {}, fields), exchange)
+        catalogue = await self._merged(Request("tools/list", {}, fields), exchange)
         return await search.find(request.params.get("arguments"), catalogue["tools"])
 
     def _record(self, entry: AuditEntry) -> None:

@@ -1,23 +1,22 @@
 """Prometheus metrics. Labels hold only what the config file and the method table name, so callers cannot add series."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, make_asgi_app
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from briskmcp.host.host import Host
-from briskmcp.host.subject import NAMED
+from briskmcp.host.listen import ListenStreams
+from briskmcp.host.roster import Roster
 from briskmcp.protocol.methods import LISTEN, METHODS
 from briskmcp.transport.asgi.messages import App
 
-_KNOWN = frozenset([*METHODS, *NAMED])
 _BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 120)
 
 
 class Metrics:
-    def __init__(self, host: Host) -> None:
-        self._host = host
+    def __init__(self, roster: Roster, streams: ListenStreams) -> None:
+        self._roster = roster
+        self._streams = streams
         registry = CollectorRegistry()
         self.app: App = make_asgi_app(registry)
         labels = ["server", "method"]
@@ -27,25 +26,25 @@ class Metrics:
         self._seconds = Histogram(
             "briskmcp_request_duration_seconds", "How long requests took.", labels, buckets=_BUCKETS, registry=registry
         )
-        self._series: dict[tuple[str | None, str, str], tuple[Any, Any]] = {}
+        self._series: dict[tuple[str | None, str, str], tuple[Counter, Histogram]] = {}
         registry.register(self)
 
     def record(self, server: str | None, method: str, outcome: str, seconds: float) -> None:
-        key = server, method if method in _KNOWN else "other", outcome
-        series = self._series.get(key)
-        if series is None:
+        key = server, method if method in METHODS else "other", outcome
+        if key not in self._series:
             labels = server or "", key[1]
-            series = self._series[key] = self._requests.labels(*labels, outcome), self._seconds.labels(*labels)
-        series[0].inc()
+            self._series[key] = self._requests.labels(*labels, outcome), self._seconds.labels(*labels)
+        requests, duration = self._series[key]
+        requests.inc()
         if method != LISTEN:
-            series[1].observe(seconds)
+            duration.observe(seconds)
 
     def collect(self) -> Iterator[Metric]:
         up = GaugeMetricFamily("briskmcp_upstream_up", "Whether the server is ready.", labels=["server"])
         restarts = CounterMetricFamily("briskmcp_upstream_restarts", "Attempts to start it again.", labels=["server"])
-        for name, status in self._host.status().items():
+        for name, status in self._roster.status().items():
             if status.state != "disabled":
                 up.add_metric([name], status.state == "ready")
                 restarts.add_metric([name], status.restarts)
         yield from (up, restarts)
-        yield GaugeMetricFamily("briskmcp_listen_streams", "Open listen streams.", len(self._host.streams.open))
+        yield GaugeMetricFamily("briskmcp_listen_streams", "Open listen streams.", len(self._streams.open))

@@ -7,38 +7,36 @@ from briskmcp.gateway.policy import Policy, Use
 from briskmcp.gateway.replica_events import ReplicaEvents
 from briskmcp.gateway.sealed_handles import SealedHandles
 from briskmcp.host.discovery import in_our_revision
-from briskmcp.host.host import Host
-from briskmcp.host.listen import URIS
-from briskmcp.host.names import LISTS
-from briskmcp.host.subject import RESOURCE, TOOL
+from briskmcp.host.listen import ListenStreams
+from briskmcp.host.roster import Roster
 from briskmcp.protocol import methods
 from briskmcp.protocol.errors import MCPError, TransportError, clip
 from briskmcp.protocol.handler import JSON, Exchange, Request, Result
+from briskmcp.protocol.listen_filter import URIS
+from briskmcp.protocol.methods import CATALOGUES, LISTINGS, RESOURCE, TOOL
 from briskmcp.protocol.upstream_errors import for_caller
 from briskmcp.worker.worker import Worker
 
 logger = logging.getLogger("briskmcp.gateway")
 
-_LISTINGS = LISTS | {"resources/directory/read": LISTS["resources/list"]}
 
-
-def _called(server: str) -> str:
+def _described(server: str) -> str:
     return f"The server {clip(server)} behind this gateway"
 
 
 class Outbound:
-    def __init__(self, worker: Worker, host: Host) -> None:
+    def __init__(self, worker: Worker, roster: Roster, streams: ListenStreams) -> None:
         self.policy = Policy((), (), {})
         self.pins: Pins | None = None
-        self.sealed_handles = SealedHandles(worker, host.roster, self.send)
+        self.sealed_handles = SealedHandles(worker, roster, self.send)
         # The default store is no sign of replicas: one file may be run twice, with different credentials.
-        self.replicas = ReplicaEvents(worker, host) if worker.store_url else None
+        self.replica_events = ReplicaEvents(worker, roster, streams) if worker.store_url else None
         self._worker = worker
-        self._roster = host.roster
+        self._roster = roster
 
     async def __call__(self, server: str, request: Request, exchange: Exchange) -> Result:
         method, policy = request.method, self.policy
-        if policy.has_rules and (method in LISTS or method in ("server/discover", methods.LISTEN)):
+        if policy.has_rules and (method in CATALOGUES or method in ("server/discover", methods.LISTEN)):
             policy.authorize(exchange.principal, Use(method, method, server))
             if method == methods.LISTEN:
                 request, exchange = self._readable(server, request, exchange)
@@ -57,13 +55,13 @@ class Outbound:
             try:
                 await self.pins.require_approved(server, request, exchange)
             except TransportError as error:  # a caller's own session did not start
-                raise for_caller(error, request.method, _called(server), logger) from None
+                raise for_caller(error, request.method, _described(server), logger) from None
         try:
-            if request.method == methods.LISTEN and self.replicas is not None:
-                return await self.replicas.listen(server, request, exchange)
+            if request.method == methods.LISTEN and self.replica_events is not None:
+                return await self.replica_events.listen(server, request, exchange)
             return await self._roster.send(server, request, exchange)
         except MCPError as error:
-            raise for_caller(error, request.method, _called(server), logger) from None
+            raise for_caller(error, request.method, _described(server), logger) from None
 
     def _may(self, exchange: Exchange, kind: str, server: str, name: object) -> bool:
         return type(name) is str and self.policy.allows(exchange.principal, Use(kind, kind, server, name))
@@ -72,9 +70,9 @@ class Outbound:
         """Without what the caller may not use. What rules decide on must not be served by a shared cache."""
         if "cacheScope" in result:
             result = {**result, "cacheScope": "private"}
-        if request.method not in _LISTINGS:
+        if request.method not in LISTINGS:
             return result
-        member, key, kind, _ = _LISTINGS[request.method]
+        member, key, kind = LISTINGS[request.method]
         items = result[member] if type(result.get(member)) is list else []
         return {
             **result,

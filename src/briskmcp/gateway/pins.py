@@ -26,11 +26,13 @@ from briskmcp.protocol.limits import MiB
 from briskmcp.protocol.pages import all_pages
 from briskmcp.runtime.rounds import digest
 from briskmcp.store import Store
+from briskmcp.store.channel import Channel
 
 logger = logging.getLogger("briskmcp.gateway")
 
 
-_CHANNEL = "pins"
+# Each message is the name of a server whose record has changed.
+_CHANGED: Channel[str] = Channel("pins", bytes.decode, str.encode)
 _KEPT_SECONDS = 20 * 365 * 24 * 3600
 # A server may change a tool and not announce it.
 _RECHECK_SECONDS = 30
@@ -102,27 +104,35 @@ async def _change(
             break
     if is_lost:
         logger.warning("The store had lost the pins of %s, and they were written back", clip(server))
-        await store.publish(_CHANNEL, server.encode())
+        await _CHANGED.publish(store, server)
     return record
 
 
 async def approve(store: Store, server: str, tool: JSON) -> None:
     """Exactly this definition, which is the one that was reviewed."""
     await _change(store, server, lambda record: record.approve(tool))
-    await store.publish(_CHANNEL, server.encode())
+    await _CHANGED.publish(store, server)
+
+
+class _ToolsVersion(NamedTuple):
+    """It differs whenever a server's tools may."""
+
+    upstream: Upstream
+    changes: int
+    of_own_session: int = 0
 
 
 class _Verdicts(NamedTuple):
-    callable: dict[str, bool]
-    version: tuple[Upstream, int, int]  # the server, its changes, and the version of the caller's own session
+    may_call: dict[str, bool]  # by tool
+    version: _ToolsVersion
     until: float
 
 
-async def _version(upstream: Upstream, caller: Exchange | None) -> tuple[Upstream, int, int]:
+async def _version(upstream: Upstream, caller: Exchange | None) -> _ToolsVersion:
     """It starts the caller's own session, whose program may have changed since the common one was started."""
     own = None if caller is None else upstream.own_sessions_for(caller)
     own_version = await own.tools_version(caller) if own and caller else 0
-    return upstream, upstream.changes, own_version
+    return _ToolsVersion(upstream, upstream.tool_changes, own_version)
 
 
 class Pins:
@@ -132,11 +142,11 @@ class Pins:
         self._send = send
         self._records: dict[str, PinRecord] = {}
         self._verdicts: dict[tuple[str, str], _Verdicts] = {}  # by server, and owner of an own session
-        self._caught_up: dict[str, tuple[Upstream, int]] = {}
+        self._caught_up: dict[str, _ToolsVersion] = {}
 
-    def _on_news(self, message: bytes | None) -> None:
+    def _on_changed(self, changed: str | None) -> None:
         """A server's record has changed; or, with None, any may have, as when the store has restarted."""
-        for server in list(self._records) if message is None else [message.decode()]:
+        for server in list(self._records) if changed is None else [changed]:
             self._verdicts = {key: known for key, known in self._verdicts.items() if key[0] != server}
             self._caught_up.pop(server, None)
             self._roster.announce(ListChange(server, methods.TOOLS_CHANGED, {}))
@@ -158,10 +168,11 @@ class Pins:
         """
         if caller is not None and server not in self._records:
             await self._review(server, capabilities)  # what is approved at first sight is never one caller's
-        await self._store.subscribe(_CHANNEL, self._on_news)
+        await _CHANGED.subscribe(self._store, self._on_changed)
         upstream, fields = self._roster.get(server), {meta.CLIENT_CAPABILITIES: capabilities}
         await upstream.wait_for_start_as_a_call()
-        version, tools = await _version(upstream, caller), await self._list(server, fields, caller)
+        version = await _version(upstream, caller)
+        tools = await self._list(server, fields, caller)
         if server not in self._records and not (await read_record(self._store, server)).seen:
             first = [*tools, *await self._list(server, seeing_apps(fields))]
             await _change(self._store, server, lambda record: record.begin(first))
@@ -176,13 +187,15 @@ class Pins:
         """Review each server that has started or announced a change, so that pins do not wait for a caller."""
 
         async def review(upstream: Upstream) -> None:
-            self._caught_up[upstream.name] = upstream, upstream.changes
+            self._caught_up[upstream.name] = _ToolsVersion(upstream, upstream.tool_changes)
             with suppress(MCPError, TimeoutError):  # the next listing or call tries again, and fails aloud
                 await asyncio.wait_for(self._review(upstream.name, {}), self._roster.startup_wait)
 
         self._verdicts = {key: known for key, known in self._verdicts.items() if time.monotonic() < known.until}
         ready = [u for u in self._roster.upstreams.values() if u.state == "ready" and "tools" in u.capabilities]
-        await asyncio.gather(*(review(u) for u in ready if self._caught_up.get(u.name) != (u, u.changes)))
+        await asyncio.gather(
+            *(review(u) for u in ready if self._caught_up.get(u.name) != _ToolsVersion(u, u.tool_changes))
+        )
 
     async def approved_part(self, server: str, request: Request, exchange: Exchange, page: Result) -> Result:
         tools = page["tools"] if type(page.get("tools")) is list else []
@@ -194,14 +207,14 @@ class Pins:
         return {**page, "tools": list(filter(self._records[server].permits, tools)), "ttlMs": 0}
 
     async def require_approved(self, server: str, request: Request, exchange: Exchange) -> None:
-        name, upstream = request.params["name"], self._roster.route(server, request)
+        name, upstream = request.params["name"], self._roster.upstream_for(server, request)
         if upstream is not self._roster.upstreams.get(server):
             return  # a reload has replaced it, and it only finishes the calls that have passed here
         await upstream.require_ready()  # a server that is starting again may come back with other tools
         caller = exchange if upstream.own_sessions_for(exchange) else None
         version = await _version(upstream, caller)
         known = self._verdicts.get((server, "" if caller is None else caller.owner))
-        if known and known.version == version and time.monotonic() < known.until and known.callable.get(name):
+        if known and known.version == version and time.monotonic() < known.until and known.may_call.get(name):
             return
         verdict = (await self._review(server, request.capabilities, caller)).get(name)
         if verdict is None:

@@ -13,16 +13,16 @@ from pydantic_core import Url
 
 from briskmcp.gateway.settings import Match, Patterns, Rate, Rule
 from briskmcp.host import names
-from briskmcp.host.subject import RESOURCE, TASK
 from briskmcp.protocol import methods
 from briskmcp.protocol.errors import FORBIDDEN, MCPError, clip
 from briskmcp.protocol.handler import AccessToken
+from briskmcp.protocol.methods import RESOURCE, TASK
 from briskmcp.runtime.rounds import digest
 from briskmcp.service.rate_limit import count_request
 from briskmcp.worker.worker import Worker
 
 # These use nothing by themselves: what they give is cut down to what the caller may use, or was made by a use.
-_SURROUNDING = frozenset([*names.LISTS, "server/discover", methods.LISTEN, TASK])
+_SURROUNDING = frozenset([*methods.CATALOGUES, "server/discover", methods.LISTEN, TASK])
 _ANONYMOUS = AccessToken(token="", client_id="", scopes=[])
 
 

@@ -10,43 +10,73 @@ import asyncio
 import os
 import time
 from contextlib import suppress
+from typing import NamedTuple
 
 import msgspec
 
-from briskmcp.host.host import Host
-from briskmcp.host.listen import TASK_IDS
+from briskmcp.host.listen import ListenStreams
+from briskmcp.host.roster import Roster
 from briskmcp.host.upstream import ListChange
 from briskmcp.protocol import methods
-from briskmcp.protocol.codec import encode
 from briskmcp.protocol.errors import MCPError
 from briskmcp.protocol.handler import JSON, AccessToken, Exchange, Request, Result, current_caller
+from briskmcp.protocol.listen_filter import TASK_IDS
 from briskmcp.runtime.backoff import Backoff
+from briskmcp.runtime.event_queue import EventQueue
+from briskmcp.store.channel import Channel
 from briskmcp.worker.worker import Worker
 
-_CHANNEL = "replicas:v1"
 _HEARTBEAT_SECONDS = 2
 _SILENCE_SECONDS = 7
 _ACKNOWLEDGE_SECONDS = 2
 
 
+class _Stream(NamedTuple):
+    server: str
+    request: Request  # the listen request, in that server's own names
+
+
+class _Event(NamedTuple):
+    key: str | None  # of the stream that it is for; a list change has none, since it is everybody's
+    server: str
+    method: str
+    params: JSON
+
+
+class _OwnChange(NamedTuple):
+    """A list change in one principal's own session."""
+
+    server: str
+    method: str
+    owner: str
+
+
 class _News(msgspec.Struct):
-    """One replica's message to all. A stream goes by a random key; a list change has none, since it is everybody's."""
+    """What one replica has to tell all. A stream goes by a random key."""
 
     start_over: bool = False
-    opened: dict[str, tuple[str, Request]] = {}  # the server, and the listen request
+    opened: dict[str, _Stream] = {}
     closed: list[str] = []
-    events: list[tuple[str | None, str, str, JSON]] = []  # the key, the server, the method and its params
+    events: list[_Event] = []
     # Release 0.1.0 skips the members below. It has one session for all, and would take these for everybody's.
-    opened_own: dict[str, tuple[str, Request]] = {}  # as `opened`, to the caller's own session
+    opened_own: dict[str, _Stream] = {}  # to the caller's own session
     callers: dict[str, AccessToken] = {}  # by key, without the token itself
-    own_changes: list[tuple[str, str, str]] = []  # the server, the method and the owner
+    own_changes: list[_OwnChange] = []
+
+
+class _Message(NamedTuple):
+    sender: str  # a worker's id
+    news: _News
+
+
+_CHANNEL = Channel.of("replicas:v1", _Message)
 
 
 class _Listener:
     """A caller of this replica. To it, any acknowledgement after the first says that events may have been missed."""
 
     def __init__(self, server: str, request: Request, exchange: Exchange, awaited: set[str], is_own: bool) -> None:
-        self.stream = server, request
+        self.stream = _Stream(server, request)
         self._is_own = is_own
         self.awaited = awaited
         self.all_listen = asyncio.Event()
@@ -87,13 +117,14 @@ def _task_ids(acknowledgement: JSON) -> list[str]:
 
 
 class ReplicaEvents:
-    def __init__(self, worker: Worker, host: Host) -> None:
+    def __init__(self, worker: Worker, roster: Roster, streams: ListenStreams) -> None:
         self._worker = worker
-        self._roster = host.roster
-        self._streams = host.streams
+        self._roster = roster
+        self._streams = streams
         self._heard: dict[str, float] = {}  # when each other replica last spoke
         self._listeners: dict[str, _Listener] = {}
         self._held: dict[str, asyncio.Task[None]] = {}  # the streams of the other replicas' callers
+        self._inbox: EventQueue[_Message] = EventQueue()
         self._unsent = _News()
         self._has_news = asyncio.Event()
 
@@ -125,22 +156,27 @@ class ReplicaEvents:
             self._news().closed.append(key)
 
     async def run(self) -> None:
-        inbox: asyncio.Queue[bytes | None] = asyncio.Queue()
-        self._unsent, self._has_news = _News(start_over=True), asyncio.Event()
+        """Speak to the other replicas and hear them, until cancelled."""
+        self._inbox = EventQueue()
+        self._unsent = _News(start_over=True)
+        self._has_news = asyncio.Event()
         self._roster.watchers.add(self._share_list_change)
-        speaking = asyncio.create_task(self._keep_speaking(inbox))
+        speaking = asyncio.create_task(self._keep_speaking())
         try:
-            while True:
-                if (message := await inbox.get()) is None:
-                    self._news().start_over = True
-                else:
-                    await self._hear(*msgspec.json.decode(message, type=tuple[str, _News]))
+            while await self._inbox.wait():
+                for sender, news in self._inbox.take():
+                    await self._hear(sender, news)
         finally:
+            self._inbox.close()
             self._roster.watchers.discard(self._share_list_change)
             for task in (speaking, *self._held.values()):
                 task.cancel()
 
-    async def _keep_speaking(self, inbox: asyncio.Queue[bytes | None]) -> None:
+    def _receive(self, message: _Message | None) -> None:
+        if message is None or not self._inbox.put(object(), message):
+            self._news().start_over = True  # some news is lost
+
+    async def _keep_speaking(self) -> None:
         store = self._worker.store
         while True:
             news, self._unsent = self._unsent, _News()
@@ -149,8 +185,8 @@ class ReplicaEvents:
                 del self._heard[silent]
                 news.start_over = True
             try:
-                await store.subscribe(_CHANNEL, inbox.put_nowait)
-                await store.publish(_CHANNEL, encode([self._worker.id, news]))
+                await _CHANNEL.subscribe(store, self._receive)
+                await _CHANNEL.publish(store, _Message(self._worker.id, news))
             except MCPError:  # the store has logged it
                 self._unsent.start_over = True
                 await asyncio.sleep(_HEARTBEAT_SECONDS)
@@ -171,7 +207,7 @@ class ReplicaEvents:
         for key in self._held.keys() & news.closed:
             self._held.pop(key).cancel()
         for event in news.events:
-            await self._deliver(sender, *event)
+            await self._deliver(event, sender)
         for server, method, owner in news.own_changes:
             self._tell_watchers(ListChange(server, method, {}, owner))
 
@@ -180,12 +216,13 @@ class ReplicaEvents:
             self._held.popitem()[1].cancel()
         for key, listener in list(self._listeners.items()):
             listener.ask_for_copies(key, self._news())
-            await self._deliver("", key, listener.stream[0], methods.ACKNOWLEDGED, {})
+            await self._deliver(_Event(key, listener.stream.server, methods.ACKNOWLEDGED, {}))
         for server in self._roster.upstreams:
             for method in methods.LIST_FILTERS.values():
-                await self._deliver("", None, server, method, {})
+                await self._deliver(_Event(None, server, method, {}))
 
-    async def _deliver(self, sender: str, key: str | None, server: str, method: str, params: JSON) -> None:
+    async def _deliver(self, event: _Event, sender: str = "") -> None:
+        key, server, method, params = event
         if not self._has_own_copy(server):
             return  # it is down here, and its return is reported as a change of everything
         if (cache := self._roster.get(server).client.pipeline.cache) is not None:
@@ -202,18 +239,18 @@ class ReplicaEvents:
     def _share_list_change(self, change: ListChange) -> None:
         server, method, params, owner = change
         if owner:
-            self._news().own_changes.append((server, method, owner))
+            self._news().own_changes.append(_OwnChange(server, method, owner))
         elif self._has_own_copy(server):
-            self._news().events.append((None, server, method, params))
+            self._news().events.append(_Event(None, server, method, params))
 
     async def _hold(self, key: str, server: str, request: Request, caller: AccessToken | None) -> None:
         async def notify(method: str, params: JSON) -> None:
             if method != methods.LOG_MESSAGE:  # it may stem from any caller's work
-                self._news().events.append((key, server, method, params))
+                self._news().events.append(_Event(key, server, method, params))
 
         exchange, backoff = Exchange(notify, caller), Backoff()
         current_caller.set(exchange)  # this task serves that caller's stream
         while not self._worker.draining:
             with suppress(MCPError):
                 await self._streams.listen_to_one(server, request, exchange, self._roster.send)
-            await asyncio.sleep(backoff.next_pause())
+            await backoff.pause()

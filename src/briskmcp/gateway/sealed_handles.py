@@ -5,14 +5,14 @@ older revision. A request that comes to another one is relayed through the store
 """
 
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from briskmcp.extensions.tasks.names import require_tasks
-from briskmcp.host.listen import TASK_IDS
 from briskmcp.host.roster import Roster, Send
 from briskmcp.protocol import methods
 from briskmcp.protocol.errors import INTERRUPTED, INVALID_PARAMS, MCPError, invalid_params, method_not_found
 from briskmcp.protocol.handler import JSON, Exchange, Request, Result
+from briskmcp.protocol.listen_filter import TASK_IDS
 from briskmcp.protocol.sending import has_begun
 from briskmcp.runtime.rounds import INPUT_REQUIRED, binding, digest
 from briskmcp.service.relay.relay import Relay
@@ -21,6 +21,13 @@ from briskmcp.worker.worker import Worker
 # A task's lifetime may grow after its id is handed out; its upstream is the one that expires it.
 _TASK_SECONDS = 90 * 24 * 3600
 _MAX_ENDED_WORKERS = 1024
+
+
+class _Sealed(NamedTuple):
+    """What a token holds, as a JSON array."""
+
+    handle: Any  # the upstream's own `requestState` or task id
+    holder: str  # the id of the worker whose upstream holds it; empty if every worker can reach that upstream
 
 
 class SealedHandles:
@@ -38,7 +45,8 @@ class SealedHandles:
         if request.method == methods.LISTEN:
             return await self._listen(server, request, exchange)
         if params.get("requestState") is not None:
-            state, holder = await self._worker.seal.open(params["requestState"], _call(server, request, exchange))
+            call = _tied_to_call(server, request, exchange)
+            state, holder = await self._worker.seal.open(params["requestState"], call)
             request = request.replace(params={**params, "requestState": state})
         if holder and holder != self._worker.id:
             result = await self.relay.forward(holder, server, request, exchange)
@@ -52,13 +60,14 @@ class SealedHandles:
     async def _sealed(self, result: Result, server: str, holder: str, request: Request, exchange: Exchange) -> Result:
         kind = result.get("resultType")
         if kind == INPUT_REQUIRED and result.get("requestState") is not None:
-            value = [result["requestState"], holder or await self._holder(server)]
-            token = await self._worker.seal.seal(value, _call(server, request, exchange), self._worker.input_timeout)
-            return {**result, "requestState": token}
+            value = _Sealed(result["requestState"], holder or await self._holder(server))
+            call = _tied_to_call(server, request, exchange)
+            return {**result, "requestState": await self._worker.seal.seal(value, call, self._worker.input_timeout)}
         if kind == "task":
-            value, ttl = [result.get("taskId"), holder or await self._holder(server)], result.get("ttlMs")
+            value = _Sealed(result.get("taskId"), holder or await self._holder(server))
+            ttl = result.get("ttlMs")
             seconds = _TASK_SECONDS + (min(ttl / 1000, 40 * _TASK_SECONDS) if type(ttl) is int and ttl > 0 else 0)
-            return {**result, "taskId": await self._worker.seal.seal(value, _task(server, exchange), seconds)}
+            return {**result, "taskId": await self._worker.seal.seal(value, _tied_to_owner(server, exchange), seconds)}
         return result
 
     async def _holder(self, server: str) -> str:
@@ -68,14 +77,13 @@ class SealedHandles:
         await self.relay.listen()
         return self._worker.id
 
-    async def _open_task(self, server: str, token: Any, exchange: Exchange) -> tuple[str, str]:
+    async def _open_task(self, server: str, token: Any, exchange: Exchange) -> _Sealed:
         try:
-            task_id, holder = await self._worker.seal.open(token, _task(server, exchange))
+            return _Sealed(*await self._worker.seal.open(token, _tied_to_owner(server, exchange)))
         except MCPError as error:
             if error.code != INVALID_PARAMS:
                 raise
             raise invalid_params("Task not found: it has expired, or is not yours") from None
-        return task_id, holder
 
     async def _about_task(self, server: str, request: Request, exchange: Exchange) -> Result:
         if request.method not in methods.METHODS:
@@ -114,7 +122,7 @@ class SealedHandles:
         require_tasks(request, f"{TASK_IDS} names tasks")
         for token in wanted[TASK_IDS]:
             with suppress(MCPError):  # it is just not honoured
-                tokens[(await self._open_task(server, token, exchange))[0]] = token
+                tokens[(await self._open_task(server, token, exchange)).handle] = token
 
         async def notify(method: str, params: JSON) -> None:
             agreed = params.get("notifications")
@@ -130,9 +138,9 @@ class SealedHandles:
         return await self._send(server, request, exchange.redirect(notify))
 
 
-def _call(server: str, request: Request, exchange: Exchange) -> str:
+def _tied_to_call(server: str, request: Request, exchange: Exchange) -> str:
     return digest(["v1", server, binding(request, exchange)])
 
 
-def _task(server: str, exchange: Exchange) -> str:
+def _tied_to_owner(server: str, exchange: Exchange) -> str:
     return digest(["v1", server, "task", exchange.owner])

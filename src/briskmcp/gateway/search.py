@@ -1,6 +1,7 @@
 """Search mode: the catalogue behind two tools, ranked by SQLite's FTS5."""
 
 import asyncio
+import copy
 import functools
 import re
 import sqlite3
@@ -19,7 +20,7 @@ _KEPT_INDEXES = 8
 _WORD = re.compile(r"[^\W_]+")
 _CAMEL_HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])")
 
-TOOLS: list[JSON] = [
+_TOOLS: list[JSON] = [
     {
         "name": SEARCH,
         "description": f"Find tools by what they do. Gives the best matches with their input schemas, for {CALL}.",
@@ -46,6 +47,11 @@ TOOLS: list[JSON] = [
         },
     },
 ]
+
+
+def listing() -> Result:
+    """The result of `tools/list`."""
+    return {"tools": copy.deepcopy(_TOOLS), "ttlMs": 0, "cacheScope": "public"}
 
 
 def unwrap(request: Request) -> Request:

@@ -121,6 +121,6 @@ def _check_match(match: Match, config: Config, place: str) -> None:
         raise ConfigError(f"{place}.servers has {clip(unknown[0])}, and the servers are {', '.join(config.servers)}")
     for method in match.methods or ():
         # Any method may be an extension's, but one this close to a known one is a slip.
-        near = difflib.get_close_matches(method.lower(), [*METHODS, "skills/get"], 1, 0.9)
+        near = difflib.get_close_matches(method.lower(), METHODS, 1, 0.9)
         if "*" not in method and near not in ([], [method]):
             raise ConfigError(f"{place}.methods has {clip(method)}: did you mean {near[0]}?")

@@ -1,7 +1,7 @@
 """From the `auth` settings to the verifier of callers."""
 
 import re
-from typing import Any
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -9,6 +9,10 @@ from briskmcp import auth
 from briskmcp.gateway.settings import Auth, Token
 from briskmcp.host.config.load import ConfigError
 from briskmcp.protocol.handler import JSON, AccessToken
+
+if TYPE_CHECKING:
+    from briskmcp.auth.verify.settings import AuthSettings
+    from briskmcp.auth.verify.verifiers import TokenVerifier
 
 
 class ReloadableTokens:
@@ -29,7 +33,7 @@ def _in_snake_case(section: JSON) -> JSON:
     return {re.sub(r"[A-Z]", r"_\g<0>", key).lower(): value for key, value in section.items()}
 
 
-def verification(section: Auth | None) -> tuple[Any, Any]:
+def verification(section: Auth | None) -> tuple["TokenVerifier | None", "AuthSettings | None"]:
     """A Service's `token_verifier` and `auth`. Raises ConfigError."""
     if section is None:
         return None, None

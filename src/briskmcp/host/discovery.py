@@ -1,6 +1,7 @@
 """`server/discover` for many servers as one."""
 
 import asyncio
+import copy
 from contextlib import suppress
 
 from briskmcp.extensions.apps import EXTENSION_ID as APPS
@@ -39,7 +40,7 @@ async def discover(roster: Roster, send: Send, request: Request, exchange: Excha
         return None
 
     text = "\n\n".join(filter(None, await asyncio.gather(*map(instructions, roster.upstreams.values()))))
-    result = {"supportedVersions": [meta.PROTOCOL_VERSION], "capabilities": _CAPABILITIES}
+    result = {"supportedVersions": [meta.PROTOCOL_VERSION], "capabilities": copy.deepcopy(_CAPABILITIES)}
     return {**result, **({"instructions": text} if text else {}), "ttlMs": 0, "cacheScope": "private"}
 
 

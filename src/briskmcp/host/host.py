@@ -1,186 +1,193 @@
 """Many servers as one, for an application that has a model and a user."""
 
 import os
-from collections import Counter
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Self, TypeVar
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import Self, TypeVar, Unpack
 
 import msgspec
 
 from briskmcp import types
-from briskmcp.client.callbacks import invoke
 from briskmcp.client.client import Client
+from briskmcp.client.connect import Url
 from briskmcp.client.subscriptions import Subscription, listen_filter
-from briskmcp.extensions.apps import EXTENSION_ID as APPS
-from briskmcp.extensions.base_client import ProgressCallback
+from briskmcp.extensions.base_client import ProgressCallback, RequestOptions
 from briskmcp.host import names
 from briskmcp.host.config.load import load_config
+from briskmcp.host.consent import Consent, ConsentHook
 from briskmcp.host.listen import ListenStreams
 from briskmcp.host.merged import Location, Merged
-from briskmcp.host.roster import Roster, Send
-from briskmcp.host.subject import PROMPT, RESOURCE, TOOL, Subject, subject_of
+from briskmcp.host.options import ClientOptions, Server
+from briskmcp.host.roster import Roster
+from briskmcp.host.subject import Subject, renamed, subject_of
 from briskmcp.host.upstream import ServerStatus, Upstream, seeing_apps
-from briskmcp.protocol import methods
 from briskmcp.protocol.budget import Budget
-from briskmcp.protocol.errors import ConnectionClosedError, clip, invalid_params
-from briskmcp.protocol.handler import JSON, Exchange, Request, Result, for_current_caller
+from briskmcp.protocol.errors import ConnectionClosedError
+from briskmcp.protocol.handler import JSON, Exchange, Handler, Notify, Request, Result, for_current_caller
 from briskmcp.protocol.limits import DEFAULT_LIMITS
+from briskmcp.protocol.methods import CATALOGUES, LISTEN, PROMPT, RESOURCE, TASK, TOOL
+from briskmcp.protocol.options import check_options
 from briskmcp.protocol.pages import well_formed
-from briskmcp.runtime.rounds import INPUT_REQUIRED, binding, digest, is_retry
 
 R = TypeVar("R", bound=types.Model)
-_DECLINED = {"content": [{"type": "text", "text": "The user declined this tool call."}], "isError": True}
-
-
-@dataclass(frozen=True)
-class ToolCall:
-    """What the consent hook is asked about. `name` is as the model sees it, and `tool` as its server does."""
-
-    server: str
-    tool: str
-    name: str
-    arguments: JSON
-    definition: types.Tool | None
 
 
 class Host:
-    """`async with Host({"name": target, ...}) as host`. It is a Handler too, so `Client(host)` works.
+    """Makes many servers one, and keeps them running: `async with Host({"name": target, ...}) as host`.
 
-    `consent(call)` may be plain or async, and the tool runs only if it returns True. Any other keyword goes to each
-    server's `Client`; a callback's `context.server` says which one is asking. `gate` stands before every round that
-    the Handler sends to a server. `memory` is the budget of a Service that the host is part of.
+    The tool `search` of the server `notes` is `notes__search` here. A Host is a Handler too, so `Client(host)` and
+    `Service(host, ...)` work. Every round of its typed methods goes through that Handler.
+
+    Args:
+        servers: By name, anything that `Client` takes, or the entries that `load_config` gives.
+        consent: Plain or async. It gets a `ToolCall` before each tool runs, and the tool runs only if it returns True.
+        startup_wait: For how many seconds a server that is starting, or slow to list, is waited for.
+        **client_options: For each server's `Client`. A callback's `context.server` says which one is asking.
+
+    Raises:
+        TypeError: `headers` or `auth` was given, which would send one credential to every server.
     """
 
     def __init__(
         self,
-        servers: Mapping[str, Any],
+        servers: Mapping[str, Server],
         *,
-        consent: Callable[[ToolCall], bool | Awaitable[bool]] | None = None,
+        consent: ConsentHook | None = None,
         startup_wait: float = 10,
-        gate: Send | None = None,
-        memory: Budget | None = None,
-        **client_options: Any,
+        **client_options: Unpack[ClientOptions],
     ) -> None:
         if wrong := sorted(client_options.keys() & {"headers", "auth", "name"}):
             raise TypeError(f"{wrong[0]}= would go to every server: put it in one server's config entry")
+        check_options(client_options, ClientOptions, hint="also consent and startup_wait")
         limits = client_options.get("limits", DEFAULT_LIMITS)
-        memory = memory or Budget(limits.memory, "bytes in memory", "Limits.max_buffered_bytes")
-        self.roster = Roster(servers, client_options, startup_wait, memory)
-        self.streams = ListenStreams(self.roster)
-        self.merged = Merged(self.roster, gate or self.roster.send, self.streams)
-        self._own = Merged(self.roster, self._send_as_self, self.streams)
-        self._consent = consent
-        self._consented: Counter[str] = Counter()  # rounds that may be answered without asking again
+        memory = Budget(limits.memory, "bytes in memory", "Limits.max_buffered_bytes")
+        self._roster = Roster(servers, client_options, startup_wait, memory)
+        self._streams = ListenStreams(self._roster)
+        self._merged = Merged(self._roster, self._roster.send, self._streams)
+        self._handler: Handler = self._merged if consent is None else Consent(consent, self._roster, self._merged)
         self._is_open = False
 
     @classmethod
-    def from_config(cls, path: str | os.PathLike[str], **options: Any) -> Self:
-        """Raises ConfigError for a file that cannot be read. A bad entry only shows in `status()`."""
-        return cls(load_config(path, use_logins=True).servers, **options)
+    def from_config(
+        cls,
+        path: str | os.PathLike[str],
+        *,
+        consent: ConsentHook | None = None,
+        startup_wait: float = 10,
+        **client_options: Unpack[ClientOptions],
+    ) -> Self:
+        """Take the servers from a config file, with the logins that `briskmcp login` has saved.
+
+        Raises:
+            ConfigError: The file cannot be read. A bad entry only shows in `status()`.
+        """
+        servers = load_config(path, use_logins=True).servers
+        return cls(servers, consent=consent, startup_wait=startup_wait, **client_options)
 
     async def __aenter__(self) -> Self:
-        """Starts every server and returns at once."""
+        """Start every server, and return at once."""
         if self._is_open:
             raise RuntimeError("This host is already open")
         self._is_open = True
-        self.roster.start()
+        self._roster.start()
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
         await self.close()
 
     async def close(self) -> None:
+        """End every connection and child process, and fail the calls under way. It can be opened again."""
         self._is_open = False
-        self.streams.end_all()
-        await self.roster.close()
+        self._streams.end_all()
+        await self._roster.close()
+
+    async def __call__(self, request: Request, exchange: Exchange) -> Result:
+        """One round of one request, in the public names."""
+        self._require_open()
+        return await self._handler(request, exchange)
 
     def _require_open(self) -> None:
         if not self._is_open:
             raise ConnectionClosedError("the host is not open: use `async with Host(...)`", may_have_run=False)
 
-    def status(self) -> dict[str, ServerStatus]:
-        return {name: upstream.status() for name, upstream in self.roster.upstreams.items()}
+    # Servers
 
-    async def update(self, servers: Mapping[str, Any]) -> None:
+    def status(self) -> dict[str, ServerStatus]:
+        """Say how each server stands, by its name."""
+        return self._roster.status()
+
+    async def update(self, servers: Mapping[str, Server]) -> None:
         """Change the set of servers. Calls that run, and calls that wait for an answer, finish where they began."""
         self._require_open()
-        await self.roster.replace(servers)
+        await self._roster.replace(servers)
 
     async def client(self, server: str) -> Client:
-        """One server's open client, in that server's own names and with no consent hook."""
+        """Give one server's open client, in that server's own names and with no consent hook.
+
+        Raises:
+            TransportError: The server is not running.
+        """
         return (await self._ready(server)).client
 
     async def _ready(self, server: str) -> Upstream:
         self._require_open()
-        upstream = self.roster.get(server)
+        upstream = self._roster.get(server)
         await upstream.require_ready()
         return upstream
 
-    # As a Handler
-
-    async def __call__(self, request: Request, exchange: Exchange) -> Result:
-        self._require_open()
-        if self._consent is None or request.method != TOOL or (subject := subject_of(request)) is None:
-            return await self.merged(request, exchange)
-        location, call = await self.merged.locate(subject, exchange), binding(request, exchange)
-        # Looking like a retry is not enough: it must answer a round that this host passed on.
-        ticket = digest([call, request.params.get("requestState")])
-        if is_retry(request.params) and ticket in self._consented:
-            self._consented -= Counter([ticket])
-        elif not await self._agrees(subject.name, location, request.params.get("arguments") or {}):
-            return dict(_DECLINED)
-        result = await self.merged.forward(subject, location, request, exchange)
-        if result.get("resultType") == INPUT_REQUIRED:
-            self._consented[digest([call, result.get("requestState")])] += 1
-            if len(self._consented) > DEFAULT_LIMITS.max_held_calls:
-                del self._consented[next(iter(self._consented))]
-        return result
-
-    async def _agrees(self, name: str, location: Location, arguments: JSON) -> bool:
-        upstream = await self._ready(location.server)
-        if self._consent is None:
-            return True
-        known = well_formed([upstream.tools[location.name]], types.Tool) if location.name in upstream.tools else []
-        call = ToolCall(location.server, location.name, name, arguments, known[0] if known else None)
-        return await invoke(self._consent, call) is True
-
-    async def is_app_only(self, location: Location) -> bool:
-        upstream = self.roster.upstreams.get(location.server)
-        if upstream is not None:
-            await upstream.wait_for_start_as_a_call()
-        return upstream is not None and names.is_app_only(upstream.tools.get(location.name, {}))
-
-    def _send_as_self(self, server: str, request: Request, exchange: Exchange) -> Awaitable[Result]:
-        upstream = self.roster.get(server)
-        if upstream.has_run:
-            # As the typed calls are sent, so that they reach the session whose lists and events these are.
-            exchange = upstream.client.pipeline.new_exchange(exchange.notify)
-            fields = upstream.client.meta
-            request = request.replace(meta=seeing_apps(fields) if request.declares(APPS) else fields)
-        return self.roster.send(server, request, exchange)
-
-    # Typed
+    # Lists and changes, of all servers
 
     async def list_tools(self, *, app_only: bool = False) -> types.ListToolsResult:
-        """What the model may be given. `app_only=True` adds the tools that only an app's page may call."""
-        return await self._list("tools/list", types.ListToolsResult, types.Tool, seeing_apps({}) if app_only else {})
+        """Give the tools that a model may be offered: the servers in their order, and each one's tools in its own.
+
+        Args:
+            app_only: Whether to add those that only an app's page may call.
+        """
+        result = await self._list("tools/list", seeing_apps(self._meta) if app_only else self._meta)
+        if not app_only:  # a host that declares the apps extension has been sent them
+            result = {**result, "tools": [tool for tool in result["tools"] if not names.is_app_only(tool)]}
+        return _typed_list("tools/list", result, types.ListToolsResult, types.Tool)
 
     async def list_prompts(self) -> types.ListPromptsResult:
-        return await self._list("prompts/list", types.ListPromptsResult, types.Prompt, {})
+        """Give the prompts of every server that is running."""
+        result = await self._list("prompts/list", self._meta)
+        return _typed_list("prompts/list", result, types.ListPromptsResult, types.Prompt)
 
     async def list_resources(self) -> types.ListResourcesResult:
-        return await self._list("resources/list", types.ListResourcesResult, types.Resource, {})
+        """Give the resources of every server that is running."""
+        result = await self._list("resources/list", self._meta)
+        return _typed_list("resources/list", result, types.ListResourcesResult, types.Resource)
 
     async def list_resource_templates(self) -> types.ListResourceTemplatesResult:
-        kind = types.ListResourceTemplatesResult
-        return await self._list("resources/templates/list", kind, types.ResourceTemplate, {})
+        """Give the resource templates of every server that is running."""
+        method = "resources/templates/list"
+        result = await self._list(method, self._meta)
+        return _typed_list(method, result, types.ListResourceTemplatesResult, types.ResourceTemplate)
 
-    async def _list(self, method: str, kind: type[R], item: type, fields: JSON) -> R:
+    def listen(
+        self,
+        *,
+        tools_list_changed: bool = False,
+        prompts_list_changed: bool = False,
+        resources_list_changed: bool = False,
+        resource_subscriptions: Sequence[str | Url] = (),
+    ) -> Subscription:
+        """Follow changes on all servers, as `Client.listen` does. A server's loss and its return are list changes."""
         self._require_open()
-        member = names.LISTS[method].member
-        result = await self._own(Request(method, {}, fields), for_current_caller())
-        return kind.model_validate({**result, member: well_formed(result[member], item)})
+        wanted = listen_filter(tools_list_changed, prompts_list_changed, resources_list_changed, resource_subscriptions)
+        request = Request(LISTEN, {"notifications": wanted}, self._meta)
+        return Subscription(lambda notify: self(request, _own_exchange(notify)), lambda: self._is_open)
+
+    async def _list(self, method: str, fields: JSON) -> Result:
+        return await self(Request(method, {}, fields), _own_exchange())
+
+    @property
+    def _meta(self) -> JSON:
+        """What the Host's own requests carry. All its clients declare the same."""
+        return next((upstream.client.meta for upstream in self._roster.upstreams.values() if upstream.has_run), {})
+
+    # Calls, to one server
 
     async def call_tool(
         self,
@@ -192,29 +199,38 @@ class Host:
         meta: JSON | None = None,
         app_only: bool = False,
     ) -> types.CallToolResult:
-        """A call that the consent hook declines gives an error result, for the model to read."""
+        """Call a tool by its listed name, as `Client.call_tool` does.
+
+        A call that the consent hook declines gives an error result, for the model to read. Pass `app_only=True` for a
+        call that an app's page makes: otherwise a tool that is for apps only counts as unknown.
+
+        Raises:
+            MCPError: No server has that name.
+            TransportError: Its server is down, or gave no usable answer; see `may_have_run`.
+        """
         location = await self._locate(TOOL, name)
-        if not app_only and await self.is_app_only(location):
-            raise invalid_params(f"Unknown tool: {clip(name)}")
-        if not await self._agrees(name, location, arguments or {}):
-            return types.CallToolResult.model_validate(_DECLINED)
-        with await self._ready(location.server) as client:
-            result = await client.call_tool(
-                location.name, arguments, read_timeout_seconds, progress_callback, meta=meta
-            )
-        return result if all(block.type == "text" for block in result.content) else self._public(location, TOOL, result)
+        if not app_only:
+            await self._merged.refuse_app_only(name, location)
+        async with self._face(location.server) as face:
+            return await face.call_tool(location.name, arguments, read_timeout_seconds, progress_callback, meta=meta)
 
     async def get_prompt(
-        self, name: str, arguments: dict[str, str] | None = None, **options: Any
+        self, name: str, arguments: Mapping[str, str] | None = None, **options: Unpack[RequestOptions]
     ) -> types.GetPromptResult:
+        """Have a prompt filled in, by its listed name, as `Client.get_prompt` does."""
         location = await self._locate(PROMPT, name)
-        with await self._ready(location.server) as client:
-            return self._public(location, PROMPT, await client.get_prompt(location.name, arguments, **options))
+        async with self._face(location.server) as face:
+            return await face.get_prompt(location.name, arguments, **options)
 
-    async def read_resource(self, uri: object, **options: Any) -> types.ReadResourceResult:
+    async def read_resource(self, uri: str | Url, **options: Unpack[RequestOptions]) -> types.ReadResourceResult:
+        """Read a resource, as `Client.read_resource` does. A URI with no prefix goes to the one server that lists it.
+
+        Raises:
+            MCPError: No server has it, or several do.
+        """
         location = await self._locate(RESOURCE, str(uri))
-        with await self._ready(location.server) as client:
-            return self._public(location, RESOURCE, await client.read_resource(location.name, **options))
+        async with self._face(location.server) as face:
+            return await face.read_resource(location.name, **options)
 
     async def complete(
         self,
@@ -222,29 +238,44 @@ class Host:
         argument: dict[str, str],
         context_arguments: dict[str, str] | None = None,
     ) -> types.CompleteResult:
-        kind, member = (PROMPT, "name") if isinstance(ref, types.PromptReference) else (RESOURCE, "uri")
-        location = await self._locate(kind, getattr(ref, member))
-        own = msgspec.structs.replace(ref, **{member: location.name})
-        with await self._ready(location.server) as client:
-            return await client.complete(own, argument, context_arguments)
+        """Ask for an argument's possible values, as `Client.complete` does. A server that offers none gives none."""
+        if isinstance(ref, types.PromptReference):
+            location = await self._locate(PROMPT, ref.name)
+            ref = msgspec.structs.replace(ref, name=location.name)
+        else:
+            location = await self._locate(RESOURCE, ref.uri)
+            ref = msgspec.structs.replace(ref, uri=location.name)
+        async with self._face(location.server) as face:
+            return await face.complete(ref, argument, context_arguments)
 
     async def _locate(self, kind: str, name: str) -> Location:
         self._require_open()
-        return await self._own.locate(Subject(kind, name), for_current_caller())
+        return await self._merged.locate(Subject(kind, name), _own_exchange(), fields=self._meta)
 
-    def _public(self, location: Location, method: str, result: R) -> R:
-        return result.model_validate(names.public_result(self.roster.labels[location.server], method, result.to_json()))
+    @asynccontextmanager
+    async def _face(self, server: str) -> AsyncIterator[Client]:
+        upstream = await self._ready(server)
+        with upstream.kept():
+            yield await upstream.face(partial(self._send_round, upstream))
 
-    def listen(
-        self,
-        *,
-        tools_list_changed: bool = False,
-        prompts_list_changed: bool = False,
-        resources_list_changed: bool = False,
-        resource_subscriptions: Sequence[str] = (),
-    ) -> Subscription:
-        """As `Client.listen`. A server's loss and its return are list changes too."""
-        self._require_open()
-        wanted = listen_filter(tools_list_changed, prompts_list_changed, resources_list_changed, resource_subscriptions)
-        request = Request(methods.LISTEN, {"notifications": wanted})
-        return Subscription(lambda notify: self._own(request, for_current_caller(notify)), lambda: self._is_open)
+    async def _send_round(self, upstream: Upstream, request: Request, exchange: Exchange) -> Result:
+        """From a face, which speaks its server's own names, to the Handler."""
+        subject = subject_of(request)
+        if subject is None:  # it lists the tools, to check a result
+            return await upstream.client.handler(request, exchange)
+        name = self._merged.public_name(subject.kind, Location(upstream.name, subject.name))
+        result = await self(renamed(request, name), exchange)
+        is_task = subject.kind == TASK or result.get("resultType") == "task"
+        if is_task and (task := self._merged.known_location(TASK, str(result.get("taskId")))) is not None:
+            return {**result, "taskId": task.name}
+        return result
+
+
+def _own_exchange(notify: Notify | None = None) -> Exchange:
+    """It names no caller, so it reaches the session that typed calls do. An Upstream in this process adds one."""
+    return Exchange(notify, claim=for_current_caller().claim)
+
+
+def _typed_list(method: str, result: Result, kind: type[R], item: type) -> R:
+    member = CATALOGUES[method].items
+    return kind.model_validate({**result, member: well_formed(result[member], item)})

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from briskmcp.host.names import may_be_shortened, public_name
 from briskmcp.protocol.budget import Claim
-from briskmcp.protocol.codec import weight_of
+from briskmcp.protocol.codec import decode, encode, weight_of
 from briskmcp.protocol.errors import MCPError
 from briskmcp.protocol.handler import JSON
 from briskmcp.protocol.headers import HeaderParameter, header_parameters
@@ -38,12 +38,12 @@ class KnownTools:
         return True
 
     def add(self, tools: list[JSON]) -> None:
-        """Those that a caller was shown, if there is room."""
+        """Those that a caller was shown, if there is room. They are copied, since the caller may change its own."""
         news = [tool for tool in tools if self.by_name.get(tool["name"]) != tool]
         if news and self.claim.size + (weight := weight_of(news)) <= self._max_size:
             with suppress(MCPError):
                 self.claim.add(weight)
-                self.by_name.update((tool["name"], tool) for tool in news)
+                self.by_name.update((tool["name"], tool) for tool in decode(encode(news)))
                 self._mirrored = {}
 
     def header_parameters(self, name: str) -> Sequence[HeaderParameter]:

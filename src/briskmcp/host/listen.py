@@ -10,45 +10,35 @@ from contextlib import suppress
 
 from briskmcp.host import names
 from briskmcp.host.roster import Roster, Send
-from briskmcp.host.subject import RESOURCE, TASK, Subject
+from briskmcp.host.subject import Subject
 from briskmcp.host.upstream import ListChange
 from briskmcp.protocol import meta, methods
-from briskmcp.protocol.budget import Budget, Claim
+from briskmcp.protocol.budget import Budget
 from briskmcp.protocol.errors import (
     METHOD_NOT_FOUND,
     MISSING_REQUIRED_CLIENT_CAPABILITY,
     MCPError,
-    invalid_params,
     is_temporary,
 )
 from briskmcp.protocol.handler import JSON, Exchange, Request, Result
+from briskmcp.protocol.listen_filter import TASK_IDS, URIS, filter_of, lists_in, names_in
+from briskmcp.protocol.methods import RESOURCE, TASK
 from briskmcp.runtime.backoff import Backoff
 from briskmcp.runtime.event_queue import NotificationQueue
 
-URIS, TASK_IDS = "resourceSubscriptions", "taskIds"
 _ACKNOWLEDGE_SECONDS = 10
 
 
-class _Stream:
-    """It holds at most one unsent event for each topic, so duplicates coalesce."""
+class _Events(NotificationQueue):
+    """What one caller has yet to be sent. With no room for more it ends, so the caller learns that it missed some."""
 
-    __slots__ = ("changed", "ended", "unsent")
+    __slots__ = ()
 
-    def __init__(self, claim: Claim) -> None:
-        self.unsent = NotificationQueue(claim)
-        self.ended = False
-        self.changed = asyncio.Event()
-
-    def add(self, method: str, params: JSON) -> None:
+    def report(self, method: str, params: JSON) -> None:
         about = params.get("uri") or params.get("taskId")
-        known = type(about) is str or method in methods.LIST_FILTERS.values()
-        if not self.ended and not self.unsent.add((method, str(about)) if known else object(), method, params):
-            self.ended = True
-        self.changed.set()
-
-    def end(self) -> None:
-        self.ended = True
-        self.changed.set()
+        can_coalesce = type(about) is str or method in methods.LIST_FILTERS.values()
+        if not self.ended and not self.add((method, str(about)) if can_coalesce else object(), method, params):
+            self.end()
 
 
 class _ServerStream:
@@ -62,19 +52,19 @@ class _ServerStream:
         self.honoured: asyncio.Future[JSON] = asyncio.get_running_loop().create_future()
         self.refusal: MCPError | None = None
 
-    async def follow(self, stream: _Stream, request: Request, exchange: Exchange, send: Send) -> None:
+    async def follow(self, events: _Events, request: Request, exchange: Exchange, send: Send) -> None:
         """It outlives the server's restarts, and reports every honoured resource as changed after one."""
 
         async def receive(method: str, params: JSON) -> None:
             if method != methods.ACKNOWLEDGED:
                 if (event := self._public(method, params)) is not None:
-                    stream.add(method, event)
+                    events.report(method, event)
             elif not self.honoured.done():
                 agreed = params.get("notifications")
                 self.honoured.set_result(agreed if type(agreed) is dict else {})
             else:
                 for uri in self._honoured_names(URIS):
-                    stream.add(methods.RESOURCE_UPDATED, {"uri": uri})
+                    events.report(methods.RESOURCE_UPDATED, {"uri": uri})
 
         request, backoff = request.replace(params={"notifications": self.wanted}), Backoff()
         while True:
@@ -82,15 +72,15 @@ class _ServerStream:
                 await send(self.server, request, exchange.redirect(receive))
             except MCPError as error:
                 if not is_temporary(error):
-                    self._refused(stream, error)
+                    self._refused(events, error)
                     return
             if not self.honoured.done():
                 self.honoured.set_result(self.wanted)
-            await asyncio.sleep(backoff.next_pause())
+            await backoff.pause()
 
-    def _refused(self, stream: _Stream, error: MCPError) -> None:
+    def _refused(self, events: _Events, error: MCPError) -> None:
         if self.honoured.done():
-            stream.end()  # the caller listens anew, and learns what is honoured now
+            events.end()  # the caller listens anew, and learns what is honoured now
             return
         # Among many servers, one's refusal must not cost the caller the others' events.
         if error.code == MISSING_REQUIRED_CLIENT_CAPABILITY or (self.label is None and error.code != METHOD_NOT_FOUND):
@@ -119,54 +109,52 @@ class _ServerStream:
 
 
 class ListenStreams:
-    def __init__(self, roster: Roster) -> None:
-        # Whether a caller may hear that a server's lists have changed.
-        self.may_hear: Callable[[str, Exchange], bool] = lambda server, exchange: True
-        self.open: set[_Stream] = set()
+    """`may_hear(server, exchange)` says whether a caller may hear that a server's lists have changed."""
+
+    def __init__(self, roster: Roster, may_hear: Callable[[str, Exchange], bool] = lambda *_: True) -> None:
+        self._may_hear = may_hear
+        self.open: set[_Events] = set()
         self._roster = roster
         self._places = Budget(roster.limits.max_streams, "streams open", "Limits.max_streams")
 
     def end_all(self) -> None:
-        for stream in self.open:
-            stream.end()
-
-    def _requested(self, request: Request) -> JSON:
-        requested = request.params.get("notifications")
-        if not isinstance(requested, dict):
-            raise invalid_params("subscriptions/listen needs a `notifications` object")
-        for member in (URIS, TASK_IDS):
-            listed, limit = requested.get(member) or [], self._roster.limits.max_subscriptions
-            if not isinstance(listed, list) or not all(isinstance(name, str) for name in listed):
-                raise invalid_params(f"notifications.{member} must be a list of strings")
-            if len(listed) > limit:
-                raise invalid_params(f"notifications.{member} has more than {limit} entries (Limits.max_subscriptions)")
-        return requested
+        for events in self.open:
+            events.end()
 
     async def listen_to_one(self, server: str, request: Request, exchange: Exchange, send: Send) -> Result:
         """In the server's own names."""
-        rest = {
-            key: value for key, value in self._requested(request).items() if key not in methods.LIST_FILTERS and value
-        }
+        requested = self._checked_filter(request)
+        rest = {member: value for member, value in requested.items() if member not in methods.LIST_FILTERS and value}
         return await self._serve(server, [_ServerStream(server, rest)] if rest else [], request, exchange, send)
 
     async def listen_to_all(
         self, request: Request, exchange: Exchange, send: Send, locate: Callable[[Subject], Awaitable[tuple[str, str]]]
     ) -> Result:
-        requested, parts = self._requested(request), dict[str, _ServerStream]()
+        """In the public names. `locate` gives a name's server, and that server's own name for the thing."""
+        requested = self._checked_filter(request)
+        parts: dict[str, _ServerStream] = {}
         for member, kind in ((URIS, RESOURCE), (TASK_IDS, TASK)):
             for name in dict.fromkeys(requested.get(member) or ()):
                 with suppress(MCPError):  # a name that points nowhere is just not honoured
                     server, own = await locate(Subject(kind, name))
-                    part = parts[server] = parts.get(server) or _ServerStream(server, {}, self._roster.labels[server])
-                    part.wanted.setdefault(member, []).append(own)
-                    part.spelling[own] = name
+                    if server not in parts:
+                        parts[server] = _ServerStream(server, {}, self._roster.labels[server])
+                    parts[server].wanted.setdefault(member, []).append(own)
+                    parts[server].spelling[own] = name
         return await self._serve(None, list(parts.values()), request, exchange, send)
+
+    def _checked_filter(self, request: Request) -> JSON:
+        requested = filter_of(request)
+        for member in (URIS, TASK_IDS):
+            names_in(requested, member, self._roster.limits)
+        return requested
 
     async def _serve(
         self, only: str | None, parts: list[_ServerStream], request: Request, exchange: Exchange, send: Send
     ) -> Result:
-        honoured: JSON = {key: True for key in methods.LIST_FILTERS if request.params["notifications"].get(key) is True}
-        changes, stream = {methods.LIST_FILTERS[key] for key in honoured}, _Stream(self._roster.claim_of(exchange))
+        honoured = lists_in(filter_of(request))
+        changes = {methods.LIST_FILTERS[member] for member in honoured}
+        events = _Events(self._roster.claim_of(exchange))
         watched = {part.server: self._roster.upstreams.get(part.server) for part in parts if URIS in part.wanted}
 
         def watch(change: ListChange) -> None:
@@ -174,14 +162,14 @@ class ListenStreams:
             if owner and owner != exchange.owner:
                 return
             if server in watched and watched[server] is not self._roster.upstreams.get(server):
-                stream.end()  # the replaced process may linger, and the caller must listen to its successor
-            if method in changes and only in (None, server) and self.may_hear(server, exchange):
-                stream.add(method, params)
+                events.end()  # the replaced process may linger, and the caller must listen to its successor
+            if method in changes and only in (None, server) and self._may_hear(server, exchange):
+                events.report(method, params)
 
         self._places.take(exchange.account)
-        self.open.add(stream)
+        self.open.add(events)
         self._roster.watchers.add(watch)
-        following = [asyncio.create_task(part.follow(stream, request, exchange, send)) for part in parts]
+        following = [asyncio.create_task(part.follow(events, request, exchange, send)) for part in parts]
         try:
             if parts:
                 await asyncio.wait([part.honoured for part in parts], timeout=_ACKNOWLEDGE_SECONDS)
@@ -190,18 +178,17 @@ class ListenStreams:
                     raise part.refusal
                 for member, value in part.agreed().items():
                     honoured[member] = honoured[member] + value if member in honoured else value
-            return await _deliver(stream, honoured, request, exchange)
+            return await _deliver(events, honoured, request, exchange)
         finally:
             self._places.give_back(exchange.account)
-            stream.end()
-            stream.unsent.close()
-            self.open.discard(stream)
+            events.close()
+            self.open.discard(events)
             self._roster.watchers.discard(watch)
             for task in following:
                 task.cancel()
 
 
-async def _deliver(stream: _Stream, honoured: JSON, request: Request, exchange: Exchange) -> Result:
+async def _deliver(events: _Events, honoured: JSON, request: Request, exchange: Exchange) -> Result:
     tag = {meta.SUBSCRIPTION_ID: request.id}
 
     async def notify(method: str, params: JSON) -> None:
@@ -209,8 +196,6 @@ async def _deliver(stream: _Stream, honoured: JSON, request: Request, exchange: 
         await exchange.notify(method, {**params, "_meta": {**fields, **tag} if type(fields) is dict else tag})
 
     await notify(methods.ACKNOWLEDGED, {"notifications": honoured})
-    while stream.unsent or not stream.ended:
-        await stream.changed.wait()
-        stream.changed.clear()
-        await stream.unsent.send(notify)
+    while await events.wait():
+        await events.send(notify)
     return {"_meta": tag}

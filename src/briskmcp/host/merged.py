@@ -13,13 +13,14 @@ from briskmcp.host import names
 from briskmcp.host.discovery import discover
 from briskmcp.host.listen import ListenStreams
 from briskmcp.host.roster import Roster, Send
-from briskmcp.host.subject import COMPLETE, PROMPT, RESOURCE, TASK, TOOL, Subject, renamed, subject_of
+from briskmcp.host.subject import Subject, renamed, subject_of
 from briskmcp.host.upstream import Upstream
 from briskmcp.protocol import methods
 from briskmcp.protocol.budget import SMALL
 from briskmcp.protocol.codec import weight_of
 from briskmcp.protocol.errors import METHOD_NOT_FOUND, MCPError, clip, invalid_params, method_not_found
 from briskmcp.protocol.handler import JSON, Exchange, Request, Result
+from briskmcp.protocol.methods import CATALOGUES, COMPLETE, PROMPT, RESOURCE, TASK, TOOL
 from briskmcp.protocol.pages import all_pages
 from briskmcp.protocol.uri_template import UriTemplate
 
@@ -27,7 +28,7 @@ logger = logging.getLogger("briskmcp.host")
 
 
 _KINDS = {TOOL: "tool", PROMPT: "prompt", RESOURCE: "resource", TASK: "task"}
-_LIST_OF = {TOOL: "tools/list", PROMPT: "prompts/list"}
+_LIST_OF = {listing.kind: method for method, listing in CATALOGUES.items() if listing.item_key == "name"}
 
 
 class Location(NamedTuple):
@@ -41,7 +42,7 @@ class _ListedUris:
     """Which servers have a URI in one of their lists, as it stands or by a template."""
 
     def __init__(self, pages: dict[str, Result], method: str) -> None:
-        member, key, _, _ = names.LISTS[method]
+        member, key, _ = CATALOGUES[method]
         self._exact: dict[str, list[str]] = {}
         self._templates: list[tuple[str, UriTemplate]] = []
         for server, page in pages.items():
@@ -67,7 +68,7 @@ class Merged:
     async def __call__(self, request: Request, exchange: Exchange) -> Result:
         if (subject := subject_of(request)) is not None:
             return await self.forward(subject, await self.locate(subject, exchange), request, exchange)
-        if request.method in names.LISTS:
+        if request.method in CATALOGUES:
             return await self._catalogue(request, exchange)
         if request.method == "server/discover":
             return await discover(self._roster, self._send, request, exchange)
@@ -104,11 +105,16 @@ class Merged:
         return Location(server, own) if server is not None and own else None
 
     async def locate(
-        self, subject: Subject, exchange: Exchange, listed: dict[str, _ListedUris] | None = None
+        self,
+        subject: Subject,
+        exchange: Exchange,
+        *,
+        fields: JSON | None = None,
+        listed: dict[str, _ListedUris] | None = None,
     ) -> Location:
         """Raises MCPError for a name that points nowhere, or to several servers.
 
-        `listed` keeps the lists that had to be read, for the other names of the same request.
+        Lists may have to be read. `fields` is the `_meta` for that, and `listed` keeps them for further names.
         """
         if (location := self.known_location(*subject)) is not None:
             return location
@@ -116,10 +122,10 @@ class Merged:
         found: list[Location] = []
         label, _, own = name.partition(names.SEPARATOR)
         if kind == RESOURCE:
-            found = await self._serving(name, exchange, {} if listed is None else listed)
+            found = await self._serving(name, fields or {}, exchange, {} if listed is None else listed)
         elif kind != TASK and own and (server := self._roster.by_label.get(label.lower())) is not None:
             upstream = self._roster.get(server)
-            await self._page(upstream, Request(_LIST_OF[kind]), exchange)
+            await self._page(upstream, Request(_LIST_OF[kind], {}, fields or {}), exchange)
             # With those that this caller is not shown, so that a name means the same whoever has listed before.
             self._roster.shortened.learn(self._roster.labels[server], upstream.tools)
             found = [self.known_location(kind, name) or Location(server, own)]
@@ -134,11 +140,30 @@ class Merged:
             raise invalid_params(f"Several servers have the {_KINDS[kind]} {clip(name)}: name it as it is listed", data)
         raise invalid_params(f"Unknown {_KINDS[kind]}: {clip(name)}", data)
 
-    async def _serving(self, uri: str, exchange: Exchange, listed: dict[str, _ListedUris]) -> list[Location]:
+    def public_name(self, kind: str, location: Location) -> str:
+        """A name that leads to this place: the one that is listed, if there is one."""
+        label = self._roster.labels[location.server]
+        if kind == RESOURCE:
+            return names.public_uri(label, location.name)
+        if kind == TASK:
+            return names.public_task_id(label, location.name)
+        listed = names.public_name(label, location.name)
+        return listed if self.known_location(kind, listed) == location else label + names.SEPARATOR + location.name
+
+    async def refuse_app_only(self, name: str, location: Location) -> None:
+        """For a name that a model has filled in: a tool that only an app's page may call is unknown to it."""
+        if (upstream := self._roster.upstreams.get(location.server)) is not None:
+            await upstream.wait_for_start_as_a_call()
+            if names.is_app_only(upstream.tools.get(location.name, {})):
+                raise invalid_params(f"Unknown tool: {clip(name)}")
+
+    async def _serving(
+        self, uri: str, fields: JSON, exchange: Exchange, listed: dict[str, _ListedUris]
+    ) -> list[Location]:
         """The servers that list a URI which has no label: a web address, or one that was quoted in text."""
         for method in ("resources/list", "resources/templates/list"):
             if method not in listed:
-                listed[method] = _ListedUris(await self._pages(Request(method), exchange), method)
+                listed[method] = _ListedUris(await self._pages(Request(method, {}, fields), exchange), method)
             if servers := listed[method].servers_of(uri):
                 return [Location(server, uri) for server in servers]
         return []
@@ -149,7 +174,7 @@ class Merged:
         """One page: the servers in their order, and each server's items in its own."""
         if request.params.get("cursor") is not None:
             raise invalid_params("Invalid cursor: this list has one page")
-        member, _, _, rename = names.LISTS[request.method]
+        member, rename = CATALOGUES[request.method].items, names.PUBLIC_ITEM[request.method]
         pages = await self._pages(request, exchange)
         labels = self._roster.labels
         items = [rename(labels[server], item) for server, page in pages.items() for item in page.get(member, ())]
@@ -169,12 +194,12 @@ class Merged:
     async def _page(self, upstream: Upstream, request: Request, exchange: Exchange) -> Result:
         """One server's whole list; empty when it cannot be had, since one server must not cost the others."""
         await upstream.wait_for_start(self._roster.startup_wait)
-        member, key, _, _ = names.LISTS[request.method]
+        member, key, _ = CATALOGUES[request.method]
         if upstream.state != "ready" or upstream.stalled:
             return {}
         if not _offers(upstream.capabilities, request.method):
             return {"ttlMs": None, "cacheScope": "public"}
-        quiet, limits, claim = exchange.redirect(None), self._roster.limits, self._roster.claim_of(exchange)
+        quiet = exchange.redirect(None)
         is_own = upstream.goes_to_own_session(request, exchange)
 
         def fetch(params: JSON) -> Awaitable[Result]:
@@ -182,7 +207,7 @@ class Merged:
 
         try:
             async with asyncio.timeout(self._roster.startup_wait):
-                page = await all_pages(fetch, member, limits=limits, claim=claim)
+                page = await all_pages(fetch, member, limits=self._roster.limits, claim=self._roster.claim_of(exchange))
         except TimeoutError:
             logger.warning("The server %s is left out of %s: it does not answer", clip(upstream.name), request.method)
             if not is_own:

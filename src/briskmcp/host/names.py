@@ -4,12 +4,12 @@ Only members that the protocol defines as names are rewritten. Everything else, 
 """
 
 import re
-from collections.abc import Callable, Container
-from typing import Any, NamedTuple
+from collections.abc import Callable, Container, Iterable, Mapping
+from typing import Any
 
 from briskmcp.extensions.apps import visible_to_model
-from briskmcp.host.subject import PROMPT, RESOURCE, TASK, TOOL
 from briskmcp.protocol.handler import JSON, Result
+from briskmcp.protocol.methods import PROMPT, RESOURCE, TASK, TOOL
 from briskmcp.runtime.rounds import digest
 
 SEPARATOR = "__"
@@ -29,6 +29,16 @@ def label_for(server: str, taken: Container[str]) -> str:
     if not label or len(label) > _MAX_LABEL or label.lower() in taken:
         return f"{label[: _MAX_LABEL - 7]}-{digest(server)[:6]}".lstrip("-")
     return label
+
+
+def labels_for(servers: Iterable[str], given: Mapping[str, str]) -> dict[str, str]:
+    """Labels for those servers that have none in `given`."""
+    taken, labels = {label.lower() for label in given.values()}, {}
+    # A name that is a label as it stands comes first, so that it is not taken by a look-alike.
+    for server in sorted(set(servers) - given.keys(), key=lambda server: (label_for(server, ()) != server, server)):
+        labels[server] = label_for(server, taken)
+        taken.add(labels[server].lower())
+    return labels
 
 
 def public_name(label: str, name: str) -> str:
@@ -105,9 +115,13 @@ def _message(label: str, message: Any) -> Any:
     return {**message, "content": _block(label, message.get("content"))} if type(message) is dict else message
 
 
+def public_task_id(label: str, task_id: str) -> str:
+    return f"{label}/{task_id}"
+
+
 def public_task(label: str, task: JSON) -> JSON:
     if type(task.get("taskId")) is str:
-        task = {**task, "taskId": f"{label}/{task['taskId']}"}
+        task = {**task, "taskId": public_task_id(label, task["taskId"])}
     if type(task.get("result")) is dict:
         task = {**task, "result": _each(label, task["result"], "content", _block)}
     return task
@@ -117,20 +131,15 @@ def _template(label: str, template: JSON) -> Any:
     return _with_uri(label, template, "uriTemplate")
 
 
-class Listing(NamedTuple):
-    member: str  # of the result, which holds the items
-    key: str  # of an item, which names it
-    kind: str  # the method that uses an item
-    rename: Callable[[str, JSON], JSON]
-
-
-LISTS = {
-    "tools/list": Listing("tools", "name", TOOL, _tool),
-    "prompts/list": Listing("prompts", "name", PROMPT, _named),
-    "resources/list": Listing("resources", "uri", RESOURCE, _with_uri),
-    "resources/templates/list": Listing("resourceTemplates", "uriTemplate", RESOURCE, _template),
-    "skills/list": Listing("skills", "uri", RESOURCE, _skill),
+# By list: what gives one of its items the public names.
+PUBLIC_ITEM: dict[str, Callable[[str, JSON], JSON]] = {
+    "tools/list": _tool,
+    "prompts/list": _named,
+    "resources/list": _with_uri,
+    "resources/templates/list": _template,
+    "skills/list": _skill,
 }
+# By method: the member of its result that may hold names, and what renames each item there.
 _RESULTS: dict[str, tuple[str, Callable[[str, Any], Any]]] = {
     TOOL: ("content", _block),
     PROMPT: ("messages", _message),

@@ -2,15 +2,15 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any
 
 from briskmcp.host.known_tools import ShortenedNames
-from briskmcp.host.names import label_for
-from briskmcp.host.upstream import ListChange, Upstream
+from briskmcp.host.names import labels_for
+from briskmcp.host.options import ClientOptions, Server
+from briskmcp.host.upstream import ListChange, ServerStatus, Upstream
 from briskmcp.protocol import methods
 from briskmcp.protocol.budget import UNCOUNTED, Budget, Claim
 from briskmcp.protocol.errors import clip, invalid_params
-from briskmcp.protocol.handler import JSON, Exchange, Request, Result
+from briskmcp.protocol.handler import Exchange, Request, Result
 from briskmcp.protocol.limits import DEFAULT_LIMITS, Limits
 from briskmcp.runtime.background import start_clean
 
@@ -20,8 +20,12 @@ _REPLACE_SECONDS = 60
 
 
 class Roster:
-    def __init__(self, servers: Mapping[str, Any], options: JSON, wait: float, memory: Budget) -> None:
-        self.startup_wait = wait
+    """`watchers` hear of every list change. `labels` has each server's prefix, and `by_label` the reverse."""
+
+    def __init__(
+        self, servers: Mapping[str, Server], options: ClientOptions, startup_wait: float, memory: Budget
+    ) -> None:
+        self.startup_wait = startup_wait
         self.limits: Limits = options.get("limits", DEFAULT_LIMITS)
         self.memory = memory
         self.shortened = ShortenedNames()
@@ -34,11 +38,9 @@ class Roster:
         self._successors: dict[str, Upstream] = {}
         self.upstreams = self._build(servers)
 
-    def _build(self, servers: Mapping[str, Any]) -> dict[str, Upstream]:
-        # A name that is a label as it stands comes first, so that it is not taken by a look-alike.
-        for name in sorted(servers.keys() - self.labels.keys(), key=lambda name: (label_for(name, ()) != name, name)):
-            self.labels[name] = label_for(name, self.by_label)
-            self.by_label[self.labels[name].lower()] = name
+    def _build(self, servers: Mapping[str, Server]) -> dict[str, Upstream]:
+        self.labels.update(labels_for(servers, self.labels))
+        self.by_label.update((label.lower(), name) for name, label in self.labels.items())
         return {
             name: Upstream(name, server, self._options, self.startup_wait, self.memory, self.announce)
             for name, server in servers.items()
@@ -57,11 +59,14 @@ class Roster:
             raise invalid_params(f"Unknown server: {clip(name)}")
         return self.upstreams[name]
 
+    def status(self) -> dict[str, ServerStatus]:
+        return {name: upstream.status() for name, upstream in self.upstreams.items()}
+
     def claim_of(self, exchange: Exchange) -> Claim:
         """What to count the memory against that servers fill for this caller."""
         return Claim(self.memory, "") if exchange.claim is UNCOUNTED else exchange.claim
 
-    def route(self, name: str, request: Request) -> Upstream:
+    def upstream_for(self, name: str, request: Request) -> Upstream:
         """The server of this name; for a question or task from before it was replaced, the one that began it."""
         for retiring in self._retiring:
             if retiring.name == name and retiring.handles.holds(request):
@@ -69,7 +74,7 @@ class Roster:
         return self.get(name)
 
     def send(self, name: str, request: Request, exchange: Exchange) -> Awaitable[Result]:
-        return self.route(name, request)(request, exchange)
+        return self.upstream_for(name, request)(request, exchange)
 
     def start(self) -> None:
         if any(upstream.has_run for upstream in self.upstreams.values()):
@@ -77,7 +82,7 @@ class Roster:
         for upstream in self.upstreams.values():
             upstream.start()
 
-    async def replace(self, servers: Mapping[str, Any]) -> None:
+    async def replace(self, servers: Mapping[str, Server]) -> None:
         """An unchanged server runs on. A changed one serves until its successor is up, and then ends its own calls."""
         old, earlier = self.upstreams, self._successors
         kept = {

@@ -5,17 +5,19 @@ import copy
 import logging
 import random
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import AsyncExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from briskmcp.client.client import Client
 from briskmcp.extensions.apps import AppsClient
 from briskmcp.host.config.load import ServerConfig
+from briskmcp.host.face import face_of
 from briskmcp.host.known_tools import KnownTools
 from briskmcp.host.open_handles import OpenHandles
+from briskmcp.host.options import ClientOptions, Server
 from briskmcp.legacy.client.era import own_sessions_of
 from briskmcp.protocol import methods
 from briskmcp.protocol.budget import Budget, Claim
@@ -29,7 +31,7 @@ from briskmcp.protocol.errors import (
     clip,
     is_temporary,
 )
-from briskmcp.protocol.handler import JSON, Exchange, Request, Result
+from briskmcp.protocol.handler import JSON, Exchange, Handler, Request, Result, current_caller
 from briskmcp.protocol.meta import CLIENT_CAPABILITIES, PROTOCOL_VERSION
 from briskmcp.protocol.pages import all_pages
 from briskmcp.runtime.background import start_clean
@@ -61,7 +63,16 @@ class ListChange(NamedTuple):
 
 @dataclass(frozen=True)
 class ServerStatus:
-    """`error` is why the server last failed, until it is ready again. It may quote the server's stderr."""
+    """How one of a Host's servers stands.
+
+    Attributes:
+        name: As in the config file.
+        state: Only a `ready` server is listed and called. An `invalid` one has a bad config entry.
+        error: Why it last failed, until it is ready again. It may quote the server's stderr.
+        restarts: How often it has been started or connected to again.
+        protocol_version: The revision that is spoken with it, while it is ready.
+        tools: How many it has, while it is ready.
+    """
 
     name: str
     state: State
@@ -79,20 +90,27 @@ class Upstream:
     """A Handler in the server's own names. `announce` gets its list changes, its return and its loss among them."""
 
     def __init__(
-        self, name: str, source: Any, options: JSON, wait: float, memory: Budget, announce: Callable[[ListChange], None]
+        self,
+        name: str,
+        source: Server,
+        options: ClientOptions,
+        startup_wait: float,
+        memory: Budget,
+        announce: Callable[[ListChange], None],
     ) -> None:
         self.name = name
         self.source = source
         self.state: State = "starting"
         self.error: str | None = None
-        self.is_child = False
+        self._is_child = False
+        self._is_in_process = False
         self.stalled = False  # it did not list in time, and has not answered since
         self.capabilities: JSON = {}
         self.known_tools = KnownTools(Claim(memory, f"server {name}"), memory.limit // 8)
-        self.changes = 0  # how often its tools may have changed
-        self.active = 0
+        self.tool_changes = 0  # how often its tools may have changed
+        self._calls = 0
         self.handles = OpenHandles()
-        self._wait = wait
+        self._startup_wait = startup_wait
         self._announce = announce
         self._restarts = 0
         self._is_open = False
@@ -102,25 +120,31 @@ class Upstream:
         self._settled = asyncio.Event()
         self._started_at = time.monotonic()
         self._task: asyncio.Task[None] | None = None
+        self._face: Client | None = None
+        self._closing = AsyncExitStack()
         if isinstance(source, ServerConfig) and (source.disabled or source.error):
             self._become("disabled" if source.disabled else "invalid", source.error)
-            return
+        else:
+            try:
+                self._make_client(options)
+            except ValueError as error:
+                self._become("invalid", str(error))
+
+    def _make_client(self, shared: ClientOptions) -> None:
+        source = self.source
         target, own = source.client_arguments() if isinstance(source, ServerConfig) else (source, {})
-        self.is_child = isinstance(target, StdioServerParameters | list | tuple)
+        self._is_child = isinstance(target, StdioServerParameters | list | tuple)
+        self._is_in_process = callable(target)
         self._answer_seconds = own.get("read_timeout_seconds", _ANSWER_SECONDS)
-        own["middleware"] = [*(options.get("middleware") or ()), *own.get("middleware", ())]
+        own["middleware"] = [*(shared.get("middleware") or ()), *own.get("middleware", ())]
         if isinstance(source, ServerConfig) and source.shared:
             own["share_session"] = True
-        if options.get("extensions"):
-            own["extensions"] = list(map(copy.copy, options["extensions"]))  # each attaches to one client
-        try:
-            self.client = Client(target, name=name, **options | own)
-        except ValueError as error:
-            self._become("invalid", str(error))
-        else:
-            self.client.pipeline.private_change_watchers.append(
-                lambda owner, method: announce(ListChange(name, method, {}, owner))
-            )
+        self._new_client: Callable[..., Client] = partial(Client, target, **{**shared, **own})
+        extensions = list(map(copy.copy, shared.get("extensions") or ()))  # each attaches to one client
+        self.client = self._new_client(name=self.name, extensions=extensions)
+        self.client.pipeline.private_change_watchers.append(
+            lambda owner, method: self._announce(ListChange(self.name, method, {}, owner))
+        )
 
     @property
     def tools(self) -> dict[str, JSON]:
@@ -134,7 +158,7 @@ class Upstream:
     @property
     def is_stateless(self) -> bool:
         """Whether another process's connection would reach the same server in the same state."""
-        return self.state == "ready" and not self.is_child and self.client.protocol_version == PROTOCOL_VERSION
+        return self.state == "ready" and not self._is_child and self.client.protocol_version == PROTOCOL_VERSION
 
     def own_sessions_for(self, exchange: Exchange) -> "OwnSessions | None":
         """Where this caller's own session with the server is kept, if they get one."""
@@ -166,6 +190,7 @@ class Upstream:
             self.state = "disabled"
             self._settled.set()
             self.known_tools.claim.release()
+            await self._closing.aclose()
             await self.client.close()
 
     async def wait_for_start(self, seconds: float) -> None:
@@ -177,8 +202,8 @@ class Upstream:
     async def wait_for_start_as_a_call(self) -> None:
         """Wait for a start that is under way, for as long as a call may."""
         if self.state == "starting":
-            with self:
-                await self.wait_for_start(time.monotonic() - self._started_at + self._wait)
+            with self.kept():
+                await self.wait_for_start(time.monotonic() - self._started_at + self._startup_wait)
 
     async def require_ready(self) -> None:
         await self.wait_for_start_as_a_call()
@@ -189,60 +214,64 @@ class Upstream:
 
     # Calls
 
-    def __enter__(self) -> Client:
-        """Counts a call, which a server that is being replaced stays for."""
-        self.active += 1
-        return self.client
+    async def face(self, rounds: Handler) -> Client:
+        """The client for the Host's typed calls to this server. It is made once, with the first `rounds`."""
+        if self._face is None:
+            self._face = await self._closing.enter_async_context(face_of(self.client, self._new_client, rounds))
+        return self._face
 
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        self.active -= 1
-        if isinstance(error, TransportError) and not isinstance(error, InvalidResultError):
-            self.check_soon(error)
-        elif error is None and self._is_silent:
-            self._become("ready")  # it was only busy
+    @contextmanager
+    def kept(self) -> Iterator[None]:
+        """Counts as a call, which a server that is being replaced stays for."""
+        self._calls += 1
+        try:
+            yield
+        finally:
+            self._calls -= 1
 
     async def __call__(self, request: Request, exchange: Exchange) -> Result:
         if self.state != "ready":
             await self.require_ready()
+        if self._is_in_process:
+            exchange = _as_current_caller(exchange)
         if request.method == methods.LISTEN:
             return await self.client.handler(request, exchange)
-        if self.goes_to_own_session(request, exchange):
-            result = await self._call_own_session(request, exchange)
-        else:
-            with self:
-                result = await self.client.handler(request, exchange)
-            if request.method == "tools/list" and type(result.get("tools")) is list:
-                self.known_tools.add(result["tools"])
+        is_common = not self.goes_to_own_session(request, exchange)
+        self._calls += 1
+        try:
+            result = await self.client.handler(request, exchange)
+        except TransportError as error:
+            if not is_common:
+                self.check_soon()
+            elif not isinstance(error, InvalidResultError):
+                self.check_soon(error)
+            raise
+        finally:
+            self._calls -= 1
+        if is_common and self._is_silent:
+            self._become("ready")  # it was only busy
+        if is_common and request.method == "tools/list" and type(result.get("tools")) is list:
+            self.known_tools.add(result["tools"])
         if self.handles.expiries or result.get("resultType", "complete") != "complete":
             self.handles.track(request, result)
         return result
 
-    async def _call_own_session(self, request: Request, exchange: Exchange) -> Result:
-        self.active += 1
-        try:
-            return await self.client.handler(request, exchange)
-        except TransportError:
-            self.check_soon()
-            raise
-        finally:
-            self.active -= 1
-
     @property
     def in_use(self) -> bool:
         """Whether a call runs, or a server that is still there may be asked about a question or a task."""
-        return self.active > 0 or (self.state in ("ready", "starting") and self.handles.any_open)
+        return self._calls > 0 or (self.state in ("ready", "starting") and self.handles.any_open)
 
     # Supervision
 
     def check_soon(self, error: MCPError | None = None) -> None:
-        """Have the server checked soon."""
-        if self.is_child and isinstance(error, ConnectionClosedError):
+        """Something has failed or changed. A child's closed connection needs no check: its process has ended."""
+        if self._is_child and isinstance(error, ConnectionClosedError):
             self._lost = error
         self._check_due.set()
 
     def _become(self, state: State, error: str | None = None) -> None:
         # A quick restart is announced once, by how it ends. A first start that fails has changed no list.
-        changed = state != self.state and (state == "ready" or (state == "failed" and self.changes > 0))
+        changed = state != self.state and (state == "ready" or (state == "failed" and self.tool_changes > 0))
         if error is not None and error != self.error:
             logger.warning("The server %s is not running: %s", clip(self.name), error)
         if state == "starting":
@@ -259,11 +288,11 @@ class Upstream:
             self._changed(method, {})
 
     def _changed(self, method: str, params: JSON) -> None:
-        self.changes += method == methods.TOOLS_CHANGED
+        self.tool_changes += method == methods.TOOLS_CHANGED
         self._announce(ListChange(self.name, method, params))
 
     async def _supervise(self) -> None:
-        backoff = Backoff(_LONGEST_RESTART_PAUSE_SECONDS) if self.is_child else Backoff()
+        backoff = Backoff(_LONGEST_RESTART_PAUSE_SECONDS) if self._is_child else Backoff()
         while True:
             afresh = False
             try:
@@ -285,7 +314,7 @@ class Upstream:
     def _may_start_afresh(self, cause: Exception) -> bool:
         """Not under the calls that it may be busy with. Principals' own sessions go with it only if it hangs."""
         own = own_sessions_of(self.client.pipeline.connection)
-        return not self.active and (isinstance(cause, RequestTimeoutError) or own is None or not own.any_open)
+        return not self._calls and (isinstance(cause, RequestTimeoutError) or own is None or not own.any_open)
 
     async def _run(self) -> MCPError:
         """Connect, and watch until the server's process ends. Raises when the server fails a check."""
@@ -298,7 +327,8 @@ class Upstream:
             ) from None
         self._is_open = True
         self.capabilities = self.client.server_capabilities.to_json()
-        self._lost, following = None, asyncio.Event()
+        self._lost = None
+        following = asyncio.Event()
         stream = asyncio.create_task(self._follow(following))
         try:
             with suppress(TimeoutError):
@@ -326,7 +356,7 @@ class Upstream:
             try:
                 return await self._check()
             except RequestTimeoutError as error:
-                if not self.active:
+                if not self._calls:
                     raise
                 self._become("failed", str(error))
                 self._is_silent = True
@@ -385,7 +415,19 @@ class Upstream:
             except MCPError as error:
                 self.check_soon(error)
             following.set()
-            await asyncio.sleep(backoff.next_pause())
+            await backoff.pause()
+
+
+def _as_current_caller(exchange: Exchange) -> Exchange:
+    """A call that names nobody, made while a request is served, must not have all the rights of the process."""
+    caller = current_caller.get()
+    if caller is None or exchange.principal is not None or exchange.headers is not None:
+        return exchange
+    theirs = exchange.redirect(exchange.notify)
+    theirs.principal = caller.principal
+    theirs.headers = caller.headers
+    theirs.address = caller.address
+    return theirs
 
 
 def seeing_apps(fields: JSON) -> JSON:

@@ -3,39 +3,137 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
-from contextvars import ContextVar, copy_context
-from typing import Any
+from contextlib import suppress
+from dataclasses import dataclass
 
 import msgspec
 
+from briskmcp import types
 from briskmcp.client.client import Client
 from briskmcp.extensions.apps import AppsClient
+from briskmcp.extensions.base_client import require_complete
 from briskmcp.extensions.skills.client import SkillsClient
 from briskmcp.extensions.skills.entries import Skill
-from briskmcp.extensions.tasks import names as tasks
+from briskmcp.extensions.tasks.client import TasksClient
 from briskmcp.inspector.feed import Feed
+from briskmcp.protocol import meta, methods
+from briskmcp.protocol.codec import encode
 from briskmcp.protocol.errors import INTERNAL_ERROR, InvalidResultError, MCPError, invalid_params
 from briskmcp.protocol.handler import JSON, Exchange, Handler, Request, Result
 from briskmcp.protocol.uri_template import UriTemplate
 from briskmcp.runtime.json_schema import compile_schema
+from briskmcp.runtime.rounds import run_rounds
 
 _INTERRUPTED = {"error": {"message": "The call was cancelled, because the connection to the server was closed."}}
-_current: ContextVar[tuple[Feed, str, int] | None] = ContextVar("briskmcp.inspector.call", default=None)
 
 
-def update(kind: str, value: Any) -> None:
-    """Tells the page how the call stands that this code runs in, if there is one."""
-    if (current := _current.get()) is not None:
-        feed, page, call = current
-        feed.tell(page, "update", call=call, type=kind, value=value)
+class _Progress(types.Model, kw_only=True):
+    progress: float
+    total: float | None = None
+    message: str | None = None
 
 
-async def show_tasks(request: Request, exchange: Exchange, call_next: Handler) -> Result:
-    """Middleware, since it sees each poll of the task that a call follows."""
-    result = await call_next(request, exchange)
-    if result.get("resultType") == "task" or request.method == tasks.GET:
-        update("task", {name: result.get(name) for name in ("taskId", "status", "statusMessage")})
-    return result
+def log_to_pages(feed: Feed, params: JSON) -> JSON:
+    """Show a server's log message on every page. Returns its short form, for the call that it came with."""
+    data, level = params.get("data"), str(params.get("level"))
+    text = data if isinstance(data, str) else encode(data).decode()
+    feed.log("server", text, level)
+    return {"level": level, "text": text[:1000]}
+
+
+@dataclass
+class _PageCall:
+    """One operation that a page has started. `followers` has the call that follows each task, by the task's id."""
+
+    client: Client
+    feed: Feed
+    page: str
+    number: int
+    followers: dict[str, "_PageCall"]
+
+    def update(self, kind: str, value: object) -> None:
+        self.feed.tell(self.page, "update", call=self.number, type=kind, value=value)
+
+    def show_task(self, task: Result) -> None:
+        self.update("task", {name: task.get(name) for name in ("taskId", "status", "statusMessage")})
+
+    async def request(self, method: str, params: JSON) -> JSON:
+        """As `Client.request`, but with an Exchange of its own, which gets this call's progress and log messages."""
+        request = Request(method, params, {**self.client.meta, meta.PROGRESS_TOKEN: 0})
+        follow_tasks = self.client.extension(TasksClient)
+        try:
+            result = await follow_tasks(request, Exchange(self._notify), self._answer_rounds)
+        finally:
+            for task_id in [task_id for task_id, call in self.followers.items() if call is self]:
+                del self.followers[task_id]
+        require_complete(result, self.client.address)
+        return {"result": result}
+
+    async def _answer_rounds(self, request: Request, exchange: Exchange) -> Result:
+        result = await run_rounds(self.client.handler, request, exchange, self.client.answer)
+        if result.get("resultType") == "task":
+            self.followers[str(result.get("taskId"))] = self
+            self.show_task(result)
+        return result
+
+    async def _notify(self, method: str, params: JSON) -> None:
+        if method == methods.LOG_MESSAGE:
+            self.update("log", log_to_pages(self.feed, params))
+        elif method == methods.PROGRESS:
+            with suppress(ValueError):  # the timeline shows a malformed one
+                self.update("progress", msgspec.structs.asdict(_Progress.model_validate(params)))
+
+    async def call_tool(self, name: str, arguments: JSON, schema: JSON | None = None) -> JSON:
+        """A result that other clients would refuse is shown all the same, with the reason."""
+        outcome = await self.request(methods.TOOL, {"name": name, "arguments": arguments})
+        if schema is None or outcome["result"].get("isError"):
+            return outcome
+        return {**outcome, "warning": _fault_in(outcome["result"], schema)}
+
+    async def read_template(self, template: str, values: JSON) -> JSON:
+        uri = UriTemplate(template).expand(msgspec.convert(values, dict[str, str | list[str]]))
+        return await self.request(methods.RESOURCE, {"uri": uri})
+
+    async def read_app(self, uri: str) -> JSON:
+        return {"result": (await self.client.extension(AppsClient).read_app(uri)).to_json()}
+
+    async def read_skill(self, skill: JSON, uri: str) -> JSON:
+        """A file that a host would refuse is shown all the same, with the reason."""
+        outcome = await self.request(methods.RESOURCE, {"uri": uri})
+        try:
+            await self.client.extension(SkillsClient).read_file(self.client.typed(skill, Skill), uri)
+        except InvalidResultError as error:
+            return {**outcome, "warning": str(error)}
+        return outcome
+
+    async def watch(self, uri: str) -> JSON:
+        async with self.client.listen(resource_subscriptions=[uri]) as events:
+            if uri not in (events.honored.resource_subscriptions or ()):
+                raise invalid_params("The server does not tell of changes to this resource")
+            self.update("watching", uri)
+            async for event in events:
+                self.feed.log("change", f"{type(event).__name__} {uri}")
+                self.update("changed", uri)
+        return {}
+
+
+_OPERATIONS: dict[str, Callable[..., Awaitable[JSON]]] = {
+    "request": _PageCall.request,
+    "call_tool": _PageCall.call_tool,
+    "read_app": _PageCall.read_app,
+    "read_template": _PageCall.read_template,
+    "read_skill": _PageCall.read_skill,
+    "watch": _PageCall.watch,
+}
+
+
+def _fault_in(result: Result, schema: JSON) -> str | None:
+    try:
+        check = compile_schema(schema)
+        fault = check(result["structuredContent"]) if "structuredContent" in result else "it is missing"
+    except ValueError as error:
+        return f"The tool's output schema cannot be used: {error}"
+    return fault and f"The structuredContent does not fit the tool's output schema: {fault}"
 
 
 class PageCalls:
@@ -43,16 +141,16 @@ class PageCalls:
         self._feed = feed
         self._open_client = open_client
         self._tasks: dict[tuple[str, int], asyncio.Task[JSON]] = {}
-        self._connected: set[asyncio.Task[Any]] = set()
+        self._connected: set[asyncio.Task[JSON]] = set()
+        self._followers: dict[str, _PageCall] = {}
         self._interrupting = False
-        self._operations: dict[str, Callable[..., Awaitable[JSON]]] = {
-            "request": _request,
-            "call_tool": _call_tool,
-            "read_app": _read_app,
-            "read_template": _read_template,
-            "read_skill": _read_skill,
-            "watch": self._watch,
-        }
+
+    async def show_polls(self, request: Request, exchange: Exchange, call_next: Handler) -> Result:
+        """The client's middleware, since that sees each poll of a task."""
+        result = await call_next(request, exchange)
+        if request.method == methods.TASK and (call := self._followers.get(str(request.params.get("taskId")))):
+            call.show_task(result)
+        return result
 
     def start(self, page: str, call: int, operation: str, args: JSON) -> None:
         def report(task: asyncio.Task[JSON]) -> None:
@@ -60,8 +158,8 @@ class PageCalls:
             stopped = _INTERRUPTED if self._interrupting else {"cancelled": True}
             self._feed.tell(page, "outcome", call=call, **(stopped if task.cancelled() else task.result()))
 
-        if operation not in self._operations:
-            raise ValueError(f"The operation must be one of {', '.join(self._operations)}")
+        if operation not in _OPERATIONS:
+            raise ValueError(f"The operation must be one of {', '.join(_OPERATIONS)}")
         self._tasks[page, call] = asyncio.create_task(self._run(page, call, operation, args))
         self._tasks[page, call].add_done_callback(report)
 
@@ -81,13 +179,12 @@ class PageCalls:
             self._interrupting = False
 
     async def _run(self, page: str, call: int, operation: str, args: JSON) -> JSON:
-        _current.set((self._feed, page, call))
         task = self._tasks[page, call]
         try:
             client = await self._open_client()
             self._connected.add(task)
             began = time.perf_counter()
-            outcome = await self._operations[operation](client, **args)
+            outcome = await _OPERATIONS[operation](_PageCall(client, self._feed, page, call, self._followers), **args)
             return {**outcome, "milliseconds": (time.perf_counter() - began) * 1000}
         except MCPError as error:
             return {"error": error.to_json()}
@@ -95,56 +192,3 @@ class PageCalls:
             return {"error": {"code": INTERNAL_ERROR, "message": f"{type(error).__name__}: {error}"}}
         finally:
             self._connected.discard(task)
-
-    async def _watch(self, client: Client, uri: str) -> JSON:
-        async with client.listen(resource_subscriptions=[uri]) as events:
-            if uri not in (events.honored.resource_subscriptions or ()):
-                raise invalid_params("The server does not tell of changes to this resource")
-            update("watching", uri)
-            async for event in events:
-                self._feed.log("change", f"{type(event).__name__} {uri}")
-                update("changed", uri)
-        return {}
-
-
-async def _request(client: Client, method: str, params: JSON) -> JSON:
-    context = copy_context()  # a transport may call back from a task of its own
-
-    def on_progress(progress: float, total: float | None, message: str | None) -> None:
-        context.run(update, "progress", {"progress": progress, "total": total, "message": message})
-
-    return {"result": await client.request(method, params, progress_callback=on_progress)}
-
-
-async def _call_tool(client: Client, name: str, arguments: JSON, schema: JSON | None = None) -> JSON:
-    """A result that other clients would refuse is shown all the same, with the reason."""
-    outcome = await _request(client, "tools/call", {"name": name, "arguments": arguments})
-    result = outcome["result"]
-    if schema is None or result.get("isError"):
-        return outcome
-    try:
-        fault = (
-            compile_schema(schema)(result["structuredContent"]) if "structuredContent" in result else "it is missing"
-        )
-    except ValueError as error:
-        return {**outcome, "warning": f"The tool's output schema cannot be used: {error}"}
-    return {**outcome, "warning": fault and f"The structuredContent does not fit the tool's output schema: {fault}"}
-
-
-async def _read_template(client: Client, template: str, values: JSON) -> JSON:
-    uri = UriTemplate(template).expand(msgspec.convert(values, dict[str, str | list[str]]))
-    return await _request(client, "resources/read", {"uri": uri})
-
-
-async def _read_app(client: Client, uri: str) -> JSON:
-    return {"result": (await client.extension(AppsClient).read_app(uri)).to_json()}
-
-
-async def _read_skill(client: Client, skill: JSON, uri: str) -> JSON:
-    """A file that a host would refuse is shown all the same, with the reason."""
-    outcome = await _request(client, "resources/read", {"uri": uri})
-    try:
-        await client.extension(SkillsClient).read_file(client.typed(skill, Skill), uri)
-    except InvalidResultError as error:
-        return {**outcome, "warning": str(error)}
-    return outcome

@@ -8,7 +8,7 @@ from briskmcp.extensions.apps import app_uri, visible_to_app, visible_to_model
 from briskmcp.extensions.skills.client import SkillsClient
 from briskmcp.protocol.errors import METHOD_NOT_FOUND, MCPError
 from briskmcp.protocol.handler import JSON
-from briskmcp.protocol.methods import METHODS
+from briskmcp.protocol.methods import CATALOGUES, METHODS
 from briskmcp.protocol.pages import all_pages
 from briskmcp.protocol.uri_template import UriTemplate
 
@@ -16,12 +16,12 @@ from briskmcp.protocol.uri_template import UriTemplate
 async def load_catalog(client: Client) -> JSON:
     """A list that fails is named in `errors`, and costs no other."""
     capabilities = client.server_capabilities.to_json()
-    offered = [name for name, method in METHODS.items() if method.items and method.capability in capabilities]
+    offered = [method for method in CATALOGUES if METHODS[method].capability in capabilities]
     offered += ["skills/list"] if client.extension(SkillsClient).offered else []
     catalog: JSON = {"errors": {}}
 
     async def load(method: str) -> None:
-        member = str(METHODS[method].items)
+        member = CATALOGUES[method].items
         try:
             catalog[member] = (await all_pages(lambda params: client.request(method, params), member))[member]
         except MCPError as error:

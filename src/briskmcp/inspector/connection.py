@@ -10,13 +10,12 @@ from briskmcp.client.callbacks import Notification
 from briskmcp.client.client import Client
 from briskmcp.extensions.apps import AppsClient
 from briskmcp.extensions.skills.client import SkillsClient
-from briskmcp.inspector.calls import PageCalls, show_tasks, update
+from briskmcp.inspector.calls import PageCalls, log_to_pages
 from briskmcp.inspector.catalog import load_catalog
 from briskmcp.inspector.feed import Feed
 from briskmcp.inspector.questions import PageQuestions
 from briskmcp.inspector.timeline import Timeline
 from briskmcp.protocol import methods
-from briskmcp.protocol.codec import encode
 from briskmcp.protocol.errors import ConnectionClosedError, MCPError, RemoteError, TransportError, printable
 from briskmcp.protocol.handler import JSON, Exchange, Handler, Request, Result
 from briskmcp.protocol.meta import PROTOCOL_VERSION
@@ -113,7 +112,7 @@ class ServerConnection:
                 trace=timeline,
                 cache=None,  # what the page shows is what the server says now
                 extensions=[AppsClient(), SkillsClient()],
-                middleware=[self._watch_replies, show_tasks],
+                middleware=[self._watch_replies, self.calls.show_polls],
                 log_level="debug",
                 message_handler=self._on_notification,
                 elicitation_callback=self.questions.elicit,
@@ -170,10 +169,7 @@ class ServerConnection:
 
     def _on_notification(self, notice: Notification) -> None:
         if notice.method == methods.LOG_MESSAGE:
-            data, level = notice.params.get("data"), str(notice.params.get("level"))
-            text = data if isinstance(data, str) else encode(data).decode()
-            self._feed.log("server", text, level)
-            update("log", {"level": level, "text": text[:1000]})
+            log_to_pages(self._feed, notice.params)
 
 
 def _is_unreachable(error: MCPError) -> bool:

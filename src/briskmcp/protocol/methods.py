@@ -32,6 +32,7 @@ RESOURCE_UPDATED = "notifications/resources/updated"
 
 # The kinds of things that requests name.
 TOOL, PROMPT, RESOURCE, TASK = "tools/call", "prompts/get", "resources/read", "tasks/get"
+COMPLETE = "completion/complete"
 
 ELICIT = "elicitation/create"
 SAMPLE = "sampling/createMessage"
@@ -59,7 +60,7 @@ METHODS = {
     "resources/list": _listing("resources", "resources", RESOURCES_CHANGED, "uri", RESOURCE),
     "resources/templates/list": _listing("resources", "resourceTemplates", RESOURCES_CHANGED, "uriTemplate", RESOURCE),
     "resources/read": _using(RESOURCE, "uri", "resources")._replace(cacheable=True, changed_by=RESOURCE_UPDATED),
-    "completion/complete": Method(capability="completions"),
+    COMPLETE: Method(capability="completions"),
     LISTEN: Method(modern_only=True),
     "tasks/get": _ABOUT_A_TASK,
     "tasks/update": _ABOUT_A_TASK,
@@ -69,6 +70,23 @@ METHODS = {
     "resources/directory/read": Method(items="resources", item_key="uri", kind=RESOURCE, subject_param="uri"),
 }
 UNKNOWN = Method()
+
+
+class Listing(NamedTuple):
+    """The facts that every method with a list for its result has."""
+
+    items: str
+    item_key: str
+    kind: str
+
+
+LISTINGS = {
+    method: Listing(facts.items, facts.item_key, facts.kind)
+    for method, facts in METHODS.items()
+    if facts.items and facts.item_key and facts.kind
+}
+# Those that list all that a server has of something, and not what one directory holds.
+CATALOGUES = {method: listing for method, listing in LISTINGS.items() if METHODS[method].subject_param is None}
 
 # The boolean members of a listen filter, and the notification that each asks for.
 LIST_FILTERS = {

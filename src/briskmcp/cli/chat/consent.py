@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from briskmcp.cli.terminal.display import say
 from briskmcp.cli.terminal.keyboard import choose
-from briskmcp.host.host import ToolCall
+from briskmcp.host.consent import ToolCall
 
 
 class TerminalConsent:

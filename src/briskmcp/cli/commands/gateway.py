@@ -3,7 +3,7 @@
 import difflib
 import fnmatch
 import json
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 
@@ -11,8 +11,16 @@ from briskmcp.cli.exits import run_command, usage_errors
 from briskmcp.cli.http_options import given_options, http_options, security_settings
 from briskmcp.cli.terminal.display import say
 from briskmcp.gateway import Gateway, pins
-from briskmcp.host.names import public_name
+from briskmcp.gateway.settings import read_settings
+from briskmcp.host.config.load import Config, load_config
+from briskmcp.host.names import labels_for, public_name
 from briskmcp.protocol.handler import JSON
+
+
+class _HeldTool(NamedTuple):
+    server: str
+    approved: JSON | None  # its last approved definition
+    held: JSON
 
 
 @click.command("gateway")
@@ -27,9 +35,10 @@ from briskmcp.protocol.handler import JSON
 def command(config: str, transport: str, held: bool, approve: tuple[str, ...], **http: Any) -> None:
     """Serve the servers of a config file as one at /mcp, and each alone at /mcp/NAME."""
     with usage_errors():
-        gateway = Gateway.from_config(config)
+        loaded = load_config(config)
+        gateway = Gateway(loaded)
     if held or approve:
-        run_command(_review(gateway, approve))
+        run_command(_review(loaded, gateway, approve))
     if transport == "stdio":
         if given := given_options(*http):
             raise click.UsageError(f"{', '.join(given)}: only for HTTP, so leave out --transport stdio")
@@ -43,14 +52,15 @@ def command(config: str, transport: str, held: bool, approve: tuple[str, ...], *
     gateway.run("streamable-http", transport_security=security, **http)
 
 
-async def _review(gateway: Gateway, patterns: tuple[str, ...]) -> None:
-    if not gateway.settings.pins:
+async def _review(config: Config, gateway: Gateway, patterns: tuple[str, ...]) -> None:
+    if not read_settings(config).pins:
         raise click.UsageError('Nothing is held back without "pins": true in the gateway section')
     try:
-        held: dict[str, tuple[str, JSON | None, JSON]] = {}
-        for server, label in gateway.host.roster.labels.items():
+        held: dict[str, _HeldTool] = {}
+        for server, label in labels_for(config.servers, {}).items():
             record = await pins.read_record(gateway.worker.store, server)
-            held |= {public_name(label, n): (server, record.approved.get(n), tool) for n, tool in record.held.items()}
+            for name, tool in record.held.items():
+                held[public_name(label, name)] = _HeldTool(server, record.approved.get(name), tool)
         for pattern in patterns:
             if not fnmatch.filter(held, pattern):
                 raise click.UsageError(f"{pattern!r} is not held back; held are: {', '.join(held) or 'none'}")

@@ -11,7 +11,7 @@ from briskmcp.cli.values import listed
 from briskmcp.client.client import Client
 from briskmcp.protocol.errors import METHOD_NOT_FOUND, RemoteError
 from briskmcp.protocol.handler import JSON
-from briskmcp.protocol.methods import METHODS
+from briskmcp.protocol.methods import CATALOGUES, METHODS
 from briskmcp.protocol.pages import all_pages
 from briskmcp.protocol.subschemas import alternatives, properties_of, types_of
 
@@ -43,15 +43,16 @@ async def _list(target: Target, kinds: list[str], as_json: bool) -> None:
     for kind, items in found.items():
         if items or len(kinds) == 1:
             say(f"\n{kind.capitalize()}" + ("" if items else ": none"), bold=True)
+        key = CATALOGUES[_KINDS[kind]].item_key
         for item in (item for item in items if isinstance(item, dict)):
-            say(f"  {item.get('uri') or item.get('uriTemplate') or _signature(item)}", fg="cyan")
+            say(f"  {_signature(item) if key == 'name' else item.get(key)}", fg="cyan")
             if summary := str(item.get("description") or "").strip().partition("\n")[0]:
                 say(f"      {summary}")
 
 
 async def _items(client: Client, method: str) -> list[Any]:
-    member, capability = str(METHODS[method].items), str(METHODS[method].capability)
-    if getattr(client.server_capabilities, capability) is None:
+    member = CATALOGUES[method].items
+    if METHODS[method].capability not in client.server_capabilities.to_json():
         return []
     try:
         return listed(await all_pages(lambda params: client.request(method, params), member), member)

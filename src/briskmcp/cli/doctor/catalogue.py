@@ -14,25 +14,27 @@ from briskmcp.protocol.codec import encode
 from briskmcp.protocol.errors import clip
 from briskmcp.protocol.handler import JSON, Result
 from briskmcp.protocol.headers import header_parameters
+from briskmcp.protocol.methods import CATALOGUES
 from briskmcp.protocol.subschemas import pointer_to, walk
 from briskmcp.runtime.json_schema import compile_schema
 
-# Each list's kind of item, and the member that tells one item from another.
-LISTS: dict[str, tuple[type[types.Model], str]] = {
-    "tools/list": (types.Tool, "name"),
-    "prompts/list": (types.Prompt, "name"),
-    "resources/list": (types.Resource, "uri"),
-    "resources/templates/list": (types.ResourceTemplate, "uriTemplate"),
+# The lists that are checked, and the type of their items.
+ITEM_TYPES: dict[str, type[types.Model]] = {
+    "tools/list": types.Tool,
+    "prompts/list": types.Prompt,
+    "resources/list": types.Resource,
+    "resources/templates/list": types.ResourceTemplate,
 }
 _MAX_CATALOGUE_SIZE = 100_000
 
 
 def _keys(method: str, items: list[Any]) -> list[str]:
-    return [key for item in items if isinstance(item, dict) and isinstance(key := item.get(LISTS[method][1]), str)]
+    member = CATALOGUES[method].item_key
+    return [key for item in items if isinstance(item, dict) and isinstance(key := item.get(member), str)]
 
 
 def check_items(report: Report, method: str, items: list[Any]) -> None:
-    kind, key = LISTS[method]
+    kind, key = ITEM_TYPES[method], CATALOGUES[method].item_key
     valid = []
     for item in items:
         try:
@@ -126,7 +128,7 @@ def check_cache_hints(report: Report, results: dict[str, Result]) -> None:
     if missing := [method for method, result in results.items() if not hinted(result)]:
         message = f"No valid ttlMs and cacheScope in {', '.join(missing)}, where the specification requires them"
         report.error("cache", message, 'Add ttlMs (0 or more) and cacheScope ("public" or "private") to each result.')
-    if uncached := [method for method in LISTS if method in results and results[method].get("ttlMs") == 0]:
+    if uncached := [method for method in ITEM_TYPES if method in results and results[method].get("ttlMs") == 0]:
         message = f"ttlMs is 0 in {', '.join(uncached)}, so clients ask again every time"
         fix = f'Say how long it lasts, as in MCPServer(cache_hints={{"{uncached[0]}": CacheHint(ttl_ms=60_000)}}).'
         report.warn("cache", message, fix)

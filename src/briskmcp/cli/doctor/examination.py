@@ -13,7 +13,14 @@ from briskmcp.cli.doctor.report import Report
 from briskmcp.cli.terminal.questions import terminal_elicitation
 from briskmcp.cli.values import tool_arguments
 from briskmcp.protocol import meta, methods
-from briskmcp.protocol.errors import HEADER_MISMATCH, METHOD_NOT_FOUND, InvalidResultError, MCPError, clip
+from briskmcp.protocol.errors import (
+    HEADER_MISMATCH,
+    METHOD_NOT_FOUND,
+    InvalidResultError,
+    MCPError,
+    TransportError,
+    clip,
+)
 from briskmcp.protocol.handler import Result
 from briskmcp.protocol.pages import all_pages
 
@@ -48,7 +55,7 @@ class Examination:
             report.error("stdout", f"The server's stdout has a line that is no message: {line}", fix)
 
     def _explain(self, error: MCPError) -> None:
-        status = getattr(error, "status", None)
+        status = error.status if isinstance(error, TransportError) else None
         if status == 401 or isinstance(error, AuthorizationError):
             fix = "Run `briskmcp login TARGET` first, or give --header 'Authorization: Bearer TOKEN'."
         elif error.code == HEADER_MISMATCH:
@@ -78,7 +85,7 @@ class Examination:
                 seconds = seconds if modern else again  # the first greeting also had to find out the era
                 modes = [_MODERN, _OLDER] if modern else modes
                 for method, listings in self._listings.items():
-                    listings.append((await _list(connection, method))[str(methods.METHODS[method].items)])
+                    listings.append((await _list(connection, method))[methods.CATALOGUES[method].items])
         except MCPError as error:
             message = f"A host that begins with initialize, as many do, cannot use the server: {error.message}"
             report.warn("eras", message, "Serve the earlier revisions too, or put `briskmcp gateway` in front.")
@@ -114,7 +121,7 @@ class Examination:
 
     async def _check_lists(self, connection: RawConnection, discovered: Result, modern: bool) -> None:
         cacheable = {_DISCOVER: discovered}
-        for method in catalogue.LISTS:
+        for method in catalogue.ITEM_TYPES:
             facts = methods.METHODS[method]
             if discovered["capabilities"].get(facts.capability) is None:
                 continue
@@ -125,7 +132,7 @@ class Examination:
                     fix = f"Answer it, with a last page that has no nextCursor, or do not declare {facts.capability}."
                     self.report.error("lists", f"{method} failed: {error.message}", fix)
                 continue
-            self._listings[method] = [result[str(facts.items)] for result in results]
+            self._listings[method] = [result[methods.CATALOGUES[method].items] for result in results]
             catalogue.check_items(self.report, method, self._listings[method][0])
             if self._listings[method][0]:
                 cacheable[method] = results[0]
@@ -158,4 +165,4 @@ class Examination:
 
 
 async def _list(connection: RawConnection, method: str) -> Result:
-    return await all_pages(lambda params: connection.ask(method, params), str(methods.METHODS[method].items))
+    return await all_pages(lambda params: connection.ask(method, params), methods.CATALOGUES[method].items)

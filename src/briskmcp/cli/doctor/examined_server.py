@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Any
 
 from briskmcp.cli.target import Target
 from briskmcp.cli.terminal.display import show_wire_event
@@ -13,7 +12,7 @@ from briskmcp.protocol.codec import parse
 from briskmcp.protocol.errors import MCPError, RequestTimeoutError
 from briskmcp.protocol.handler import JSON, Exchange, Notify, Request, Result
 from briskmcp.protocol.limits import DEFAULT_LIMITS
-from briskmcp.transport.connection import Connection, ConnectOptions, WireEvent
+from briskmcp.transport.connection import Connection, ConnectOptions, HttpTarget, WireEvent
 
 _META = {
     meta.VERSION: meta.PROTOCOL_VERSION,
@@ -43,8 +42,8 @@ class ExaminedServer:
     def __init__(self, target: Target) -> None:
         self.target = target
         server, self._given = target.resolve()
-        self.transport: Any = normalize(server)
-        self.url: str | None = getattr(self.transport, "url", None)
+        self.transport = normalize(server)
+        self.url = self.transport.url if isinstance(self.transport, HttpTarget) else None
         self.stray: bytes | None = None
 
     def options(self, mode: str = "auto", headers: dict[str, str] | None = None) -> ConnectOptions:

@@ -12,6 +12,7 @@ from briskmcp.client.streamable_http import http_client_for
 from briskmcp.protocol import methods
 from briskmcp.protocol.errors import HEADER_MISMATCH, UNSUPPORTED_PROTOCOL_VERSION, MCPError, RequestTimeoutError
 from briskmcp.protocol.handler import JSON
+from briskmcp.transport.connection import HttpTarget
 from briskmcp.transport.http.client import is_loopback
 from briskmcp.transport.http.on_aiohttp import AiohttpClient
 
@@ -46,6 +47,7 @@ async def check_headers(report: Report, server: ExaminedServer, url: str) -> Non
         "no Mcp-Method": {"Mcp-Method": ""},
         "an MCP-Protocol-Version that contradicts the body": {"MCP-Protocol-Version": "2999-01-01"},
     }
+    assert isinstance(server.transport, HttpTarget)
     http = http_client_for(server.transport, server.options())
     try:
         for what, changes in faults.items():

@@ -40,6 +40,14 @@ class ServerConfig:
 
 @dataclass(frozen=True)
 class Config:
+    """A config file as `load_config` read it.
+
+    Attributes:
+        path: Absolute.
+        servers: Its entries by name, which `Host` takes. Disabled and bad ones are among them.
+        document: All that the file holds, with no variable filled in.
+    """
+
     path: Path
     servers: dict[str, ServerConfig]
     document: JSON = field(repr=False)
