@@ -7,6 +7,7 @@ import json
 import pytest
 
 from briskmcp import Client, Extension, Gateway, MCPError, RateLimit, Tasks, get_worker
+from tests.gateway.people import older_entry
 from tests.gateway.rig import KITCHEN, Rig, files_server, tool_names, write_config
 from tests.support.wire import headers_for, message, serving, text_of, tool_call
 
@@ -89,12 +90,13 @@ async def wrecking(request, exchange, call_next):
 @pytest.mark.parametrize("settings", [{}, {"search": True}, {"pins": True}], ids=["plain", "search", "pins"])
 async def test_a_middleware_may_change_any_result_and_the_next_caller_gets_a_whole_one(gateway, http, settings):
     requests = [message(method) for method in ("server/discover", "tools/list", "prompts/list", "resources/list")]
-    async with gateway(settings, others={"k": KITCHEN}, middleware=[wrecking]) as r:
+    async with gateway(settings, others={"k": KITCHEN, "o": older_entry()}, middleware=[wrecking]) as r:
         async with r.client() as client:
-            await client.list_prompts()  # it waits for both servers to start
-        for below in ("", "/files", "/k"):
+            await client.list_prompts()  # it waits for all servers to start
+        for below in ("", "/files", "/k", "/o"):
             for body in requests:
-                first, second = [(await r.post(http, body, below=below)).json()["result"] for _ in range(2)]
+                first, second = [(await r.post(http, body, below=below)).json().get("result", {}) for _ in range(2)]
+                assert first or below == "/o"  # which does not have every list
                 assert first | {"ttlMs": 0} == second | {"ttlMs": 0}
         # The gateway checks mirrored headers by its own record of the tool.
         lying = tool_call("k__route", {"region": "eu"})

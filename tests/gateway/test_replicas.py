@@ -156,7 +156,7 @@ async def test_replicas_speak_and_hear_in_the_format_of_the_first_release(replic
             return [event for sender, news in messages if sender != "old" for event in news["events"]]
 
         await store.subscribe("replicas:v1", heard.append)
-        await store.publish("replicas:v1", b"not of any format")
+        await store.publish("replicas:v1", b'["old", "of another format"]')
         await hears(events, ToolsListChanged())  # news may have been lost, so all start over
         await store.publish("replicas:v1", json.dumps(["old", {"opened": {"key": ["n", listen]}}]).encode())
         await eventually(lambda: any(event[0] == "key" for event in sent()), 60)
