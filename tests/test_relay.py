@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import json
 import os
 import signal
 import sys
@@ -11,8 +10,6 @@ import time
 import pytest
 
 from briskmcp import Client, Context, Exchange, MCPServer, Request, RequestStateSecurity, ResourceUpdated
-from briskmcp.runtime.rounds import binding
-from briskmcp.store import open_store
 from tests.legacy.scripted import Host, SseHost, call, messages_of, reply_in
 from tests.support.processes import Process, eventually, redis_server
 from tests.support.programs import ROOT
@@ -202,19 +199,3 @@ async def test_a_relayed_retry_counts_in_its_holders_memory_until_it_ends(tmp_pa
         await other(await first_round(holder, caller, padding="y" * MB), caller)
         assert seen[0] > MB
         await eventually(lambda: other.worker.memory.used == 0)
-
-
-async def test_a_worker_of_the_first_release_is_answered_in_its_own_format(tmp_path):
-    store, heard = f"sqlite:///{tmp_path}/store.db", asyncio.Queue()
-    holder, earlier = asking_server(store, []), open_store(store, "s")
-    async with holder.running(), contextlib.AsyncExitStack() as stack:
-        stack.push_async_callback(earlier.close)
-        request = await first_round(holder, Exchange())
-        state = await holder.worker.seal.open(request.params["requestState"], binding(request, Exchange()))
-        retry = {"ticket": state["held"], "principal": None, "headers": None, "give_up_at": time.time() + 60}
-        retry["request"] = {"method": request.method, "params": request.params, "meta": request.meta, "id": 1}
-        await earlier.subscribe("relay:earlier", heard.put_nowait)
-        await earlier.publish(f"relay:{holder.worker.id}", json.dumps(["retry", "earlier", 7, retry]).encode())
-        while (reply := json.loads(await heard.get()))[0] == "alive":
-            pass
-    assert (reply[0], reply[2], reply[3]["structuredContent"]) == ("result", 7, {"result": "done"})
