@@ -1,6 +1,7 @@
 """JSON-RPC envelopes."""
 
 import re
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from briskmcp.protocol import meta
@@ -21,6 +22,7 @@ from briskmcp.protocol.errors import (
 from briskmcp.protocol.handler import JSON, Request, RequestId, Result
 from briskmcp.protocol.shared_result import shared_behind
 
+END_BYTES = 256
 _ID_AT_AN_END = re.compile(
     rb'\A\s*\{\s*(?:"(?:jsonrpc|method)"\s*:\s*"[^"\\]*"\s*,\s*)*"id"\s*:\s*(-?\d{1,18}|"[\w.:-]*")\s*,'
     rb'|,\s*"id"\s*:\s*(-?\d{1,18}|"[\w.:-]*")\s*(?:,\s*"jsonrpc"\s*:\s*"2.0"\s*)?\}\s*\Z'
@@ -33,9 +35,14 @@ def id_of(message: Any) -> RequestId | None:
     return value if type(value) is int or type(value) is str else None
 
 
+def ends_of(message: bytes) -> bytes:
+    """All that is kept of a message that will not be read: its two ends, where `guess_id` looks."""
+    return message if len(message) <= 2 * END_BYTES else message[:END_BYTES] + message[-END_BYTES:]
+
+
 def guess_id(data: bytes) -> RequestId | None:
     """The id of a message that could not be decoded, so that its sender is not left waiting."""
-    match = _ID_AT_AN_END.search(data if len(data) < 512 else data[:256] + data[-256:])
+    match = _ID_AT_AN_END.search(ends_of(data))
     if match is None:
         return None
     text = (match[1] or match[2]).decode()
@@ -103,6 +110,19 @@ def encode_request(request_id: RequestId, method: str, params: JSON, request_met
 
 def encode_notification(method: str, params: JSON) -> bytes:
     return encode({"jsonrpc": "2.0", "method": method, "params": params})
+
+
+class Outlet:
+    """One request's use of a connection that many share. Nothing of the request may follow its reply there."""
+
+    __slots__ = ("send",)
+
+    def __init__(self, send: Callable[[bytes], Awaitable[None]]) -> None:
+        self.send: Callable[[bytes], Awaitable[None]] | None = send  # None once nothing more may be sent
+
+    async def notify(self, method: str, params: JSON) -> None:
+        if self.send is not None:
+            await self.send(encode_notification(method, params))
 
 
 def encode_result(request_id: RequestId, result: Result, max_size: int, claim: Claim = UNCOUNTED) -> bytes:

@@ -11,6 +11,7 @@ from briskmcp.protocol.codec import parse
 from briskmcp.protocol.errors import INVALID_REQUEST, MCPError, as_mcp_error, clip, cut_short, too_large
 from briskmcp.protocol.handler import JSON, Exchange, Request, RequestId
 from briskmcp.protocol.jsonrpc import (
+    Outlet,
     check_meta,
     encode_error,
     encode_notification,
@@ -33,19 +34,18 @@ logger = logging.getLogger("briskmcp.service")
 _MAX_GRACE_SECONDS = 3
 
 
-class _StdioCall:
-    __slots__ = ("request_id", "send", "task")
+class _StdioCall(Outlet):
+    __slots__ = ("request_id", "task")
 
     def __init__(self, send: Callable[[bytes], Awaitable[None]], request_id: RequestId) -> None:
-        self.send: Callable[[bytes], Awaitable[None]] | None = send  # None once nothing more may be sent
+        super().__init__(send)
         self.request_id = request_id
         self.task: asyncio.Task[None]
 
     async def notify(self, method: str, params: JSON) -> None:
-        if self.send is not None:
-            if method == methods.LOG_MESSAGE:
-                params = {**params, "_meta": {**params.get("_meta", {}), meta.REQUEST_ID: self.request_id}}
-            await self.send(encode_notification(method, params))
+        if method == methods.LOG_MESSAGE:
+            params = {**params, "_meta": {**params.get("_meta", {}), meta.REQUEST_ID: self.request_id}}
+        await super().notify(method, params)
 
 
 class StdioEdge:

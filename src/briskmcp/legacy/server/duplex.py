@@ -11,22 +11,11 @@ from briskmcp.legacy.server.session import Greeting, ServedSession, read_greetin
 from briskmcp.legacy.server.translator import REQUEST_BYTES, Translator, is_answer
 from briskmcp.protocol.budget import UNCOUNTED
 from briskmcp.protocol.errors import MCPError, cut_short
-from briskmcp.protocol.handler import JSON, Exchange, RequestId
-from briskmcp.protocol.jsonrpc import encode_error, encode_notification
+from briskmcp.protocol.handler import Exchange, RequestId
+from briskmcp.protocol.jsonrpc import Outlet, encode_error
 from briskmcp.protocol.methods import CANCELLED
 from briskmcp.runtime.background import Background
 from briskmcp.worker.worker import Worker
-
-
-class _Call:
-    __slots__ = ("send",)
-
-    def __init__(self, send: Send) -> None:
-        self.send: Send | None = send  # None once nothing more may be sent
-
-    async def notify(self, method: str, params: JSON) -> None:
-        if self.send is not None:
-            await self.send(encode_notification(method, params))
 
 
 def _gets_no_reply(message: Any) -> bool:
@@ -63,9 +52,9 @@ class Duplex:
         Raises:
             MCPError: There is no room for it.
         """
-        call = _Call(self._send)
+        outlet = Outlet(self._send)
         if _gets_no_reply(message):
-            call.send = None
+            outlet.send = None
         else:
             caller.claim.add(REQUEST_BYTES)
         if type(message) is dict and message.get("method") == INITIALIZE:
@@ -75,7 +64,7 @@ class Duplex:
             self._listening = True
             self._tasks.spawn(SessionEvents(self._worker, self._session, self._opener or self._greeter).run(self._send))
         claim = caller.claim.keep()
-        answering = self._tasks.spawn(self._answer(message, call, caller.redirect(call.notify)), is_request=True)
+        answering = self._tasks.spawn(self._answer(message, outlet, caller.redirect(outlet.notify)), is_request=True)
         answering.add_done_callback(lambda _: claim.release())
 
     def _greet(self, params: Any, caller: Exchange) -> None:
@@ -88,25 +77,25 @@ class Duplex:
         if not self._session.take({"id": message_id, "error": error.to_json()}):
             await self._send(encode_error(message_id, error))
 
-    def _answer(self, message: Any, call: _Call, exchange: Exchange) -> Coroutine[Any, Any, None]:
+    def _answer(self, message: Any, outlet: Outlet, exchange: Exchange) -> Coroutine[Any, Any, None]:
         """A batch's members start at once, so that a cancellation that follows finds them."""
         if type(message) is not list:
-            return self._answer_one(message, call, exchange)
+            return self._answer_one(message, outlet, exchange)
         try:
             return self._answer_batch(
-                message, self._translator.start_batch(message, self._session, exchange, self._send), call
+                message, self._translator.start_batch(message, self._session, exchange, self._send), outlet
             )
         except MCPError as error:
-            return self._finish(call, encode_error(None, error))
+            return self._finish(outlet, encode_error(None, error))
 
-    async def _answer_one(self, message: Any, call: _Call, exchange: Exchange) -> None:
-        await self._finish(call, await self._translator.reply(message, self._session, exchange, self._send))
+    async def _answer_one(self, message: Any, outlet: Outlet, exchange: Exchange) -> None:
+        await self._finish(outlet, await self._translator.reply(message, self._session, exchange, self._send))
 
-    async def _answer_batch(self, batch: list[Any], replies: Awaitable[list[bytes | None]], call: _Call) -> None:
-        await self._finish(call, self._translator.join_batch(batch, await replies))
+    async def _answer_batch(self, batch: list[Any], replies: Awaitable[list[bytes | None]], outlet: Outlet) -> None:
+        await self._finish(outlet, self._translator.join_batch(batch, await replies))
 
-    async def _finish(self, call: _Call, reply: bytes | None) -> None:
-        send, call.send = call.send, None
+    async def _finish(self, outlet: Outlet, reply: bytes | None) -> None:
+        send, outlet.send = outlet.send, None
         if send is not None and reply is not None:
             await send(reply)
 

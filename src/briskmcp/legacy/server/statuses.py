@@ -6,10 +6,9 @@ from typing import Any
 from briskmcp.legacy.revisions import SESSION_NOT_FOUND
 from briskmcp.protocol.errors import MCPError
 from briskmcp.protocol.handler import RequestId
-from briskmcp.protocol.jsonrpc import guess_id
+from briskmcp.protocol.jsonrpc import END_BYTES, ends_of, guess_id
 from briskmcp.protocol.limits import Limits
 from briskmcp.transport.asgi.messages import Receive
-from briskmcp.transport.stdio.lines import END_BYTES, ends_of
 
 # In multiples of Limits.max_message_size: how much of a refused body is read to find its id.
 _MOST_SKIPPED = 4

@@ -3,12 +3,7 @@
 import io
 from collections.abc import Callable
 
-END_BYTES = 256
-
-
-def ends_of(message: bytes) -> bytes:
-    """All that is kept of a message that will not be read: its two ends, where `guess_id` looks."""
-    return message if len(message) <= 2 * END_BYTES else message[:END_BYTES] + message[-END_BYTES:]
+from briskmcp.protocol.jsonrpc import ends_of
 
 
 class LineSplitter:
