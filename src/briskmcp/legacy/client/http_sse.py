@@ -12,16 +12,16 @@ from briskmcp.protocol.jsonrpc import guess_id
 from briskmcp.protocol.limits import Limits
 from briskmcp.protocol.sse import EventParser
 from briskmcp.runtime.background import Background
-from briskmcp.transport.channel import Channel, Send
 from briskmcp.transport.http.client import HttpClient, HttpResponse, origin_of, send_following, shown, status_error
 from briskmcp.transport.http.reply import POST_HEADERS, is_event_stream
+from briskmcp.transport.multiplexer import Multiplexer, Send
 
 _ENDPOINT_SECONDS = 10
 
 
 class SseLink(ChannelLink):
     def __init__(self, url: str, http: HttpClient, limits: Limits) -> None:
-        super().__init__(Channel(self._send_soon, limits, shown(url)))
+        super().__init__(Multiplexer(self._send_soon, limits, shown(url)))
         self._url = url
         self._http = http
         self._limits = limits

@@ -11,8 +11,8 @@ from briskmcp.legacy.server.duplex import Duplex
 from briskmcp.protocol.codec import parse
 from briskmcp.protocol.handler import Exchange, TimeoutPause
 from briskmcp.protocol.limits import Limits
-from briskmcp.transport.channel import Channel, Send
 from briskmcp.transport.connection import ConnectOptions
+from briskmcp.transport.multiplexer import Multiplexer, Send
 from briskmcp.worker.worker import Worker
 
 
@@ -24,7 +24,7 @@ class _InProcessLink(ChannelLink):
     """The server sees each request's own caller, and `opener` as the sender of the session's other messages."""
 
     def __init__(self, worker: Worker, limits: Limits, lifespan: AsyncExitStack, opener: Exchange) -> None:
-        super().__init__(Channel(partial(self._to_server, opener), limits, worker.name))
+        super().__init__(Multiplexer(partial(self._to_server, opener), limits, worker.name))
         self._duplex = Duplex(worker, self._to_client)
         self._limits = limits
         self._lifespan = lifespan

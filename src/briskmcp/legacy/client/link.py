@@ -6,7 +6,7 @@ from typing import Protocol
 from briskmcp.legacy.revisions import INITIALIZE
 from briskmcp.protocol.errors import ConnectionClosedError, MCPError, RemoteError, TransportError
 from briskmcp.protocol.handler import JSON, NO_PAUSE, Exchange, Request, Result, TimeoutPause
-from briskmcp.transport.channel import Channel, Send
+from briskmcp.transport.multiplexer import Multiplexer, Send
 
 
 class SessionForgottenError(ConnectionClosedError):
@@ -56,7 +56,7 @@ class Link(Protocol):
 class ChannelLink:
     """Over a channel that somebody else opened, and closes."""
 
-    def __init__(self, channel: Channel) -> None:
+    def __init__(self, channel: Multiplexer) -> None:
         self.address = channel.address
         self.channel = channel
         self._detach: Callable[[], None] = lambda: None
@@ -97,7 +97,7 @@ class ChannelLink:
 class OwningLink(ChannelLink):
     """Over a channel that lives only for this session. `end` closes it."""
 
-    def __init__(self, channel: Channel, end: Callable[[], Awaitable[None]]) -> None:
+    def __init__(self, channel: Multiplexer, end: Callable[[], Awaitable[None]]) -> None:
         super().__init__(channel)
         self._end = end
 

@@ -6,8 +6,8 @@ from briskmcp.protocol.errors import ConnectionClosedError
 from briskmcp.protocol.handler import JSON, Exchange, Request, Result
 from briskmcp.protocol.methods import CANCELLED, LOG_MESSAGE
 from briskmcp.runtime.background import Background
-from briskmcp.transport.channel import Channel
 from briskmcp.transport.connection import ConnectOptions, RemoteConnection, WireEvent
+from briskmcp.transport.multiplexer import Multiplexer
 from briskmcp.transport.stdio.child import ChildProcess, StdioServerParameters
 from briskmcp.transport.stdio.lines import LineSplitter
 
@@ -19,7 +19,7 @@ class StdioConnection(RemoteConnection):
         self.address = str(parameters)
         self.parameters = parameters
         self._options = options
-        self._channel: Channel | None = None
+        self._channel: Multiplexer | None = None
         self._child: ChildProcess | None = None
         self._starting = asyncio.Lock()
         self._starts = Background()
@@ -31,14 +31,14 @@ class StdioConnection(RemoteConnection):
             channel = await self.running_channel()
         return await channel(request, exchange)
 
-    async def running_channel(self) -> Channel:
+    async def running_channel(self) -> Multiplexer:
         """The channel to the server's process, which is started if it does not run."""
         # The process outlives this request. So its pipes must not keep the request's context, and a caller who gives
         # up must not leave it half started.
-        channel: Channel = await asyncio.shield(self._starts.spawn(self._start_if_needed()))
+        channel: Multiplexer = await asyncio.shield(self._starts.spawn(self._start_if_needed()))
         return channel
 
-    async def _start_if_needed(self) -> Channel:
+    async def _start_if_needed(self) -> Multiplexer:
         async with self._starting:
             if self._closed:
                 raise ConnectionClosedError("the client is closed", address=self.address, may_have_run=False)
@@ -48,7 +48,7 @@ class StdioConnection(RemoteConnection):
                 self._channel = await self._spawn()
             return self._channel
 
-    async def _spawn(self) -> Channel:
+    async def _spawn(self) -> Multiplexer:
         limits, trace = self._options.limits, self._options.trace
 
         def send(data: bytes) -> None:
@@ -68,7 +68,7 @@ class StdioConnection(RemoteConnection):
             if not (method == LOG_MESSAGE and channel.log_to_only_call(params)):
                 self._options.on_notification(method, params)
 
-        channel = Channel(send, limits, self.address)
+        channel = Multiplexer(send, limits, self.address)
         channel.on_unmatched = on_unmatched
         lines = LineSplitter(limits.max_message_size, receive, channel.receive_oversize)
         child = ChildProcess(self.parameters, lines, channel.fail, channel.set_writable)

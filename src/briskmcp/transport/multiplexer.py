@@ -102,7 +102,7 @@ def _cancellation(wire_id: object) -> bytes:
     return encode_notification(methods.CANCELLED, {"requestId": wire_id})
 
 
-class Channel:
+class Multiplexer:
     """A Handler over `send`. Feed it what arrives; `on_unmatched` gets each message that belongs to no call."""
 
     def __init__(self, send: Send, limits: Limits, address: str) -> None:
