@@ -18,7 +18,7 @@ from briskmcp.protocol.handler import JSON, Exchange, Request, Result, current_c
 from briskmcp.runtime.event_queue import NotificationQueue
 from briskmcp.runtime.held import AskingCall
 from briskmcp.runtime.rounds import Answerer, lacking
-from briskmcp.transport.channel import Callers
+from briskmcp.transport.multiplexer import Callers
 
 _QUESTIONS = (methods.ELICIT, methods.SAMPLE, methods.LIST_ROOTS)
 
