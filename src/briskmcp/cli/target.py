@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from briskmcp.auth.login.oauth import OAuth
     from briskmcp.cli.terminal.display import ProgressDisplay
     from briskmcp.client.client import Client
+    from briskmcp.host.config.load import EntryOptions
 
 _IN_CONFIG = re.compile(r"(.+\.(?:jsonc?|json5|toml))(?::(.+))?", re.IGNORECASE)
 
@@ -33,13 +34,14 @@ class Target:
     timeout: float = 60
     trace: bool = False
 
-    def resolve(self) -> tuple[Any, dict[str, Any]]:
+    def resolve(self) -> tuple[StdioServerParameters | str, "EntryOptions"]:
         """What `Client` takes as its target, and the options that go with it. A URL or entry gets its saved login."""
         if self._is_url:
             from briskmcp.auth.login.oauth import OAuth
 
-            has_token = "authorization" in map(str.lower, self.headers)
-            return self.text, {"headers": self.headers, **({} if has_token else {"auth": OAuth(interactive=False)})}
+            if "authorization" in map(str.lower, self.headers):
+                return self.text, {"headers": self.headers}
+            return self.text, {"headers": self.headers, "auth": OAuth(interactive=False)}
         if place := self.in_config():
             return _resolve_in_config(*place, self.headers)
         if self.headers:
@@ -70,13 +72,13 @@ class Target:
         url, options = self.resolve()
         if not isinstance(url, str) or not is_web_address(url):
             raise click.UsageError("Only a server with a URL has a login; a local one reads its environment")
-        if not isinstance(options.get("auth"), OAuth):
+        if not isinstance(auth := options.get("auth"), OAuth):
             why = 'it has an Authorization header, client credentials or "oauth": false'
             raise click.UsageError(f"That server would not use a login: {why}")
         if account is not None and not self._is_url:
             raise click.UsageError('--account goes with a URL; an entry names its own, as "oauth": {"account": NAME}')
         with usage_errors():
-            return url, options["auth"] if account is None else replace(options["auth"], account=account)
+            return url, auth if account is None else replace(auth, account=account)
 
     def _command_line(self) -> list[str]:
         if (spec := split_spec(self.text)) and (spec.path.exists() or " " not in self.text):
@@ -99,9 +101,14 @@ class Target:
         if errlog is not None and isinstance(target, StdioServerParameters):
             target = replace(target, errlog=errlog)
         options["middleware"] = [*(options.get("middleware") or ()), *(own.get("middleware") or ())]
-        shared = {"mode": self.protocol, "read_timeout_seconds": self.timeout, "total_timeout_seconds": None}
+        from_flags: dict[str, Any] = {
+            "mode": self.protocol,
+            "read_timeout_seconds": self.timeout,
+            "total_timeout_seconds": None,
+            "trace": show_wire_event if self.trace else None,
+        }
         with usage_errors():
-            return Client(target, **{**shared, "trace": show_wire_event if self.trace else None, **own, **options})
+            return Client(target, **{**from_flags, **own, **options})
 
     @asynccontextmanager
     async def terminal_client(self) -> AsyncIterator[tuple["Client", "ProgressDisplay"]]:
@@ -115,7 +122,9 @@ class Target:
                 yield client, progress
 
 
-def _resolve_in_config(path: str, name: str | None, headers: dict[str, str]) -> tuple[Any, dict[str, Any]]:
+def _resolve_in_config(
+    path: str, name: str | None, headers: dict[str, str]
+) -> tuple[StdioServerParameters | str, "EntryOptions"]:
     """A client's target and options. The name may be left out when the file has one server that is not disabled."""
     from briskmcp.host.config.load import ConfigError, load_config
 

@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from briskmcp.client.client import Client
 from briskmcp.extensions.apps import AppsClient
-from briskmcp.host.config.load import ServerConfig
+from briskmcp.extensions.base_client import RequestOptions
+from briskmcp.host.config.load import EntryOptions, ServerConfig
 from briskmcp.host.face import face_of
 from briskmcp.host.known_tools import KnownTools
 from briskmcp.host.open_handles import OpenHandles
@@ -47,8 +48,8 @@ logger = logging.getLogger("briskmcp.host")
 State = Literal["starting", "ready", "failed", "disabled", "invalid"]
 # Starting a process costs more than trying a connection.
 _LONGEST_RESTART_PAUSE_SECONDS = 30
-_PROBE_SECONDS = 30
-_ANSWER_SECONDS = 60
+_PROBE_SECONDS = 30  # between two checks
+_ANSWER_SECONDS = 60  # for a start or a check, unless the entry has a timeout
 _ACKNOWLEDGE_SECONDS = 2
 
 
@@ -102,20 +103,20 @@ class Upstream:
         self.source = source
         self.state: State = "starting"
         self.error: str | None = None
-        self._is_child = False
-        self._is_in_process = False
         self.stalled = False  # it did not list in time, and has not answered since
         self.capabilities: JSON = {}
         self.known_tools = KnownTools(Claim(memory, f"server {name}"), memory.limit // 8)
         self.tool_changes = 0  # how often its tools may have changed
-        self._calls = 0
         self.handles = OpenHandles()
         self._startup_wait = startup_wait
         self._announce = announce
+        self._is_child = False
+        self._is_in_process = False
+        self._calls = 0
         self._restarts = 0
         self._is_open = False
         self._is_silent = False  # it is down only in that it does not answer, which a call may be the cause of
-        self._lost: MCPError | None = None
+        self._lost: MCPError | None = None  # how its process ended
         self._check_due = asyncio.Event()
         self._settled = asyncio.Event()
         self._started_at = time.monotonic()
@@ -132,14 +133,14 @@ class Upstream:
 
     def _make_client(self, shared: ClientOptions) -> None:
         source = self.source
-        target, own = source.client_arguments() if isinstance(source, ServerConfig) else (source, {})
+        target, own = source.client_arguments() if isinstance(source, ServerConfig) else (source, EntryOptions())
         self._is_child = isinstance(target, StdioServerParameters | list | tuple)
         self._is_in_process = callable(target)
         self._answer_seconds = own.get("read_timeout_seconds", _ANSWER_SECONDS)
-        own["middleware"] = [*(shared.get("middleware") or ()), *own.get("middleware", ())]
+        options: JSON = {**shared, **own, "middleware": [*(shared.get("middleware") or ()), *own.get("middleware", ())]}
         if isinstance(source, ServerConfig) and source.shared:
-            own["share_session"] = True
-        self._new_client: Callable[..., Client] = partial(Client, target, **{**shared, **own})
+            options["share_session"] = True
+        self._new_client: Callable[..., Client] = partial(Client, target, **options)
         extensions = list(map(copy.copy, shared.get("extensions") or ()))  # each attaches to one client
         self.client = self._new_client(name=self.name, extensions=extensions)
         self.client.pipeline.private_change_watchers.append(
@@ -363,7 +364,7 @@ class Upstream:
 
     async def _list_tools(self) -> list[JSON]:
         fields = seeing_apps(self.client.meta)  # app-only tools must be known, to be kept from the model
-        options: JSON = {"meta": fields, "cache_mode": "refresh", "read_timeout_seconds": self._answer_seconds}
+        options = RequestOptions(meta=fields, cache_mode="refresh", read_timeout_seconds=self._answer_seconds)
         if "tools" not in self.capabilities:
             # An older server's answer to `server/discover` is the one that was kept from its handshake.
             is_older = self.client.protocol_version != PROTOCOL_VERSION

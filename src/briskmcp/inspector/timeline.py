@@ -6,11 +6,11 @@ Each `wire` event is a part of a row. The part with a `title` opens the row, and
 import itertools
 import shlex
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from briskmcp.inspector.feed import Feed
 from briskmcp.protocol import methods
-from briskmcp.protocol.codec import parse
+from briskmcp.protocol.codec import encode, parse
 from briskmcp.protocol.errors import MCPError
 from briskmcp.protocol.handler import JSON
 from briskmcp.protocol.limits import DEFAULT_LIMITS
@@ -19,6 +19,11 @@ from briskmcp.transport.connection import WireEvent
 
 MAX_SHOWN = 256 * 1024
 _ROWS = itertools.count(1)
+
+
+class _RequestKey(NamedTuple):
+    direction: str
+    id: bytes  # as JSON, since a malformed one may be any value
 
 
 @dataclass
@@ -45,7 +50,7 @@ class Timeline:
     def __init__(self, feed: Feed) -> None:
         self._feed = feed
         self._responses: dict[int, _Response] = {}
-        self._unanswered: dict[tuple[str, str], int] = {}
+        self._unanswered: dict[_RequestKey, int] = {}
 
     def __call__(self, event: WireEvent) -> None:
         if not event.number:
@@ -87,22 +92,19 @@ class Timeline:
         message = _object_in(data)
         method, params = message.get("method"), message.get("params")
         params = params if isinstance(params, dict) else {}
-        other = "sent" if direction == "received" else "received"
         is_request = isinstance(method, str) and "id" in message
         row = None if is_request else within
-        if method == methods.CANCELLED:
-            ends = (direction, repr(params.get("requestId")))
-        else:
-            ends = (other, repr(message.get("id")) if "result" in message or "error" in message else "")
-        if ends in self._unanswered:
-            row, part["outcome"] = self._unanswered.pop(ends), "cancelled" if method else _outcome(message)
+        ended = _ended_by(direction, message, params)
+        if ended is not None and ended in self._unanswered:
+            row = self._unanswered.pop(ended)
+            part["outcome"] = "cancelled" if method else _outcome(message)
         if row is None:
             row = next(_ROWS)
             unnamed = "a reply to no request" if message else "not JSON-RPC"
             part["title"] = method[:200] if isinstance(method, str) else part.get("head", unnamed)
             part["subject"] = (methods.name_of(part["title"], params) or "")[:200]
             if is_request:
-                key = (direction, repr(message["id"]))
+                key = _RequestKey(direction, encode(message["id"]))
                 if key in self._unanswered:  # a child that was started again counts from the beginning
                     self._end(self._unanswered[key], "closed")
                 self._unanswered[key] = row
@@ -116,6 +118,15 @@ class Timeline:
         for key in [key for key, waiting in self._unanswered.items() if waiting == row]:
             del self._unanswered[key]
             self._feed.record("wire", row=row, outcome=outcome)
+
+
+def _ended_by(direction: str, message: JSON, params: JSON) -> _RequestKey | None:
+    """The request that a message cancels or answers."""
+    if message.get("method") == methods.CANCELLED:
+        return _RequestKey(direction, encode(params.get("requestId")))
+    if "result" in message or "error" in message:
+        return _RequestKey("sent" if direction == "received" else "received", encode(message.get("id")))
+    return None
 
 
 def _object_in(data: bytes) -> JSON:

@@ -1,7 +1,6 @@
 """briskmcp chat"""
 
 import os
-from typing import Any
 
 import click
 
@@ -11,7 +10,6 @@ from briskmcp.cli.chat.conversation import Conversation
 from briskmcp.cli.exits import run_command, usage_errors
 from briskmcp.cli.terminal.display import ProgressDisplay
 from briskmcp.cli.terminal.questions import terminal_elicitation
-from briskmcp.host.config.load import load_config
 from briskmcp.host.host import Host
 from briskmcp.host.models.chat_endpoint import ChatEndpoint
 from briskmcp.transport.http.client import origin_of
@@ -30,7 +28,18 @@ from briskmcp.transport.http.client import origin_of
 @click.option(
     "--timeout", type=click.FloatRange(0, min_open=True), default=300, help="The model's longest silence (300)."
 )
-def command(config: str, url: str, model: str, api_key_env: str | None, timeout: float, **options: Any) -> None:
+def command(
+    config: str,
+    url: str,
+    model: str,
+    api_key_env: str | None,
+    message: str | None,
+    allow: tuple[str, ...],
+    system: str | None,
+    images: bool,
+    rounds: int,
+    timeout: float,
+) -> None:
     """Talk to a model that can use a config file's servers, at any OpenAI-compatible endpoint.
 
     It asks before it runs a tool. Type /tools, /servers, /clear or /quit.
@@ -40,7 +49,21 @@ def command(config: str, url: str, model: str, api_key_env: str | None, timeout:
     if not is_web_address(url):
         raise click.UsageError("--url is an address such as http://localhost:11434/v1")
     endpoint = ChatEndpoint(AiohttpClient(), url, model, _api_key(url, api_key_env), timeout)
-    run_command(_chat(config, endpoint, **options))
+
+    async def chat() -> int:
+        with ProgressDisplay() as progress:
+            ask = terminal_elicitation(progress.stop)
+            with usage_errors():
+                host = Host.from_config(config, consent=TerminalConsent(allow), elicitation_callback=ask)
+            try:
+                async with host:
+                    conversation = Conversation(host, endpoint, progress, system, images, rounds)
+                    await conversation.show_servers()
+                    return await (conversation.run() if message is None else conversation.turn(message))
+            finally:
+                await endpoint.http.close()
+
+    run_command(chat())
 
 
 def _api_key(url: str, variable: str | None) -> str | None:
@@ -52,20 +75,3 @@ def _api_key(url: str, variable: str | None) -> str | None:
     usual = os.environ.get("OPENAI_BASE_URL") or "https://api.openai.com"
     belongs = is_web_address(usual) and origin_of(url) == origin_of(usual)
     return os.environ.get("OPENAI_API_KEY", "").strip() if belongs else None
-
-
-async def _chat(
-    config: str, endpoint: ChatEndpoint, message: str | None, allow: tuple[str, ...], **options: Any
-) -> int:
-    with ProgressDisplay() as progress:
-        ask = terminal_elicitation(progress.stop)
-        with usage_errors():
-            servers = load_config(config, use_logins=True).servers
-            host = Host(servers, consent=TerminalConsent(allow), elicitation_callback=ask)
-        try:
-            async with host:
-                conversation = Conversation(host, endpoint, progress, **options)
-                await conversation.show_servers()
-                return await (conversation.run() if message is None else conversation.turn(message))
-        finally:
-            await endpoint.http.close()

@@ -143,9 +143,10 @@ class Examination:
 
     async def _call(self, tool: str, pairs: tuple[str, ...]) -> None:
         heard: list[float] = []
-        options: dict[str, Any] = {"trace": self.server.watch, "elicitation_callback": terminal_elicitation()}
         fix = "Check the arguments. If they are right, mend the tool or its output schema; its log has the cause."
-        async with self.server.target.client(**options) as client:
+        async with self.server.target.client(
+            trace=self.server.watch, elicitation_callback=terminal_elicitation()
+        ) as client:
             arguments = await tool_arguments(client, tool, pairs)
             began = time.monotonic()
             try:

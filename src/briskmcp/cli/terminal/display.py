@@ -25,7 +25,7 @@ def show_json(value: Any, *, indent: int | None = 2) -> None:
     click.echo(text if text.replace("\n", "").isprintable() else json.dumps(value, indent=indent))
 
 
-def show_block(block: Any) -> None:
+def show_block(block: types.ContentBlock | types.TextResourceContents | types.BlobResourceContents) -> None:
     if isinstance(block, types.TextContent | types.TextResourceContents):
         say(block.text)
     elif isinstance(block, types.EmbeddedResource):
@@ -55,11 +55,12 @@ def show_tool_result(result: types.CallToolResult, as_json: bool) -> int:
 
 def _repeats(result: types.CallToolResult) -> bool:
     """Whether the content says nothing that the structured content does not, which is easier to read indented."""
+    texts = [block.text if isinstance(block, types.TextContent) else "" for block in result.content]
     try:
-        texts = [json.loads(getattr(block, "text", "")) for block in result.content]
+        values = list(map(json.loads, texts))
     except (ValueError, RecursionError):
         return False
-    return texts in ([], [result.structured_content])
+    return values in ([], [result.structured_content])
 
 
 def show_log(params: types.LoggingMessageNotificationParams) -> None:

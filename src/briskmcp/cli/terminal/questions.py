@@ -10,7 +10,7 @@ from briskmcp import types
 from briskmcp.cli.terminal.display import say
 from briskmcp.cli.terminal.keyboard import choose, read_line
 from briskmcp.cli.values import listed, read_value
-from briskmcp.client.callbacks import ClientRequestContext
+from briskmcp.client.callbacks import ClientRequestContext, ElicitationCallback
 from briskmcp.protocol.handler import JSON
 from briskmcp.protocol.subschemas import alternatives, properties_of
 from briskmcp.runtime.json_schema import compile_schema
@@ -18,7 +18,7 @@ from briskmcp.runtime.json_schema import compile_schema
 _BOOLEANS = {"y": True, "yes": True, "true": True, "n": False, "no": False, "false": False}
 
 
-def terminal_elicitation(before: Callable[[], None] = lambda: None) -> Callable[..., Any]:
+def terminal_elicitation(before: Callable[[], None] = lambda: None) -> ElicitationCallback:
     """An `elicitation_callback`. `before` runs ahead of each question, to clear a progress bar."""
     turn = asyncio.Lock()
 

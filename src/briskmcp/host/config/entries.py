@@ -8,8 +8,8 @@ import shutil
 from collections.abc import Iterable
 from urllib.parse import urlsplit
 
-from briskmcp.host.config.fields import Fields, fold
-from briskmcp.host.config.login import LoginSettings, Place
+from briskmcp.host.config.fields import EntryFields, fold
+from briskmcp.host.config.login import EntryPlace, LoginSettings
 from briskmcp.host.config.syntax import ConfigError, read_text
 from briskmcp.host.config.tool_filter import ToolFilter
 from briskmcp.protocol.errors import clip
@@ -34,12 +34,12 @@ _LOCAL_TYPES = ("stdio", "local")
 _REMOTE_TYPES = ("http", "streamablehttp", "sse", "remote")
 
 
-def is_disabled(entry: Fields) -> bool:
+def is_disabled(entry: EntryFields) -> bool:
     return entry.flag("disabled") is True or entry.flag("enabled") is False
 
 
 def resolve(
-    entry: Fields, place: Place, excluded: Iterable[str], use_logins: bool
+    entry: EntryFields, place: EntryPlace, excluded: Iterable[str], use_logins: bool
 ) -> tuple[StdioServerParameters | str, JSON]:
     entry.check_spelling(_FIELDS)
     for field, why in _REFUSED.items():
@@ -60,7 +60,7 @@ def resolve(
     return _url(entry, url) if url else _process(entry), {key: value for key, value in options.items() if value}
 
 
-def _process(entry: Fields) -> StdioServerParameters:
+def _process(entry: EntryFields) -> StdioServerParameters:
     env = _environment(entry)
     command = entry.text("command").strip()
     args = [entry.as_text("args", item, own=env) for item in entry.items("args")]
@@ -75,7 +75,7 @@ def _process(entry: Fields) -> StdioServerParameters:
     return StdioServerParameters(command=command, args=args, env=env, cwd=cwd)
 
 
-def _command_line(entry: Fields) -> list[str]:
+def _command_line(entry: EntryFields) -> list[str]:
     """Split before the variables are filled in, so that a space or a quote in a value stays in its argument."""
     line = entry.get("command")
     try:
@@ -85,7 +85,7 @@ def _command_line(entry: Fields) -> list[str]:
     return [entry.as_text("command", word) for word in words]
 
 
-def _environment(entry: Fields) -> dict[str, str]:
+def _environment(entry: EntryFields) -> dict[str, str]:
     names = [item.get("name") if isinstance(item, dict) else item for item in entry.items("env_vars")]
     env = {name: os.environ[name] for item in names if (name := entry.as_text("env_vars", item)) in os.environ}
     if path := entry.path("envFile"):
@@ -103,7 +103,7 @@ def _environment(entry: Fields) -> dict[str, str]:
     return env
 
 
-def _url(entry: Fields, field: str) -> str:
+def _url(entry: EntryFields, field: str) -> str:
     url = entry.text(field).strip()
     try:
         parts = urlsplit(url)
@@ -114,7 +114,7 @@ def _url(entry: Fields, field: str) -> str:
     raise entry.fault(field, "it must be an address that begins with http:// or https://")
 
 
-def _headers(entry: Fields) -> dict[str, str]:
+def _headers(entry: EntryFields) -> dict[str, str]:
     headers = entry.table("http_headers") | entry.table("headers")
     headers |= {name: os.environ[key] for name, key in entry.table("env_http_headers").items() if key in os.environ}
     token = entry.text("bearer_token")
@@ -131,7 +131,7 @@ def _headers(entry: Fields) -> dict[str, str]:
     return {name: value.strip() for name, value in headers.items()}
 
 
-def _login(entry: Fields, place: Place, by_default: bool) -> LoginSettings | None:
+def _login(entry: EntryFields, place: EntryPlace, by_default: bool) -> LoginSettings | None:
     field = "auth" if isinstance(entry.get("auth"), dict) and entry.get("oauth") is None else "oauth"
     given = entry.get(field)
     if not isinstance(given, dict):
@@ -144,7 +144,7 @@ def _login(entry: Fields, place: Place, by_default: bool) -> LoginSettings | Non
         raise entry.fault(field, str(error)) from None
 
 
-def _filter(entry: Fields, excluded: Iterable[str]) -> list[ToolFilter]:
+def _filter(entry: EntryFields, excluded: Iterable[str]) -> list[ToolFilter]:
     def names(field: str) -> frozenset[str]:
         return frozenset(entry.as_text(field, item).strip() for item in entry.items(field))
 
@@ -161,7 +161,7 @@ def _filter(entry: Fields, excluded: Iterable[str]) -> list[ToolFilter]:
     return [ToolFilter(frozenset.intersection(*lists) if lists else None, hidden)] if lists or hidden else []
 
 
-def _timeout(entry: Fields) -> float | None:
+def _timeout(entry: EntryFields) -> float | None:
     # `timeout` is milliseconds to Gemini CLI and Claude Code; hosts that mean seconds have small numbers there.
     timeout = entry.number("timeout")
     call = entry.number("tool_timeout_sec") or (timeout / 1000 if timeout >= 1000 else timeout)

@@ -18,7 +18,7 @@ def fold(key: str) -> str:
     return key if is_note(key) else re.sub(r"[-_\s]", "", key).lower()
 
 
-class Fields:
+class EntryFields:
     """Each method raises a ConfigError that names the field, and never shows a value that may be secret."""
 
     def __init__(self, raw: Any, variables: Variables) -> None:
@@ -29,7 +29,7 @@ class Fields:
         self._keys = {fold(key): key for key, value in raw.items() if value is not None}
 
     def check_spelling(self, fields: Iterable[str]) -> None:
-        """Fields of other hosts are let be, but a misspelt "disabled" or "excludeTools" must not be."""
+        """EntryFields of other hosts are let be, but a misspelt "disabled" or "excludeTools" must not be."""
         known = {fold(field): field for field in fields}
         for key in self._raw:
             if self._keys.get(fold(key), key) != key:

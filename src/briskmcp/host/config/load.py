@@ -4,23 +4,41 @@ import copy
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict, cast
 
 from briskmcp.host.config.entries import is_disabled, resolve
-from briskmcp.host.config.fields import Fields, fold
-from briskmcp.host.config.login import Place
+from briskmcp.host.config.fields import EntryFields, fold
+from briskmcp.host.config.login import EntryPlace
 from briskmcp.host.config.syntax import ConfigError, is_note, parse, read_text
 from briskmcp.host.config.variables import Variables
 from briskmcp.protocol.errors import clip, printable
-from briskmcp.protocol.handler import JSON
+from briskmcp.protocol.handler import JSON, Middleware
+from briskmcp.transport.http.client import Auth
 from briskmcp.transport.stdio.child import StdioServerParameters
 
 __all__ = ["Config", "ConfigError", "ServerConfig", "load_config"]
 
 
+class EntryOptions(TypedDict, total=False):
+    """The keywords of `Client` that an entry may set."""
+
+    headers: dict[str, str]
+    auth: Auth
+    middleware: list[Middleware]
+    read_timeout_seconds: float
+
+
 @dataclass(frozen=True)
 class ServerConfig:
-    """One entry. Two are equal when they are written alike and their variables and env files gave the same values."""
+    """One entry. Two are equal when they are written alike and their variables and env files gave the same values.
+
+    Attributes:
+        name: Its key in the file.
+        disabled: Whether the file switches it off.
+        error: Why it cannot be used, naming the field.
+        raw: The entry as it is written.
+        shared: Whether one session with an older server may serve all of a gateway's callers.
+    """
 
     name: str
     disabled: bool = False
@@ -28,14 +46,18 @@ class ServerConfig:
     raw: Any = field(default=None, repr=False, hash=False)
     _target: StdioServerParameters | str | None = field(default=None, repr=False, hash=False)
     _options: JSON = field(default_factory=dict, repr=False, hash=False)
-    shared: bool = False  # one older server's session may serve all of a gateway's callers
+    shared: bool = False
 
-    def client_arguments(self) -> tuple[Any, dict[str, Any]]:
-        """For `Client(target, **options)`. The entry's tool filter is in `options["middleware"]`: keep it."""
+    def client_arguments(self) -> tuple[StdioServerParameters | str, EntryOptions]:
+        """Give what `Client(target, **options)` takes. The entry's tool filter is in `options["middleware"]`: keep it.
+
+        Raises:
+            ConfigError: The entry is bad or disabled.
+        """
         if self._target is None:
             raise ConfigError(f"The server {clip(self.name)} cannot be used: {self.error or 'it is disabled'}")
         options = {key: value.auth() if key == "auth" else copy.deepcopy(value) for key, value in self._options.items()}
-        return copy.deepcopy(self._target), options
+        return copy.deepcopy(self._target), cast(EntryOptions, options)
 
 
 @dataclass(frozen=True)
@@ -54,14 +76,24 @@ class Config:
     _variables: Variables = field(repr=False, compare=False)
 
     def expand(self, value: Any) -> Any:
-        """Any JSON value with its `${VAR}` filled in. Raises ConfigError for a variable that is not set."""
+        """Fill in each `${VAR}` of any JSON value, as in the file's entries.
+
+        Raises:
+            ConfigError: A variable is not set.
+        """
         return self._variables.expand(value)
 
 
 def load_config(path: str | os.PathLike[str], *, use_logins: bool = False) -> Config:
-    """Raises ConfigError when the file cannot be read. A bad entry only gets an `error`.
+    """Read the servers of a config file, in the format of any host that the manual names.
 
-    What `briskmcp login` saved is a person's, so only entries with `oauth` use it; with `use_logins`, all do.
+    Args:
+        path: JSON, with or without comments, or TOML.
+        use_logins: Whether every entry uses what `briskmcp login` saved. That is a person's, so by default only
+            entries with `oauth` do.
+
+    Raises:
+        ConfigError: The file cannot be read. A bad entry only gets an `error`.
     """
     file = Path(os.path.abspath(os.path.expanduser(path)))
     document = parse(read_text(file), file)
@@ -76,7 +108,7 @@ def load_config(path: str | os.PathLike[str], *, use_logins: bool = False) -> Co
     names, local = frozenset(entries), _at(project, "mcpServers") or ()
     servers = {}
     for name, raw in entries.items():
-        place = Place(str(file), name, project_path if name in local else "", names)
+        place = EntryPlace(str(file), name, project_path if name in local else "", names)
         servers[name] = _server(place, raw, variables, name in off, hidden, use_logins)
     return Config(file, servers, document, variables)
 
@@ -139,11 +171,11 @@ def _switched_off(document: JSON, project: Any, names: list[str]) -> set[str]:
 
 
 def _server(
-    place: Place, raw: Any, variables: Variables, off: bool, hidden: list[str], use_logins: bool
+    place: EntryPlace, raw: Any, variables: Variables, off: bool, hidden: list[str], use_logins: bool
 ) -> ServerConfig:
     name = place.name
     try:
-        entry = Fields(raw, variables)
+        entry = EntryFields(raw, variables)
         if off or is_disabled(entry):
             return ServerConfig(name, disabled=True, raw=raw)
         # Gemini CLI's list for all servers has a tool by its own name or behind its server's.

@@ -21,7 +21,7 @@ _SETTINGS = {
 
 
 @dataclass(frozen=True)
-class Place:
+class EntryPlace:
     """Where an entry stands. `names` are those of all the file's entries."""
 
     file: str
@@ -34,12 +34,12 @@ class Place:
 class LoginSettings:
     """Plain values, so that two readings of a file compare equal."""
 
-    place: Place
+    place: EntryPlace
     settings: JSON = field(default_factory=dict, repr=False)
     unattended: bool = False
 
     @classmethod
-    def read(cls, place: Place, members: dict[str, Any]) -> "LoginSettings":
+    def read(cls, place: EntryPlace, members: dict[str, Any]) -> "LoginSettings":
         """Raises ValueError. `members` has folded names."""
         settings = {_SETTINGS[name]: value for name, value in members.items() if name in _SETTINGS and value}
         if port := members.get("callbackport"):
