@@ -1,9 +1,15 @@
-"""Runs the static checks: style, types and the import layers."""
+"""Runs the static checks: style, types, the import layers and the public API's docstrings."""
 
 import sys
 
 from environment import development, run
 
 programs = development()
-checks = [["ruff", "check", "."], ["ruff", "format", "--check", "."], ["mypy"], ["lint-imports"]]
+checks = [
+    ["ruff", "check", "."],
+    ["ruff", "format", "--check", "."],
+    ["mypy"],
+    ["lint-imports"],
+    ["python", "scripts/docstrings.py"],
+]
 sys.exit(max(run(programs, *check) for check in checks))

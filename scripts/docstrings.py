@@ -20,6 +20,7 @@ HANDED_OUT = [
     "briskmcp.server.context:RequestContext",
     "briskmcp.server.session:Session",
     "briskmcp.service.http.app:HttpApp",
+    "briskmcp.store:Channel",
     "briskmcp.store:Store",
     "briskmcp.worker.seal:Seal",
 ]

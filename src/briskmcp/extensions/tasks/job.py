@@ -194,6 +194,7 @@ class Job:
 
     async def _run(self, principal: AccessToken | None, headers: Mapping[str, str] | None) -> None:
         exchange = Exchange(self._notify, principal, headers, self, self._address, self.share.claim)
+        exchange.route = self.call.route
         current_caller.set(exchange)
         begun = self.running
         try:

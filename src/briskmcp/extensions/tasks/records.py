@@ -22,6 +22,7 @@ class StoredCall(msgspec.Struct):
     replay: bool
     held: bool  # the function began before the task did, and waits in some worker's memory
     address: str = ""  # of an anonymous caller, whom limits know by nothing else
+    route: str = ""
 
 
 class _Outline(msgspec.Struct, omit_defaults=True):

@@ -195,7 +195,9 @@ class Tasks(Extension):
         request = request.replace(meta={**request.meta, meta.PROGRESS_TOKEN: 0})
         principal = exchange.principal and msgspec.structs.replace(exchange.principal, token="")
         address = exchange.address if principal is None else ""
-        call = StoredCall(request, principal, exchange.headers is not None, replay, drop is not None, address)
+        call = StoredCall(
+            request, principal, exchange.headers is not None, replay, drop is not None, address, exchange.route
+        )
         now = await self._worker.store.now()
         task = await self._runner.submit(call, State(exchange.owner, name, self.ttl, now, now), exchange, drop)
         return {"resultType": "task", **task}
