@@ -1,12 +1,13 @@
 import functools
 import os
+import sys
 
 import httpx2
 import hypothesis
 import pytest
 
 from briskmcp import Client
-from tests.support import quick
+from tests.support import quick, wire
 from tests.support.clock import FakeClock
 from tests.support.docs import Example
 from tests.support.kitchen import FILE, WAYS
@@ -23,6 +24,12 @@ hypothesis.settings.register_profile(
 )
 hypothesis.settings.load_profile("seeded")
 os.environ["FASTMCP_CHECK_FOR_UPDATES"] = "off"
+_ABOUT_THE_SERVER = {
+    *("server", "limits", "transport"),
+    *("test_authorization.py", "test_bounds.py", "test_resource_server.py", "test_server.py", "test_hosts.py"),
+    *("test_events.py", "test_refusals.py", "test_session_bounds.py", "test_sessions.py", "test_shapes.py"),
+    "test_policy.py",
+}
 
 
 def pytest_addoption(parser):
@@ -33,6 +40,20 @@ def pytest_configure(config):
     if config.getoption("quick"):
         hypothesis.settings.register_profile("quick", hypothesis.settings.get_profile("seeded"), max_examples=20)
         hypothesis.settings.load_profile("quick")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_generate_tests(metafunc):
+    """Whatever tests the server's side of HTTP runs on both drivers."""
+    path = metafunc.definition.path
+    is_about_server = path.parent.name in _ABOUT_THE_SERVER or path.name in _ABOUT_THE_SERVER
+    if is_about_server and "serving" in quick.names_used_by(metafunc.definition):
+        metafunc.parametrize("_driver_in_use", wire.DRIVERS, indirect=True)
+
+
+@pytest.fixture(autouse=True)
+def _driver_in_use(request, monkeypatch):
+    monkeypatch.setitem(wire.DRIVER, "protocol", wire.DRIVERS[getattr(request, "param", "direct")])
 
 
 def pytest_collection_modifyitems(config, items):
@@ -77,6 +98,14 @@ def shared_store(request, tmp_path):
 @pytest.fixture(scope="session")
 def kitchen_url(private_folders):
     with served(FILE) as server:
+        yield server.url
+
+
+@pytest.fixture(scope="session")
+def kitchen_asgi(private_folders):
+    """The kitchen server under plain uvicorn."""
+    app = ["--factory", "tests.servers.kitchen:mcp.streamable_http_app", "--no-access-log"]
+    with Process(sys.executable, "-m", "uvicorn", *app, "--port", "{port}") as server:
         yield server.url
 
 

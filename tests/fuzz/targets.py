@@ -1,9 +1,10 @@
 """What each of our parsers must do with any bytes: give a value, or raise its one documented error."""
 
 import asyncio
+import functools
 import json
 import tempfile
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
 from briskmcp import Exchange, Limits, MCPError, MCPServer, RequestStateSecurity
@@ -12,6 +13,7 @@ from briskmcp.protocol import codec, headers, jsonrpc, sse
 from briskmcp.protocol.uri_template import UriTemplate
 from briskmcp.transport.stdio.lines import LineSplitter
 from tests.support.wire import message, tool_call
+from tests.transport import drivers
 
 _loop = asyncio.new_event_loop()
 _server = MCPServer(store="memory://", request_state_security=RequestStateSecurity(keys=["k" * 32]))
@@ -93,6 +95,22 @@ def config_files(data):
                     server.client_arguments()
 
 
+_serving = AsyncExitStack()
+
+
+@functools.cache
+def _drivers():
+    return _loop.run_until_complete(_serving.enter_async_context(drivers.drivers()))
+
+
+def http_requests(data):
+    """Both drivers of the endpoint answer any bytes alike, split in two wherever their length says."""
+    cut = len(data) * 7919 % (len(data) // 2 + 311)
+    direct, asgi = (_loop.run_until_complete(driver.answers_to([data[:cut], data[cut:]])) for driver in _drivers()[:2])
+    assert direct == asgi
+    assert not any(b"unexpectedly" in str(body).encode() or b" 500 " in status for status, _, body in direct[0])
+
+
 def _json(*values):
     return [json.dumps(value).encode() for value in values]
 
@@ -110,6 +128,11 @@ TARGETS = {
             {"ref": {"type": "ref/prompt", "name": "echo"}, "argument": {"name": "a", "value": ""}},
         ),
     ),
+    http_requests: [
+        drivers.request(drivers.CALL, "X-Forwarded-For: 203.0.113.7", "Origin: http://localhost:3000"),
+        drivers.request(drivers.STREAMED, "Expect: 100-continue", framing="trailer") + drivers.request(drivers.CALL),
+        drivers.request(drivers.CALL, "Connection: keep-alive", line="POST /mcp?x=1 HTTP/1.0"),
+    ],
     events: [b"\xef\xbb\xbfid: 1\r\nretry: 5\nevent: message\rdata: {}\ndata\n\n: note\n"],
     header_values: [
         b"=?base64?w6k=?=",

@@ -22,6 +22,8 @@ class Way(NamedTuple):
         """`request` is pytest's, through which only the server that is needed gets started."""
         if self.transport == "http":
             return request.getfixturevalue("kitchen_url")
+        if self.transport == "asgi":
+            return request.getfixturevalue("kitchen_asgi")
         if self.transport == "sse":
             return request.getfixturevalue("kitchen_sse").origin + "/sse"
         if self.transport == "stdio":
@@ -32,8 +34,8 @@ class Way(NamedTuple):
 
 
 WAYS = [
-    *(Way("modern", transport) for transport in ("in_process", "stdio", "http")),
-    *(Way("legacy", transport) for transport in ("in_process", "stdio", "http", "sse")),
+    *(Way("modern", transport) for transport in ("in_process", "stdio", "http", "asgi")),
+    *(Way("legacy", transport) for transport in ("in_process", "stdio", "http", "asgi", "sse")),
 ]
 
 

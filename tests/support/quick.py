@@ -18,7 +18,7 @@ _SLOW_NAMES = {
     *("executable", "subprocess", "create_subprocess_exec", "fork", "sleep"),
 }
 # A fixture that has one of these parameters is judged by the parameter alone.
-_SLOW_PARAMETERS = {"redis", "valkey", "stdio"}
+_SLOW_PARAMETERS = {"redis", "valkey", "stdio", "asgi"}
 # These have little to test without a server. Each file adds its first slow test that needs no other program.
 _SAMPLED_FOLDERS = {"auth", "cli", "inspector", "legacy"}
 
@@ -29,7 +29,7 @@ def choose(items):
     for item in items:
         if _parameters(item) & _SLOW_PARAMETERS:
             continue
-        names = _names_of_test(item)
+        names = names_used_by(item)
         wants_sample = item.path.parent.name in _SAMPLED_FOLDERS and item.path not in sampled_files
         if not names & _SLOW_NAMES:
             chosen.append(item)
@@ -43,7 +43,7 @@ def _parameters(item):
     return set(item.callspec.id.split("-")) if hasattr(item, "callspec") else set()
 
 
-def _names_of_test(item):
+def names_used_by(item):
     # pytest has no public way from a test to its fixtures' definitions. tests/test_quick.py would notice a change.
     fixtures = [definitions[-1] for definitions in item._fixtureinfo.name2fixturedefs.values()]
     own = [fixture.func for fixture in fixtures if fixture.scope != "session" and not _is_judged_by_parameter(fixture)]

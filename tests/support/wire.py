@@ -63,10 +63,17 @@ class _Quiet(uvicorn.Server):
         await self.stop.wait()
 
 
+OURS = "briskmcp.transport.http_protocol:HttpProtocol"
+# uvicorn's `http` setting for each driver of the endpoint, and the one in use, which conftest.py changes.
+DRIVERS = {"direct": OURS, "asgi": "httptools"}
+DRIVER = {"protocol": OURS}
+
+
 @contextlib.asynccontextmanager
 async def serving(app, port=0, **options):
     """Serve an ASGI app or a briskmcp server on loopback; yields the URL of `/mcp`."""
     app = app.streamable_http_app() if hasattr(app, "streamable_http_app") else app
+    options.setdefault("http", DRIVER["protocol"])
     sock = socket.create_server(("127.0.0.1", port), backlog=2048)
     sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     server = _Quiet(

@@ -8,7 +8,7 @@ from briskmcp.protocol.errors import missing_extra
 from briskmcp.service.http.app import HttpApp
 from briskmcp.service.options import AppOptions
 from briskmcp.service.service import Service
-from briskmcp.transport.asgi.messages import ROUTE, Receive, Scope, Send, respond, route_path
+from briskmcp.transport.asgi.messages import Receive, Scope, Send, respond, route_path
 from briskmcp.transport.http.client import is_loopback_host
 
 if TYPE_CHECKING:
@@ -33,13 +33,12 @@ class GatewayApp(HttpApp):
         self._metrics = metrics
         self._below = self.path + "/"
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "http" and (path := route_path(scope).removesuffix("/")).startswith(self._below):
-            server = self._server_called(path[len(self._below) :])
-            if server is not None and path != self._health_path:
-                self._endpoint.paths.add(path)
-                scope = {**scope, ROUTE: server}
-        await super().__call__(scope, receive, send)
+    def route_of(self, path: str) -> str | None:
+        """Below the endpoint, the one server that the path names."""
+        is_below = path.startswith(self._below) and path != self._health_path
+        if is_below and (server := self._server_called(path[len(self._below) :])) is not None:
+            return server
+        return super().route_of(path)
 
     def _server_called(self, name: str) -> str | None:
         """By its name or its label, in their own letter case."""

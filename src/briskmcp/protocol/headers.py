@@ -126,6 +126,8 @@ def check_parameters(headers: Mapping[str, str], request: Request, parameters: S
 
 
 def _check(header: str, sent: str | None, value: Any) -> None:
+    if sent == value and sent is not None and sent.isascii() and sent.isidentifier():
+        return  # a plain word has no other reading
     try:
         text = None if sent is None else decode_value(sent)
         expected = _as_text(value)

@@ -18,13 +18,19 @@ def before_sending() -> Iterator[None]:
         raise unsent from error.__cause__
 
 
-@contextmanager
-def has_begun() -> Iterator[None]:
+class _Begun:
+    """A class, since a generator would cost a call with a Context a twentieth of its time."""
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, MCPError) and error.code == UNAVAILABLE:
+            is_its_own_word = error.http_status == 503 and not isinstance(error, RefusedError)
+            if not is_its_own_word:
+                raise interrupted(error.message[0].lower() + error.message[1:]) from None
+
+
+def has_begun() -> _Begun:
     """Once a function has begun, no store or limit may be reported with the code for "did not run"."""
-    try:
-        yield
-    except MCPError as error:
-        is_its_own_word = error.http_status == 503 and not isinstance(error, RefusedError)
-        if error.code != UNAVAILABLE or is_its_own_word:
-            raise
-        raise interrupted(error.message[0].lower() + error.message[1:]) from None
+    return _Begun()

@@ -14,6 +14,7 @@ _SHORT = 1024
 _FEW = 64
 _SLICE = 2**20
 
+_OPEN_ARRAY = ord("[")
 _NOT_STRUCTURE = bytes(byte for byte in range(256) if byte not in b'[]{},:"')
 _NUMBER_SHAPES = bytes.maketrans(b"123456789.eE+]} \t\r\n", b"0000000000000,,,,,,")
 # Opening brackets become +1 and closing ones -1, as signed bytes.
@@ -22,8 +23,10 @@ _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 
 def weigh(data: bytes, max_depth: int = 128) -> tuple[int, bytes]:
     """About how many bytes the JSON takes once decoded; and its structure, if it may nest beyond `max_depth`."""
-    if len(data) < _SHORT and (brackets := data.count(b"{") + data.count(b"[")) <= max_depth:
-        return brackets * _OBJECT + 8 * len(data), b""  # too little to be worth a closer look
+    if len(data) < _SHORT:
+        brackets = data.count(b"{") + (data.count(b"[") if _OPEN_ARRAY in data else 0)  # a search beats a count
+        if brackets <= max_depth:
+            return brackets * _OBJECT + 8 * len(data), b""  # too little to be worth a closer look
     escaped = b"\\" in data
     # One character beyond the Basic Multilingual Plane makes Python keep a whole string in four bytes a character.
     text = len(data) if data.isascii() and not (escaped and data.rfind(b"\\u") >= 0) else 4 * len(data)

@@ -11,6 +11,8 @@ from briskmcp.server.items.completions import read_params
 from briskmcp.server.registry import Items
 from briskmcp.worker.worker import Worker
 
+_USES_AN_ITEM = frozenset([methods.TOOL, methods.PROMPT, methods.RESOURCE])
+
 
 class Dispatcher:
     """Its methods hand back awaitables without awaiting them, so none stays on the stack of a running call."""
@@ -23,15 +25,14 @@ class Dispatcher:
         self._instructions = instructions
         self._handlers: dict[str, Handler] = {
             "server/discover": self._discover,
-            "tools/call": self._run_item,
-            "prompts/get": self._run_item,
-            "resources/read": self._run_item,
             "completion/complete": self._complete,
             methods.LISTEN: worker.subscriptions.listen,
             **{method: catalog.page for method, catalog in items.catalogs.items()},
         }
 
     def dispatch(self, request: Request, exchange: Exchange) -> Awaitable[Result]:
+        if request.method in _USES_AN_ITEM:
+            return self._questions.serve(self._items.item_for(request, exchange), request, exchange)
         handler = self._handlers.get(request.method)
         if handler is None:
             raise method_not_found(request.method)
@@ -49,9 +50,6 @@ class Dispatcher:
         result = {"supportedVersions": [meta.PROTOCOL_VERSION], "capabilities": capabilities}
         instructions = {"instructions": text} if (text := self._instructions()) else {}
         return {**result, **instructions, **self._items.cache_members("server/discover")}
-
-    def _run_item(self, request: Request, exchange: Exchange) -> Awaitable[Result]:
-        return self._questions.serve(self._items.item_for(request, exchange), request, exchange)
 
     async def _complete(self, request: Request, exchange: Exchange) -> Result:
         items = self._items

@@ -10,7 +10,7 @@ from briskmcp import types
 from briskmcp.extensions.base import Extension
 from briskmcp.protocol import methods
 from briskmcp.protocol.errors import MCPError, ResourceError, ResourceNotFoundError
-from briskmcp.protocol.handler import JSON, Middleware, Request, Result, for_current_caller
+from briskmcp.protocol.handler import JSON, Exchange, Middleware, Request, Result, for_current_caller
 from briskmcp.protocol.limits import DEFAULT_LIMITS, Limits
 from briskmcp.server.asking.questions import Questions
 from briskmcp.server.context import Context, ReadResourceContents
@@ -110,7 +110,7 @@ class MCPServer(Service):
         self.title, self.description, self.instructions = title, description, instructions
         self.website_url, self.icons, self.version = website_url, icons, version
         super().__init__(
-            lambda request, exchange: self._dispatcher.dispatch(request, exchange),
+            _not_ready,
             info.to_json(),
             lifespan=lifespan,
             store=store,
@@ -127,6 +127,7 @@ class MCPServer(Service):
         )
         self._questions = Questions(worker, lambda run: Context(self, run))
         self._dispatcher = Dispatcher(worker, self._items, self._questions, lambda: self.instructions)
+        worker.handler = self._dispatcher.dispatch
         worker.header_parameters, worker.subscriptions.may_read = self._items.header_parameters, self._items.may_read
         self._add_layers(middleware or (), extensions or ())  # only now, since an extension may add items
 
@@ -360,6 +361,11 @@ class MCPServer(Service):
     def session_manager(self) -> _SessionManager:
         """The official SDK's spelling of `running()` is `session_manager.run()`."""
         return _SessionManager(self.running)
+
+
+async def _not_ready(request: Request, exchange: Exchange) -> Result:
+    """The dispatcher needs the worker, so it takes this one's place once there is one."""
+    raise RuntimeError("The server has not been made yet")
 
 
 def _listed(catalog: Catalog[Any]) -> list[JSON]:

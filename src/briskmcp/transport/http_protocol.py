@@ -1,14 +1,24 @@
-"""uvicorn's HTTP protocol, with bounds on a request's head, a context for each request, and fewer writes.
+"""uvicorn's HTTP protocol, with bounds on a request's head, and a direct way to the MCP endpoint.
 
-uvicorn writes a reply's head and its body apart. Each write is a system call and a packet that wakes the peer, and
-for a quick call those cost more than the call. This builds on uvicorn's own class, so its version is capped.
+llhttp parses, and uvicorn keeps the sockets, TLS and shutdown. A request for the endpoint of a bare briskmcp app
+becomes a `DirectCall`. Every other one goes through uvicorn's own cycle and ASGI, as does one that needs something of
+uvicorn's: an upgrade, a place in a pipeline, the access log, a root path or a concurrency limit.
+
+This builds on uvicorn's own class, so its version is capped, and the tests run the lowest and the highest.
 """
 
 import asyncio
 import contextvars
+import copy
+import functools
+import math
+import time
 from http import HTTPStatus
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
+from urllib.parse import unquote
 
+import httptools
+from uvicorn.middleware.proxy_headers import ProxyHeadersMiddleware
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 from briskmcp.protocol.budget import UNCOUNTED, Claim
@@ -16,106 +26,99 @@ from briskmcp.protocol.errors import READ_TIMEOUT, TOO_LARGE, MCPError, unavaila
 from briskmcp.protocol.handler import account_of
 from briskmcp.protocol.jsonrpc import encode_error
 from briskmcp.protocol.limits import DEFAULT_LIMITS
-from briskmcp.transport.asgi.call import OpenCalls
-from briskmcp.transport.asgi.messages import DIRECT, OPEN_CALLS, Send
+from briskmcp.transport.asgi.call import EndpointApp, OpenCalls, Target
+from briskmcp.transport.asgi.messages import OPEN_CALLS, RawHeaders, parse_headers
+from briskmcp.transport.asgi.on_uvicorn import DirectCall, header_lines
+from briskmcp.transport.asgi.wire import Wire
 
-# Larger writes leave at once, so that the transport's flow control sees them.
-_MAX_GATHERED = 16 * 1024
-_STALLED_SECONDS = 10
-_FIELD = b"%b: %b\r\n".__mod__
+_NEVER = math.inf
 _MAX_HEAD = 128 * 1024
 _MAX_HEADERS = 256
 _MAX_PIPELINED = 64
+_DIRECT_VERBS = {verb.encode(): verb for verb in ("POST", "GET", "DELETE", "OPTIONS")}
 
 
-class _GatheringTransport:
-    __slots__ = ("_gathered", "_loop", "_transport", "is_closing")
+class _Waiting(NamedTuple):
+    """While the next move is the peer's."""
 
-    def __init__(self, transport: asyncio.Transport) -> None:
-        self._transport = transport
-        self._loop = asyncio.get_running_loop()
-        self._gathered = b""
-        self.is_closing = transport.is_closing
-
-    def write(self, data: bytes) -> None:
-        if len(self._gathered) + len(data) > _MAX_GATHERED:
-            self._flush()
-            self._transport.write(data)
-        elif self._gathered:
-            self._gathered += data
-        else:
-            self._gathered = bytes(data)
-            self._loop.call_soon(self._flush)
-
-    def _flush(self) -> None:
-        data, self._gathered = self._gathered, b""
-        if data and not self.is_closing():
-            self._transport.write(data)
-
-    def write_now(self, data: bytes) -> None:
-        if self._gathered:
-            self._flush()
-        if not self.is_closing():
-            self._transport.write(data)
-
-    def close(self) -> None:
-        self._flush()
-        # Closing waits for what is buffered to be read, which a stalled peer never does.
-        if not self.is_closing() and (unsent := self._transport.get_write_buffer_size()):
-            self._loop.call_later(_STALLED_SECONDS, self._abort_if_stalled, unsent)
-        self._transport.close()
-
-    def _abort_if_stalled(self, earlier: int) -> None:
-        unsent = self._transport.get_write_buffer_size()
-        if unsent == earlier:
-            self._transport.abort()
-        elif unsent:
-            self._loop.call_later(_STALLED_SECONDS, self._abort_if_stalled, unsent)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._transport, name)
-
-
-def reply_at_once(send: Send, body: bytes) -> bool:
-    """Write a whole 200 response of JSON. False, with nothing written, if there is anything more to it."""
-    cycle = getattr(send, "__self__", None)  # else an ASGI middleware wants to see the response
-    if type(cycle) is not RequestResponseCycle or not cycle.keep_alive or cycle.access_log:
-        return False
-    if cycle.disconnected or cycle.flow.write_paused:
-        return False
-    fields = b"".join(map(_FIELD, cycle.default_headers))
-    head = b"HTTP/1.1 200 OK\r\n%bcontent-type: application/json\r\ncontent-length: %d\r\n\r\n" % (fields, len(body))
-    cycle.transport.write_now(head + body)  # type: ignore[attr-defined]
-    cycle.response_started = cycle.response_complete = True
-    cycle.message_event.set()
-    cycle.on_response()
-    return True
+    timer: asyncio.TimerHandle
+    claim: Claim
 
 
 class HttpProtocol(HttpToolsProtocol):
+    """For `uvicorn --http briskmcp.transport.http_protocol:HttpProtocol`, and what `run()` uses."""
+
     # A few more attributes in the instance's own dict would make it five times as large, for every idle stream.
-    __slots__ = ("_context", "_head_size", "_idle_since", "_idle_timer", "_waiting")
+    __slots__ = (
+        *("address", "url_scheme", "wire", "_call", "_context", "_defaults", "_default_lines", "_endpoint", "_fields"),
+        *("_head_size", "_idle_since", "_idle_timer", "_proxies", "_receiver", "_task", "_url", "_waiting"),
+        "_overtaken",
+    )
+    cycle: Any  # the latest request's, unless that was a DirectCall and has ended
+    deadline = _NEVER  # after which no connection is kept alive; earlier releases of uvicorn have none
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         self._context = contextvars.copy_context()
+        self._url = b""
+        self._fields: RawHeaders = []
         self._head_size = 0  # what has come since a head or a part of a body was last complete
+        self._call: DirectCall | None = None  # the one that is being answered
+        self._receiver: DirectCall | None = None  # the one whose body the parser is at; None for uvicorn's cycle
+        self._overtaken: tuple[RequestResponseCycle, ...] = ()  # unfinished ones that are no longer `cycle`
+        self._defaults: RawHeaders | None = None
         self._idle_timer: asyncio.TimerHandle | None = None
-        self._waiting: tuple[asyncio.TimerHandle, Claim] | None = None  # while the next move is the peer's
-        super().connection_made(cast(asyncio.Transport, _GatheringTransport(transport)))
+        self._waiting: _Waiting | None = None
+        self._find_endpoint()
+        calls = self._open_calls()
+        self.wire = Wire(transport, (calls.limits if calls else DEFAULT_LIMITS).write_timeout)
+        super().connection_made(cast(asyncio.Transport, self.wire))
+        self.address, self.url_scheme = self.client[0] if self.client else "", self.scheme or "http"
         self._wait_for_head()
+
+    def _find_endpoint(self) -> None:
+        """Only an app with nothing around it: a user's ASGI middleware must see every request."""
+        app: object = self.app
+        self._proxies = app if type(app) is ProxyHeadersMiddleware else None
+        if self._proxies is not None:
+            app = self._proxies.app
+        needs_uvicorn = self.access_log or self.root_path or self.limit_concurrency is not None
+        self._endpoint = app if isinstance(app, EndpointApp) and not needs_uvicorn else None
+
+    def _open_calls(self) -> OpenCalls | None:
+        return self.app_state.get(OPEN_CALLS) if self._endpoint is None else self._endpoint.calls
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._stop_waiting()
+        self.wire.stop_watching()
         if self._idle_timer is not None:
             self._idle_timer.cancel()
+        call, self._receiver = self._call, None
+        if self.cycle is call:
+            self.cycle = None
         super().connection_lost(exc)
+        for cycle in self._overtaken:  # uvicorn tells only the last request of a pipeline
+            cycle.disconnected = True
+            cycle.message_event.set()
+        if call is not None:
+            call.on_disconnect()
+
+    def pause_writing(self) -> None:
+        super().pause_writing()
+        self.wire.watch_unread()
+
+    def resume_writing(self) -> None:
+        if not self.wire.is_closing():
+            self.wire.stop_watching()
+        super().resume_writing()
+
+    # The parser's callbacks
 
     def data_received(self, data: bytes) -> None:
         self._head_size += len(data)
         HttpToolsProtocol.data_received(self, data)
-        if (not self._head_size and self.cycle and not self.cycle.response_complete) or self.transport.is_closing():
+        if (not self._head_size and self.cycle and not self.cycle.response_complete) or self.wire.is_closing():
             return
-        if self._head_size > _MAX_HEAD or (self._head_size and len(self.headers or ()) > _MAX_HEADERS):
+        if self._head_size > _MAX_HEAD or len(self._fields) > _MAX_HEADERS:
             self._refuse(_head_too_large())
         elif self.cycle is None or self.cycle.response_complete:
             try:
@@ -123,21 +126,110 @@ class HttpProtocol(HttpToolsProtocol):
             except MCPError as error:
                 self._refuse(error)
 
+    on_message_begin = None  # type: ignore[assignment]  # httptools then makes no call
+
+    def on_url(self, url: bytes) -> None:
+        self._url += url
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self._fields.append((name, value))
+
     def on_headers_complete(self) -> None:
+        url, fields = self._url, self._fields
+        self._url, self._fields = b"", []
         # What was counted may end with a part of the body.
-        is_large = self._head_size > _MAX_HEAD and sum(len(name + value) for name, value in self.headers) > _MAX_HEAD
-        if is_large or len(self.headers) > _MAX_HEADERS:
+        is_large = self._head_size > _MAX_HEAD and sum(len(name + value) for name, value in fields) > _MAX_HEAD
+        if is_large or len(fields) > _MAX_HEADERS:
             self._refuse(error := _head_too_large())
             raise error  # which stops the parser
-        if len(self.pipeline) >= _MAX_PIPELINED:  # uvicorn reads on after each reply, and so would queue any number
-            self.transport.close()
-            raise unavailable(f"More than {_MAX_PIPELINED} requests are pipelined")
         self._head_size = 0
         if self._waiting is not None:
             self._stop_waiting()
-        self.scope[DIRECT] = reply_at_once  # type: ignore[literal-required]
-        # A loop that resumes reading from inside a request would start the next one in that request's context.
-        self._context.run(HttpToolsProtocol.on_headers_complete, self)
+        self._receiver = self._start_direct_call(url, fields)
+        if self._receiver is None:
+            # A loop that resumes reading from inside a request would start the next one in that request's context.
+            self._context.run(self._start_cycle, url, fields)
+
+    def on_body(self, body: bytes) -> None:
+        self._head_size = 0
+        if self._receiver is None:
+            HttpToolsProtocol.on_body(self, body)
+        else:
+            self._receiver.on_body(body)
+
+    def on_message_complete(self) -> None:
+        self._head_size = 0
+        if self._fields:
+            self._fields = []  # trailers, which must never pass for headers
+        if self._receiver is None:
+            HttpToolsProtocol.on_message_complete(self)
+        else:
+            self._receiver.on_message_complete()
+            self._receiver = None
+
+    # The two ways
+
+    def _start_direct_call(self, url: bytes, fields: RawHeaders) -> DirectCall | None:
+        app, parser = self._endpoint, self.parser
+        if app is None or (self.cycle is not None and not self.cycle.response_complete) or parser.should_upgrade():
+            return None
+        verb = _DIRECT_VERBS.get(parser.get_method())
+        target = _target_of(url) if len(url) > 256 or b"?" in url else _remembered_target_of(url)
+        if verb is None or (route := app.route_of(target.path)) is None:
+            return None
+        app.notice_server(self.server)
+        headers = parse_headers(fields)
+        call = DirectCall(self, app.calls, verb, target._replace(route=route) if route else target, headers)
+        # As uvicorn does. HTTP/1.0 asks to be kept alive with a header, and is not.
+        if not parser.should_keep_alive() or ("connection" in headers and parser.get_http_version() == "1.0"):
+            call.keep_alive = False
+        elif self.deadline != _NEVER:
+            call.keep_alive = time.monotonic() < self.deadline
+        if "x-forwarded-for" in headers or "x-forwarded-proto" in headers:
+            self._follow_proxies(call)
+        self._call = self.cycle = call
+        self._task = self.loop.create_task(call.run(app.serve), context=self._context.copy())
+        self.tasks.add(self._task)
+        return call
+
+    def _follow_proxies(self, call: DirectCall) -> None:
+        if self._proxies is not None:
+            said = call.headers.get("x-forwarded-for"), call.headers.get("x-forwarded-proto")
+            is_short = len(said[0] or "") + len(said[1] or "") < 256
+            follow = _remembered_origin if is_short else _origin
+            address, call.scheme = follow(self._proxies, self.address, self.url_scheme, *said)
+            call.identify(None, address)
+
+    def _start_cycle(self, url: bytes, fields: RawHeaders) -> None:
+        if len(self.pipeline) >= _MAX_PIPELINED:  # uvicorn reads on after each reply, and so would queue any number
+            self.wire.close()
+            raise unavailable(f"More than {_MAX_PIPELINED} requests are pipelined")
+        if type(self.cycle) is RequestResponseCycle and not self.cycle.response_complete:
+            self._overtaken = (*(cycle for cycle in self._overtaken if not cycle.response_complete), self.cycle)
+        HttpToolsProtocol.on_message_begin(self)
+        HttpToolsProtocol.on_url(self, url)
+        for name, value in fields:
+            HttpToolsProtocol.on_header(self, name, value)
+        HttpToolsProtocol.on_headers_complete(self)
+
+    def default_lines(self) -> bytes:
+        """The headers that uvicorn gives every response, such as the date."""
+        if self._defaults is not self.server_state.default_headers:
+            self._defaults = self.server_state.default_headers
+            self._default_lines = header_lines(self._defaults)
+        return self._default_lines
+
+    def on_call_end(self, call: DirectCall) -> None:
+        self.tasks.discard(self._task)
+        self._call = None
+        del self._task
+        if self.cycle is call:
+            self.cycle = None
+        if not (call.response_complete and call.keep_alive):
+            self.wire.close()
+        self.on_response_complete()
+
+    # Between requests
 
     def on_response_complete(self) -> None:
         if self.pipeline:
@@ -145,8 +237,8 @@ class HttpProtocol(HttpToolsProtocol):
             return
         # uvicorn would set a timer here and cancel it at the next request. One timer that looks again costs less.
         self.server_state.total_requests += 1
-        self._idle_since = self.loop.time()
-        if not self.transport.is_closing():
+        self._idle_since = time.monotonic()
+        if (self.flow.read_paused or self._idle_timer is None) and not self.wire.is_closing():
             self.flow.resume_reading()
             if self._idle_timer is None:
                 self._look_again(self.timeout_keep_alive)
@@ -156,42 +248,68 @@ class HttpProtocol(HttpToolsProtocol):
 
     def _close_if_idle(self) -> None:
         self._idle_timer = None
-        if self.cycle.response_complete and self._waiting is None:
-            if (left := self._idle_since + self.timeout_keep_alive - self.loop.time()) > 0.001:
+        if (self.cycle is None or self.cycle.response_complete) and self._waiting is None:
+            if (left := self._idle_since + self.timeout_keep_alive - time.monotonic()) > 0.001:
                 self._look_again(left)
             else:
-                self.transport.close()
-
-    def on_body(self, body: bytes) -> None:
-        self._head_size = 0
-        HttpToolsProtocol.on_body(self, body)
+                self.wire.close()
 
     def _wait_for_head(self) -> Claim:
         if self._waiting is None:
-            calls: OpenCalls | None = self.app_state.get(OPEN_CALLS)
+            calls = self._open_calls()
             seconds = (calls.limits if calls else DEFAULT_LIMITS).read_timeout
-            claim = Claim(calls.memory, account_of(None, self.client[0] if self.client else "")) if calls else UNCOUNTED
-            self._waiting = self.loop.call_later(seconds, self._time_out, seconds), claim
-        return self._waiting[1]
+            claim = Claim(calls.memory, account_of(None, self.address)) if calls else UNCOUNTED
+            self._waiting = _Waiting(self.loop.call_later(seconds, self._time_out, seconds), claim)
+        return self._waiting.claim
 
     def _stop_waiting(self) -> None:
         if self._waiting is not None:
-            (timer, claim), self._waiting = self._waiting, None
-            timer.cancel()
-            claim.release()
+            waiting, self._waiting = self._waiting, None
+            waiting.timer.cancel()
+            waiting.claim.release()
 
     def _time_out(self, seconds: float) -> None:
         if self._head_size:
             self._refuse(MCPError(READ_TIMEOUT, f"The request did not arrive within {seconds} s (Limits.read_timeout)"))
         else:
-            self.transport.close()
+            self.wire.close()
 
     def _refuse(self, error: MCPError) -> None:
         if self.cycle is None or self.cycle.response_complete:
             body, status = encode_error(None, error), HTTPStatus(error.http_status)
             fields = f"content-type: application/json\r\ncontent-length: {len(body)}\r\nconnection: close"
-            self.transport.write(f"HTTP/1.1 {status.value} {status.phrase}\r\n{fields}\r\n\r\n".encode() + body)
-        self.transport.close()
+            self.wire.write(f"HTTP/1.1 {status.value} {status.phrase}\r\n{fields}\r\n\r\n".encode() + body)
+        self.wire.close()
+
+
+def _target_of(url: bytes) -> Target:
+    parsed = httptools.parse_url(url)
+    path = unquote(parsed.path.decode("ascii"))
+    return Target(path.removesuffix("/"), "", path, "", parsed.query or b"")
+
+
+_remembered_target_of = functools.lru_cache(maxsize=64)(_target_of)  # not for a query, which may hold a secret
+
+
+def _origin(
+    proxies: ProxyHeadersMiddleware, peer: str, scheme: str, forwarded_for: str | None, forwarded_proto: str | None
+) -> tuple[str, str]:
+    """The caller's address and scheme. uvicorn's middleware decides whom to believe, and never waits."""
+    alone = copy.copy(proxies)
+    alone.app = _no_app
+    said = [(b"x-forwarded-for", forwarded_for), (b"x-forwarded-proto", forwarded_proto)]
+    headers = [(name, value.encode("latin-1")) for name, value in said if value is not None]
+    scope: Any = {"type": "http", "client": (peer, 0) if peer else None, "scheme": scheme, "headers": headers}
+    for _ in alone(scope, _no_app, _no_app).__await__():
+        raise RuntimeError("uvicorn's ProxyHeadersMiddleware has begun to wait")
+    return scope["client"][0] if scope["client"] else "", scope["scheme"]
+
+
+_remembered_origin = functools.lru_cache(maxsize=4096)(_origin)
+
+
+async def _no_app(*arguments: Any) -> Any:
+    pass
 
 
 def _head_too_large() -> MCPError:

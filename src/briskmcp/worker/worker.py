@@ -70,6 +70,7 @@ class Worker:
         threads: The pool for plain functions.
         subscriptions: The `subscriptions/listen` streams, and the events for them.
         lifespan: Starts and stops it.
+        handler: What answers a request, inside all layers.
         layers: The middleware and then the extensions, outermost first.
         registry: Its tools and resources, if it is an `MCPServer`'s.
         store_url: The `store=` setting; None for the default file.
@@ -111,7 +112,7 @@ class Worker:
         self.on_drain: list[Callable[[], object]] = []
         self.admit: Callable[[Exchange], Awaitable[object]] | None = None
         self.header_parameters: Callable[[Request, Exchange], Sequence[HeaderParameter]] = lambda request, exchange: ()
-        self._handler = self._stack = handler
+        self.handler = self._stack = handler
         self._running = running
         self._source = source
         self._state_security = state_security
@@ -163,12 +164,12 @@ class Worker:
 
     def use(self, layers: Sequence[Middleware]) -> None:
         """Put these around the Handler from now on."""
-        self._stack = stack([*tracing_middleware("server"), *layers], self._handler)
+        self._stack = stack([*tracing_middleware("server"), *layers], self.handler)
         self.layers = layers
 
     def behind(self, layer: Middleware) -> Handler:
         """What `call_next` is for one of `layers`, for work that it starts by itself."""
-        return stack(self.layers[self.layers.index(layer) + 1 :], self._handler)
+        return stack(self.layers[self.layers.index(layer) + 1 :], self.handler)
 
     @contextmanager
     def as_current(self) -> Iterator[None]:

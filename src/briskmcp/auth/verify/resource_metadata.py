@@ -40,10 +40,10 @@ class ResourceDescription:
         }
         await respond(send, 200, encode({name: value for name, value in document.items() if value}))
 
-    def _address(self, scope: Scope) -> str | None:
+    def _address(self, root_path: str) -> str | None:
         if not self.paths:
             return None
-        public = quote(scope.get("root_path", "").rstrip("/") + self._endpoint_path)
+        public = quote(root_path.rstrip("/") + self._endpoint_path)
         if not (public + "/").startswith(self._resource_path + "/"):
             public = self._resource_path  # a proxy changes the path on the way
         if public == self._endpoint_path:
@@ -51,6 +51,8 @@ class ResourceDescription:
         # The site's /.well-known is somebody else's to serve; what lies below the endpoint is ours.
         return origin_text(self._resource) + public + RESOURCE_METADATA
 
-    def challenge(self, scope: Scope, scheme: str, error: str | None, scopes: Iterable[str]) -> str:
+    def challenge(self, root_path: str, scheme: str, error: str | None, scopes: Iterable[str]) -> str:
         wanted = " ".join(self._as_requested(scopes))
-        return format_challenge(scheme, {"error": error, "scope": wanted, "resource_metadata": self._address(scope)})
+        return format_challenge(
+            scheme, {"error": error, "scope": wanted, "resource_metadata": self._address(root_path)}
+        )

@@ -1,9 +1,9 @@
-"""ASGI middleware that lets only verified callers reach the endpoint."""
+"""Lets only verified callers reach the endpoint."""
 
 import logging
 import time
 import traceback
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -19,7 +19,7 @@ from briskmcp.auth.verify.verifiers import TokenVerifier
 from briskmcp.protocol.budget import Budget
 from briskmcp.protocol.errors import FORBIDDEN, UNAUTHORIZED, MCPError, TransportError, unavailable
 from briskmcp.protocol.handler import AccessToken, account_of
-from briskmcp.transport.asgi.messages import DIRECT, HEADERS, PRINCIPAL, App, Message, Receive, Scope, Send, refuse
+from briskmcp.transport.asgi.call import HttpCall, Work
 
 if TYPE_CHECKING:
     from briskmcp.auth.dpop import ProofChecker
@@ -46,11 +46,11 @@ class _Crowded(Exception):
 
 
 class ResourceServer:
-    """Puts the verified caller in the scope, and completes the challenges of the app's own refusals."""
+    """Gives a request its verified caller, and completes the challenges of the endpoint's own refusals."""
 
     def __init__(
         self,
-        app: App,
+        endpoint: Work,
         path: str,
         verifier: TokenVerifier | None,
         settings: AuthSettings | None,
@@ -62,7 +62,7 @@ class ResourceServer:
             raise TypeError(
                 "token_verifier= needs `async def verify_token(token)`, and auth= is a briskmcp.AuthSettings"
             )
-        self._app = app
+        self._endpoint = endpoint
         self._verifier = verifier
         self._settings = settings = settings or AuthSettings()
         self._required = frozenset(settings.required_scopes or ())
@@ -75,34 +75,28 @@ class ResourceServer:
         self._proofs: ProofChecker | None = None
         self.description = ResourceDescription(settings, path)
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        scheme, _, token = scope[HEADERS].get("authorization", "").partition(" ")
+    async def serve(self, call: HttpCall) -> bytes | None:
+        scheme, _, token = call.headers.get("authorization", "").partition(" ")
         scheme, token = scheme.lower(), token.strip()
         try:
-            scope[PRINCIPAL] = await self._authenticate(scope, scheme, token)
+            call.identify(await self._authenticate(call, scheme, token), call.address)
         except _Denied as denied:
-            await refuse(send, self._refusal(scope, scheme, denied))
-            return
+            raise self._refusal(call, scheme, denied) from None
         except _Crowded as crowded:
-            await refuse(send, crowded.refusal)
-            return
+            raise crowded.refusal from None
         except Exception as error:
             cause = str(error) if isinstance(error, TransportError) else "".join(traceback.format_exception(error))
             logger.error("A token could not be checked: %s", cause.replace(token, "[token]"))
-            await refuse(send, unavailable("The access token could not be checked; the server's log has the cause"))
-            return
-
-        def send_completed(message: Message) -> Awaitable[None]:
-            return send(self._completed(scope, scheme, message) if message.get("status") == 403 else message)
-
-        if (at_once := scope.get(DIRECT)) is not None:
-            scope[DIRECT] = lambda _, body: at_once(send, body)  # a 200 needs no completing
+            raise unavailable("The access token could not be checked; the server's log has the cause") from None
+        del token  # the principal has it, and a stream lasts
         try:
-            await self._app(scope, receive, send_completed)
-        finally:
-            scope.pop(DIRECT, None)  # `send` leads back to the scope, in a cycle
+            return await self._endpoint(call)
+        except MCPError as error:
+            if error.http_status != 403:
+                raise
+            raise self._completed(call, scheme, error) from None
 
-    async def _authenticate(self, scope: Scope, scheme: str, token: str) -> AccessToken:
+    async def _authenticate(self, call: HttpCall, scheme: str, token: str) -> AccessToken:
         if not token or scheme not in ("bearer", "dpop"):
             raise _Denied("This server needs an access token in the Authorization header", None)
         if " " in token:  # a repeated header was joined with one
@@ -110,7 +104,7 @@ class ResourceServer:
         if len(token) > _MAX_TOKEN_LENGTH or not token.isascii():
             caller = None
         elif self._introspection is not None and self._introspection.would_ask(token):
-            caller = await self._ask_issuer(scope, token)
+            caller = await self._ask_issuer(call, token)
         else:
             caller = await self._verifier.verify_token(token)
         if not caller or (caller.expires_at is not None and caller.expires_at <= time.time()):
@@ -120,7 +114,7 @@ class ResourceServer:
         if must_match and not covers(str(caller.resource), str(settings.resource_server_url)):
             raise _Denied("The access token was issued for another server")
         if scheme == "dpop" or settings.require_dpop or (caller.claims and "cnf" in caller.claims):
-            await self._check_possession(scope, scheme, token, caller)
+            await self._check_possession(call, scheme, token, caller)
         if caller.subject is None and caller.claims and caller.claims.get("sub") is not None:
             # A verifier that only hands on the claims must not make one principal of all a client's users.
             caller = msgspec.structs.replace(caller, subject=str(caller.claims["sub"]))
@@ -130,9 +124,9 @@ class ResourceServer:
             raise _Denied(f"This server needs the scopes: {' '.join(sorted(self._required))}", "insufficient_scope")
         return caller
 
-    async def _ask_issuer(self, scope: Scope, token: str) -> AccessToken | None:
+    async def _ask_issuer(self, call: HttpCall, token: str) -> AccessToken | None:
         """Anybody can make tokens up, so no network may have all of the questions that can be open at once."""
-        account = account_of(None, client[0] if (client := scope.get("client")) else "")
+        account = account_of(None, call.address)
         try:
             self._questions.take(account)
         except MCPError as refusal:
@@ -148,7 +142,7 @@ class ResourceServer:
             scopes += [other for other in self._settings.implied_scopes.get(scope, ()) if other not in scopes]
         return msgspec.structs.replace(caller, scopes=scopes)
 
-    async def _check_possession(self, scope: Scope, scheme: str, token: str, caller: AccessToken) -> None:
+    async def _check_possession(self, call: HttpCall, scheme: str, token: str, caller: AccessToken) -> None:
         from briskmcp.auth.dpop import ProofChecker
 
         binding = (caller.claims or {}).get("cnf")
@@ -157,36 +151,33 @@ class ResourceServer:
         if scheme != "dpop":
             raise _Denied("The access token is bound to a key: send it with the DPoP scheme and a proof")
         self._proofs = self._proofs or ProofChecker(self._store)
-        headers, resource = scope[HEADERS], self._settings.resource_server_url
-        origin = origin_text(resource) if resource else f"{scope['scheme']}://{headers.get('host')}"
-        urls = [origin + scope["path"], resource or ""]
+        headers, resource = call.headers, self._settings.resource_server_url
+        origin = origin_text(resource) if resource else f"{call.scheme}://{headers.get('host')}"
+        urls = [origin + call.target.full_path, resource or ""]
         try:
-            nonce = await self._proofs.check(headers.get("dpop", ""), token, binding["jkt"], scope["method"], urls)
+            nonce = await self._proofs.check(headers.get("dpop", ""), token, binding["jkt"], call.verb, urls)
         except Refused as reason:
             raise _Denied(f"The DPoP proof is not valid: {reason}", "invalid_dpop_proof") from None
         if nonce is not None:
             raise _Denied("Send the request again, with the DPoP-Nonce in its proof", "use_dpop_nonce", nonce)
 
-    def _challenge(self, scope: Scope, scheme: str, error: str | None, scopes: list[str]) -> str:
+    def _challenge(self, call: HttpCall, scheme: str, error: str | None, scopes: list[str]) -> str:
         name = "DPoP" if scheme == "dpop" or self._settings.require_dpop else "Bearer"
-        return self.description.challenge(scope, name, error, scopes)
+        return self.description.challenge(call.target.root_path, name, error, scopes)
 
-    def _refusal(self, scope: Scope, scheme: str, denied: _Denied) -> MCPError:
-        headers = {"www-authenticate": self._challenge(scope, scheme, denied.error, self.description.first_scopes)}
+    def _refusal(self, call: HttpCall, scheme: str, denied: _Denied) -> MCPError:
+        headers = {"www-authenticate": self._challenge(call, scheme, denied.error, self.description.first_scopes)}
         if denied.nonce:
             headers["dpop-nonce"] = denied.nonce
         code = FORBIDDEN if denied.error == "insufficient_scope" else UNAUTHORIZED
         status = 400 if denied.error == "invalid_request" else None
         return MCPError(code, denied.message, http_status=status, http_headers=headers)
 
-    def _completed(self, scope: Scope, scheme: str, message: Message) -> Message:
+    def _completed(self, call: HttpCall, scheme: str, error: MCPError) -> MCPError:
         """An item's challenge knows only its own scopes; a client needs all of them, and where to ask."""
-        headers = []
-        for name, value in message["headers"]:
-            if name == b"www-authenticate":
-                own = parse_challenges(value.decode("latin-1")).get("bearer", {})
-                if own.get("error") == "insufficient_scope":
-                    scopes = scope_list(self._settings.required_scopes, own.get("scope"))
-                    value = self._challenge(scope, scheme, own["error"], scopes).encode("latin-1")
-            headers.append((name, value))
-        return {**message, "headers": headers}
+        headers = {name.lower(): value for name, value in error.http_headers.items()}
+        own = parse_challenges(headers.get("www-authenticate", "")).get("bearer", {})
+        if own.get("error") == "insufficient_scope":
+            scopes = scope_list(self._settings.required_scopes, own.get("scope"))
+            headers["www-authenticate"] = self._challenge(call, scheme, own["error"], scopes)
+        return MCPError(error.code, error.message, error.data, http_status=403, http_headers=headers)

@@ -31,8 +31,7 @@ from briskmcp.runtime.background import Background
 from briskmcp.store import StoreError
 from briskmcp.store.channel import Channel
 from briskmcp.store.mail import MOST_WITHOUT_PARCELS, SMALL, Mail, Parcel
-from briskmcp.transport.asgi.call import HttpCall, OpenCalls
-from briskmcp.transport.asgi.messages import HEADERS, Receive, Scope, Send, refuse, route_path
+from briskmcp.transport.asgi.call import HttpCall
 from briskmcp.worker.worker import Worker
 
 _LEASE_SECONDS = 60
@@ -88,9 +87,8 @@ def _stand_in(stream: HttpCall, scopes: list[str] | None) -> Exchange:
 
 
 class SseEndpoints:
-    def __init__(self, worker: Worker, calls: OpenCalls, sse_path: str, message_path: str) -> None:
+    def __init__(self, worker: Worker, sse_path: str, message_path: str) -> None:
         self._worker = worker
-        self._calls = calls
         self._sse_path = sse_path
         self._message_path = message_path
         self._streams: dict[str, _SseStream] = {}
@@ -101,27 +99,23 @@ class SseEndpoints:
         self._background = Background()
         worker.on_drain.append(lambda: self._background.spawn(self._end_streams()))
 
-    def serve(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None] | None:
+    def serve(self, call: HttpCall) -> Awaitable[None] | None:
         """None for a request that is not for this transport, since the paths may be the MCP endpoint's too."""
-        path, method = route_path(scope).removesuffix("/"), scope["method"]
-        if (method, path) == ("GET", self._sse_path) and SESSION_HEADER not in scope[HEADERS]:
-            prefix = quote(scope.get("root_path", "").rstrip("/") + self._message_path)
-            return HttpCall(self._calls, scope, receive, send).run(lambda call: self._stream(call, prefix))
-        if (method, path) == ("POST", self._message_path):
-            names = parse_qs(scope["query_string"].decode("latin-1")).get("session_id")
-            if names:
-                ends = BodyEnds(receive, self._worker.limits)
-                call = HttpCall(self._calls, scope, ends.receive, send)
-                return call.run(lambda call: self._post(call, names[0], ends))
+        target = call.target
+        if (call.verb, target.path) == ("GET", self._sse_path) and SESSION_HEADER not in call.headers:
+            return self._stream(call, quote(target.root_path.rstrip("/") + self._message_path))
+        if (call.verb, target.path) == ("POST", self._message_path):
+            names = parse_qs(target.query.decode("latin-1")).get("session_id")
+            return self._post(call, names[0]) if names else None
         return None
 
-    def refuse(self, send: Send) -> Awaitable[None]:
+    def refusal(self) -> MCPError:
         message = f"This is the HTTP+SSE transport: GET {self._sse_path or '/'}, and POST to the address that it names"
-        return refuse(send, MCPError(INVALID_REQUEST, message, http_status=405, http_headers={"allow": "GET"}))
+        return MCPError(INVALID_REQUEST, message, http_status=405, http_headers={"allow": "GET"})
 
     async def _stream(self, call: HttpCall, prefix: str) -> None:
         worker, account = self._worker, call.exchange().account
-        call.method, call.may_stream = LISTEN, False
+        call.method = LISTEN
         await call.pass_through(worker.admit)
         if worker.draining:
             raise unavailable("The server is shutting down; open the stream again")
@@ -160,20 +154,19 @@ class SseEndpoints:
             await self._channel.subscribe(self._worker.store, self._receive)
             await self._worker.store.set(f"sse:{key}", self._channel.name.encode(), _LEASE_SECONDS)
 
-    async def _post(self, call: HttpCall, name: str, ends: BodyEnds) -> None:
+    async def _post(self, call: HttpCall, name: str) -> None:
         """A refusal goes on the stream, since an error status would end the session."""
-        call.method, call.may_stream = "POST", False
-        caller, message = call.exchange(), None
-        key, scopes = key_of(name, caller.owner), None if call.principal is None else call.principal.scopes
+        call.method, message, ends = "POST", None, BodyEnds(call, self._worker.limits)
+        key, scopes = key_of(name, call.exchange().owner), None if call.principal is None else call.principal.scopes
         try:
             await call.pass_through(self._worker.admit)
             message = parse(await call.read_body(), self._worker.limits, call.claim)
             if key in self._streams:
-                self._streams[key].duplex.receive(message, caller)
+                self._streams[key].duplex.receive(message, call.exchange())
             else:
                 await self._pass_on(key, scopes, message)
         except MCPError as error:
-            message_id = await ends.find_id() if message is None else _short_id(message)
+            message_id = await ends.find_id(call) if message is None else _short_id(message)
             if is_for_the_transport(error) or (message_id is None and error.http_status == 400):
                 raise
             if key in self._streams:

@@ -1,14 +1,11 @@
 """Refusals inside a session. Clients of that era end the whole session at an error status, so these come under 200."""
 
-from collections.abc import MutableMapping
-from typing import Any
-
 from briskmcp.legacy.revisions import SESSION_NOT_FOUND
 from briskmcp.protocol.errors import MCPError
 from briskmcp.protocol.handler import RequestId
 from briskmcp.protocol.jsonrpc import END_BYTES, ends_of, guess_id
 from briskmcp.protocol.limits import Limits
-from briskmcp.transport.asgi.messages import Receive
+from briskmcp.transport.asgi.call import HttpCall
 
 # In multiples of Limits.max_message_size: how much of a refused body is read to find its id.
 _MOST_SKIPPED = 4
@@ -27,27 +24,22 @@ def under_200(error: MCPError) -> MCPError:
 
 
 class BodyEnds:
-    """Stands between a POST and its reader, so that a message that is refused unread can be answered under its id."""
+    """Watches a POST's body as it is read, so that a message that is refused unread can be answered under its id."""
 
-    __slots__ = ("_ends", "_is_complete", "_receive", "_room")
+    __slots__ = ("_ends", "_room")
 
-    def __init__(self, receive: Receive, limits: Limits) -> None:
-        self._receive = receive
+    def __init__(self, call: HttpCall, limits: Limits) -> None:
         self._room = _MOST_SKIPPED * limits.max_message_size
         self._ends = b""
-        self._is_complete = False
+        call.on_part = self._note
 
-    async def receive(self) -> MutableMapping[str, Any]:
-        message = await self._receive()
-        chunk = message.get("body", b"")
-        self._ends = ends_of(self._ends + ends_of(chunk))
-        self._room -= len(chunk)
-        self._is_complete = not message.get("more_body")
-        return message
+    def _note(self, part: bytes) -> None:
+        self._ends = ends_of(self._ends + ends_of(part)) if self._ends else ends_of(part)
+        self._room -= len(part)
 
-    async def find_id(self) -> RequestId | None:
+    async def find_id(self, call: HttpCall) -> RequestId | None:
         """The official SDKs write it last, so this skips the rest of the body."""
-        while not self._is_complete and self._room > 0:
-            await self.receive()
+        while call.more_body and self._room > 0:
+            await call.next_part()
         # The last bytes of a body that was cut off are not its end, so they are blanked.
-        return guess_id(self._ends if self._is_complete else self._ends[:END_BYTES] + b" " * END_BYTES)
+        return guess_id(self._ends[:END_BYTES] + b" " * END_BYTES if call.more_body else self._ends)

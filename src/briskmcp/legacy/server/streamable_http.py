@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -23,8 +23,7 @@ from briskmcp.protocol.errors import HEADER_MISMATCH, INVALID_REQUEST, MCPError,
 from briskmcp.protocol.handler import Exchange, Request
 from briskmcp.protocol.jsonrpc import encode_error, id_of, read_request
 from briskmcp.protocol.methods import LISTEN
-from briskmcp.transport.asgi.call import HttpCall, OpenCalls
-from briskmcp.transport.asgi.messages import Receive, Scope, Send
+from briskmcp.transport.asgi.call import HttpCall, Work
 from briskmcp.worker.worker import Worker
 
 _STREAMS_PER_SESSION = 4
@@ -41,31 +40,20 @@ class StreamableEndpoint:
         self._open_streams = Budget(worker.limits.max_streams, "open streams", "Limits.max_streams")
         worker.on_drain.append(self._end_streams)
 
-    def guard(
-        self,
-        calls: OpenCalls,
-        scope: Scope,
-        receive: Receive,
-        send: Send,
-        work: Callable[[HttpCall], Awaitable[bytes | None]],
-    ) -> Awaitable[None]:
-        """Run `work` for a POST with a session id, so that a refusal before `post` does not end that session."""
-        ends = BodyEnds(receive, self._worker.limits)
-
-        async def guarded(call: HttpCall) -> bytes | None:
-            try:
-                return await work(call)
-            except MCPError as error:
-                if call.request_id is not None or is_for_the_transport(error):
-                    raise
-                call.request_id = await ends.find_id()
-                if call.request_id is None and error.http_status == 400:
-                    raise
-                if may_be_question_id(call.request_id):
-                    await self._end_question(call, error)
-                raise under_200(error) from None
-
-        return HttpCall(calls, scope, ends.receive, send).run(guarded)
+    async def guard(self, call: HttpCall, work: Work) -> bytes | None:
+        """Do `work` for a POST with a session id, so that a refusal before `post` does not end that session."""
+        ends = BodyEnds(call, self._worker.limits)
+        try:
+            return await work(call)
+        except MCPError as error:
+            if call.request_id is not None or is_for_the_transport(error):
+                raise
+            call.request_id = await ends.find_id(call)
+            if call.request_id is None and error.http_status == 400:
+                raise
+            if may_be_question_id(call.request_id):
+                await self._end_question(call, error)
+            raise under_200(error) from None
 
     async def _end_question(self, call: HttpCall, refusal: MCPError) -> None:
         """Its answer was refused, and the host will not send it again."""
@@ -124,11 +112,10 @@ class StreamableEndpoint:
         greeting, exchange = read_greeting(request.params), call.exchange()
         reply = await self._translator.serve(request, ServedSession(greeting), exchange, None)
         name = await self._sessions.create(greeting, exchange)
-        call.reply_headers.append((SESSION_HEADER.encode(), name.encode()))
+        call.reply_headers += ((SESSION_HEADER.encode(), name.encode()),)
         return reply
 
     async def _session_of(self, call: HttpCall) -> SharedSession:
-        call.may_stream = False
         await call.pass_through(self._worker.admit)
         _check_version(call.headers)
         return await self._sessions.find(call.headers[SESSION_HEADER], call.exchange())

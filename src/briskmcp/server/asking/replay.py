@@ -42,9 +42,17 @@ class Run(AskingCall):
         self.steps_to_claim: dict[str, set[str]] | None = None  # by name; steps.py keeps it, and the next two
         self.steps_to_retry: dict[str, list[str]] = {}
         self.alike_steps: dict[str, AlikeSteps] = {}
+        self.answers: JSON = {}
+        self._unclaimed: set[str] = set()
+        if state or "inputResponses" in request.params:
+            self._take_answers(state, answers_in(request))
+
+    def _take_answers(self, state: RoundState, given: JSON) -> None:
         # Only a question that we really asked can have an answer.
-        asked, given = state.get("asked", ()), answers_in(request)
-        self.answers: JSON = {**state.get("answers", {}), **{key: given[key] for key in asked if key in given}}
+        self.answers = {
+            **state.get("answers", {}),
+            **{key: given[key] for key in state.get("asked", ()) if key in given},
+        }
         self._unclaimed = {key for key, answer in self.answers.items() if answer}  # release 0.1.0 stored empty ones
 
     async def wait_for(self, key: str, request: JSON, parse: Callable[[JSON], Any]) -> Any:

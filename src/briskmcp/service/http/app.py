@@ -3,23 +3,21 @@
 import asyncio
 import contextvars
 import logging
+from collections.abc import Awaitable, Sequence
 from typing import Any
 from urllib.parse import urlsplit
 
 from briskmcp.protocol.errors import MCPError
 from briskmcp.protocol.options import check_options
-from briskmcp.runtime.background import awaited, run_in
+from briskmcp.runtime.background import run_in
 from briskmcp.service.http.endpoint import Endpoint
-from briskmcp.service.http.guard import Guard, preflight_headers
+from briskmcp.service.http.guard import Guard
 from briskmcp.service.http.serving import AsgiServing
 from briskmcp.service.options import AppOptions
 from briskmcp.service.service import Service
+from briskmcp.transport.asgi.call import EndpointApp, HttpCall, Target, Work
 from briskmcp.transport.asgi.messages import (
-    DIRECT,
-    HEADERS,
     OPEN_CALLS,
-    App,
-    Message,
     Receive,
     Scope,
     Send,
@@ -29,11 +27,12 @@ from briskmcp.transport.asgi.messages import (
     respond,
     route_path,
 )
+from briskmcp.transport.asgi.on_asgi import AsgiCall, from_outside
 
 logger = logging.getLogger("briskmcp.service")
 
 
-class HttpApp:
+class HttpApp(EndpointApp):
     """A server as an ASGI app. `path` is that of its MCP endpoint."""
 
     def __init__(self, service: Service, options: AppOptions) -> None:
@@ -44,7 +43,8 @@ class HttpApp:
         self._health_path = options.get("health_path", "/health")
         self._endpoint = Endpoint(service.worker, options)
         self.path = self._endpoint.path
-        self._serve_endpoint: App = self._endpoint
+        self.calls = self._endpoint.calls
+        self._serve_endpoint: Work = self._endpoint.serve
         # Where the protected resource metadata is served, for whoever routes between several apps.
         self.metadata_paths: set[str] = set()
         hosts = [options.get("host", "127.0.0.1")]
@@ -61,49 +61,64 @@ class HttpApp:
 
         service = self._service
         protected = ResourceServer(
-            self._endpoint, self.path, service.token_verifier, service.auth, lambda: service.worker.store
+            self._endpoint.serve, self.path, service.token_verifier, service.auth, lambda: service.worker.store
         )
-        self._serve_endpoint, self._serve_metadata = protected, protected.description
+        self._serve_endpoint, self._serve_metadata = protected.serve, protected.description
         self.metadata_paths = protected.description.paths
         public = service.auth and service.auth.resource_server_url
         return [str(urlsplit(public).hostname)] if public else []
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "lifespan":
-            scope.get("state", {})[OPEN_CALLS] = self._endpoint.calls
-            await self._run_lifespan(receive, send)
-            return
-        if scope["type"] != "http":
-            await send({"type": "websocket.close"})
-            return
+    def route_of(self, path: str) -> str | None:
+        """Empty for a path of the MCP endpoint, and None for any other."""
+        return "" if path in self._endpoint.paths else None
+
+    def notice_server(self, address: Sequence[Any] | None) -> None:
+        """Learn where the ASGI server listens, so as to see when it stops."""
         serving = self._serving
         if serving is None or serving.loop is not asyncio.get_running_loop():
             # No lifespan event came, as when mounted: the app keeps the server running by itself.
             self._worker.lifespan.pinned = True
             serving = self._begin_serving()
-        if scope.get("server") != serving.address:
-            serving.note(scope.get("server"))
+        if address != serving.address:
+            serving.note(address)
+
+    def serve(self, call: HttpCall) -> Awaitable[bytes | None]:
+        """A request for the MCP endpoint, from either driver: the guard, then the token, then the endpoint."""
+        call.reply_headers = self._guard.check(call.verb, call.headers)
+        if call.reply_headers and call.verb == "OPTIONS":
+            return _preflight(call)
+        return self._serve_endpoint(call)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """The ASGI interface."""
+        if scope["type"] == "lifespan":
+            scope.get("state", {})[OPEN_CALLS] = self.calls
+            await self._run_lifespan(receive, send)
+        elif scope["type"] == "http":
+            self.notice_server(scope.get("server"))
+            # The ContextVars that users' code sets stay with its request, whatever the ASGI server does.
+            await run_in(contextvars.copy_context(), self._serve_http(scope, *from_outside(receive, send)))
+        else:
+            await send({"type": "websocket.close"})
+
+    async def _serve_http(self, scope: Scope, receive: Receive, send: Send) -> None:
         path = route_path(scope).removesuffix("/")
-        headers = scope[HEADERS] = parse_headers(scope["headers"])
+        if (route := self.route_of(path)) is not None:
+            target = Target(path, route, scope["path"], scope.get("root_path", ""), scope.get("query_string", b""))
+            await AsgiCall(self.calls, target, scope, receive, send).run(self.serve)
+            return
         try:
+            headers = parse_headers(list(map(tuple, scope["headers"])))
             # A balancer's probe comes with an address for a Host.
-            cors = None if path == self._health_path else self._guard.check(headers)
+            cors = () if path == self._health_path else self._guard.check(scope["method"], headers)
         except MCPError as error:
             await refuse(send, error)
             return
-        if cors is not None:
-            send = adding_headers(send, cors)
-            if scope["method"] == "OPTIONS":
-                await respond(send, 204, b"", preflight_headers(headers))
-                return
-        if path in self._endpoint.paths:
-            await (self._serve_endpoint if DIRECT in scope else _in_own_context(self._serve_endpoint))(
-                scope, receive, send
-            )
-        elif path in self.metadata_paths:
-            await self._serve_metadata(scope, receive, send)
+        if cors and scope["method"] == "OPTIONS":
+            await respond(send, 204, b"", cors)
         else:
-            await self._serve_side_route(scope, receive, send)
+            side = self._serve_metadata if path in self.metadata_paths else self._serve_side_route
+            await side(scope, receive, adding_headers(send, cors) if cors else send)
 
     async def _serve_side_route(self, scope: Scope, receive: Receive, send: Send) -> None:
         if self._router is None or len(self._router.routes) != len(self._service.routes):
@@ -112,7 +127,7 @@ class HttpApp:
             self._router = Router(
                 [Route(**route._asdict()) for route in self._service.routes], default=self._serve_unrouted
             )
-        await _in_own_context(self._router)(scope, receive, send)
+        await self._router(scope, receive, send)
 
     async def _serve_unrouted(self, scope: Scope, receive: Receive, send: Send) -> None:
         if route_path(scope).removesuffix("/") != self._health_path:
@@ -125,7 +140,7 @@ class HttpApp:
     def _begin_serving(self) -> AsgiServing:
         if self._serving is not None:
             self._serving.close()
-        self._serving = AsgiServing(self._worker, self._endpoint.calls)
+        self._serving = AsgiServing(self._worker, self.calls)
         return self._serving
 
     async def _run_lifespan(self, receive: Receive, send: Send) -> None:
@@ -147,19 +162,6 @@ class HttpApp:
         await send({"type": "lifespan.shutdown.complete"})
 
 
-def _in_own_context(app: App) -> App:
-    """The ContextVars that users' code sets stay with its request, whatever the ASGI server does."""
-
-    async def serve(scope: Scope, receive: Receive, send: Send) -> None:
-        # The ASGI server may go on reading the connection, or start its next request, from inside either function.
-        outside = contextvars.copy_context()
-
-        async def receive_outside() -> Message:
-            return await run_in(outside, awaited(receive))
-
-        async def send_outside(message: Message) -> None:
-            await run_in(outside, awaited(send, message))
-
-        await run_in(outside.copy(), awaited(app, scope, receive_outside, send_outside))
-
-    return serve
+async def _preflight(call: HttpCall) -> bytes:
+    call.status = 204
+    return b""

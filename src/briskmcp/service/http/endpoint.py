@@ -12,7 +12,6 @@ from briskmcp.protocol.jsonrpc import check_meta, encode_result, id_of, read_req
 from briskmcp.protocol.methods import LISTEN
 from briskmcp.service.options import AppOptions
 from briskmcp.transport.asgi.call import HttpCall, OpenCalls
-from briskmcp.transport.asgi.messages import HEADERS, Receive, Scope, Send, refuse, route_path
 from briskmcp.worker.worker import Worker
 
 if TYPE_CHECKING:
@@ -47,7 +46,7 @@ class Endpoint:
 
             sse_path, message_path = _normal(sse_path), _normal(options.get("message_path", "/messages/"))
             self.paths |= {sse_path, message_path}
-            self._sse = http_sse.SseEndpoints(worker, self.calls, sse_path, message_path)
+            self._sse = http_sse.SseEndpoints(worker, sse_path, message_path)
 
     @cached_property
     def _older(self) -> "StreamableEndpoint":
@@ -55,29 +54,27 @@ class Endpoint:
 
         return StreamableEndpoint(self._worker, self._json_response)
 
-    def __call__(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
-        method = scope["method"]
-        if self._sse is not None:
-            if (serving := self._sse.serve(scope, receive, send)) is not None:
+    def serve(self, call: HttpCall) -> Awaitable[bytes | None]:
+        """A request whose caller is known."""
+        call.count_head()
+        if self._sse is not None and not call.target.route:
+            if (serving := self._sse.serve(call)) is not None:
                 return serving
-            if route_path(scope).removesuffix("/") != self.path:
-                return self._sse.refuse(send)
-        if method == "POST":
-            if "mcp-session-id" in scope[HEADERS]:
-                return self._older.guard(self.calls, scope, receive, send, self._post)
-            return HttpCall(self.calls, scope, receive, send).run(self._post)
-        if method in ("GET", "DELETE") and "mcp-session-id" in scope[HEADERS]:
-            call = HttpCall(self.calls, scope, receive, send)
-            return call.run(self._older.get if method == "GET" else self._older.delete)
+            if call.target.path != self.path:
+                raise self._sse.refusal()
+        in_session = "mcp-session-id" in call.headers
+        if call.verb == "POST":
+            return self._older.guard(call, self._post) if in_session else self._post(call)
+        if in_session and call.verb in ("GET", "DELETE"):
+            return self._older.get(call) if call.verb == "GET" else self._older.delete(call)
         message = "This is an MCP endpoint: POST one JSON-RPC message to it"
-        return refuse(send, MCPError(INVALID_REQUEST, message, http_status=405, http_headers={"allow": "POST"}))
+        raise MCPError(INVALID_REQUEST, message, http_status=405, http_headers={"allow": "POST"})
 
     async def _post(self, call: HttpCall) -> bytes | None:
         worker, headers = self._worker, call.headers
-        call.may_stream = False
         if worker.admit is not None:
             await call.pass_through(worker.admit)
-        message = parse(await call.read_body(), self._limits, call.claim)
+        message = parse(call.body_at_hand() or await call.read_body(), self._limits, call.claim)
         call.request_id = id_of(message)
         if (type(message) is not dict or "method" not in message) and _is_older(headers, None):
             return await self._older.post(call, message, None)

@@ -48,29 +48,35 @@ class Guard:
         self._enforced = settings.enable_dns_rebinding_protection
         self._hosts = _matcher([*local, *own_hosts, *settings.allowed_hosts])
         self._origins = _matcher([*(f"{s}://{h}" for s in ("http", "https") for h in local), *settings.allowed_origins])
+        # The last that were accepted, since they are nearly always the same.
+        self._last_host: str | None = None
+        self._last_origin: str | None = None
 
-    def check(self, headers: Mapping[str, str]) -> list[tuple[bytes, bytes]] | None:
+    def check(self, verb: str, headers: Mapping[str, str]) -> tuple[tuple[bytes, bytes], ...]:
         """Raises MCPError for a stranger; else the CORS headers for the reply, if a browser is asking."""
-        host, origin = headers.get("host", ""), headers.get("origin")
-        if self._enforced and not self._hosts.fullmatch(host):
-            raise _refusal(MISDIRECTED, "Host", host, "allowed_hosts", "--allow-host")
-        if origin is None:
-            return None
-        if self._origins.fullmatch(origin):
-            allow = (b"access-control-allow-origin", origin.encode("latin-1"))
-            return [allow, (b"vary", b"Origin"), (b"access-control-expose-headers", _EXPOSED)]
-        if self._enforced:
-            raise _refusal(FORBIDDEN, "Origin", origin, "allowed_origins", "--allow-origin")
-        return None
+        if (host := headers.get("host", "")) != self._last_host:
+            if self._enforced and not self._hosts.fullmatch(host):
+                raise _refusal(MISDIRECTED, "Host", host, "allowed_hosts", "--allow-host")
+            self._last_host = host
+        if (origin := headers.get("origin")) is None:
+            return ()
+        if origin != self._last_origin and not self._origins.fullmatch(origin):
+            if self._enforced:
+                raise _refusal(FORBIDDEN, "Origin", origin, "allowed_origins", "--allow-origin")
+            return ()
+        self._last_origin = origin
+        allow = (b"access-control-allow-origin", origin.encode("latin-1"))
+        cors = (allow, (b"vary", b"Origin"), (b"access-control-expose-headers", _EXPOSED))
+        return _preflight_headers(headers) + cors if verb == "OPTIONS" else cors
 
 
-def preflight_headers(headers: Mapping[str, str]) -> list[tuple[bytes, bytes]]:
+def _preflight_headers(headers: Mapping[str, str]) -> tuple[tuple[bytes, bytes], ...]:
     # Mcp-Param-* names depend on the tool, so the browser's own list is the one to allow.
-    return [
+    return (
         (b"access-control-allow-methods", b"GET, POST, DELETE"),
         (b"access-control-allow-headers", headers.get("access-control-request-headers", "").encode("latin-1")),
         (b"access-control-max-age", b"600"),
-    ]
+    )
 
 
 def _refusal(code: int, header: str, value: str, setting: str, option: str) -> MCPError:

@@ -1,15 +1,20 @@
 """One HTTP request, from its body to its single end: a JSON reply, or a stream once there is more to say.
 
-A quick call costs no task and no timer. One shared tick finds the calls that really wait, and only those are watched
-for a disconnect, a stalled peer, or the time for a keep-alive.
+The endpoint is written against `HttpCall`. Two drivers move its bytes: `on_asgi.py` for any ASGI server, and
+`on_uvicorn.py` for our own protocol class. Every limit and deadline is here, so it holds on both.
+
+A quick call costs no timer. One shared tick finds the calls that really wait, and only those are watched for a stalled
+peer or the time for a keep-alive.
 """
 
 import asyncio
 import contextvars
 import io
 import time
+from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from briskmcp.protocol import sse
 from briskmcp.protocol.budget import Budget, Claim
@@ -27,30 +32,32 @@ from briskmcp.protocol.handler import JSON, AccessToken, Exchange, RequestId, ac
 from briskmcp.protocol.jsonrpc import encode_error, encode_notification
 from briskmcp.protocol.limits import Limits
 from briskmcp.runtime.background import Background
-from briskmcp.transport.asgi.messages import (
-    DIRECT,
-    HEADERS,
-    PRINCIPAL,
-    ROUTE,
-    RawHeaders,
-    Receive,
-    Scope,
-    Send,
-    raw_headers,
-    reply_head,
-    respond,
-)
+from briskmcp.transport.asgi.messages import RawHeaders, json_headers, raw_headers
 
 _TICK_SECONDS = 0.025
 _LARGE = 256 * 1024
 _SLICE = 1024 * 1024
 _USUAL_HEAD = 4096
 _FIRST_KEEP_ALIVE_SECONDS = 3
-_STREAM_HEADERS = [
+_STREAM_HEADERS = (
     (b"content-type", b"text/event-stream"),
     (b"cache-control", b"no-cache, no-transform"),
     (b"x-accel-buffering", b"no"),
-]
+)
+
+# Returns the message to reply with (None: 202, or the end of the stream), or raises the error.
+Work = Callable[["HttpCall"], Awaitable[bytes | None]]
+Fields = tuple[tuple[bytes, bytes], ...]
+
+
+class Target(NamedTuple):
+    """What a request is addressed to."""
+
+    path: str  # below where the app is mounted, with no slash at its end
+    route: str  # as `Exchange.route`
+    full_path: str  # as it was sent
+    root_path: str = ""
+    query: bytes = b""
 
 
 class _Unsent:
@@ -87,91 +94,147 @@ class OpenCalls:
             call.abort(error)
 
 
-class HttpCall:
-    """Set `request_id` and `method` once they are known; `may_stream = False` forces a JSON reply.
+class EndpointApp(ABC):
+    """An ASGI app that can also be given the requests for its MCP endpoint directly."""
 
-    `linger` is how many seconds the work may go on after the client has disconnected.
+    calls: OpenCalls
+
+    @abstractmethod
+    def route_of(self, path: str) -> str | None:
+        """`Exchange.route` for a path of the endpoint, and None for any other."""
+
+    @abstractmethod
+    def notice_server(self, address: Sequence[Any] | None) -> None:
+        """A request has come to the server that listens on `address`."""
+
+    @abstractmethod
+    def serve(self, call: "HttpCall") -> Awaitable[bytes | None]:
+        """The work of a request for the endpoint."""
+
+
+class HttpCall(ABC):
+    """A request for the MCP endpoint.
+
+    Attributes:
+        verb: The HTTP method.
+        headers: With names in lower case.
+        address: The caller's, after trusted proxies.
+        more_body: Whether `next_part` has more to give.
+        on_part: Sees each part of the body that is read.
+        request_id: Set it once it is known, for errors; and `method`, the MCP method.
+        may_stream: Set it once notifications and keep-alives may turn the reply into a stream.
+        linger: For how many seconds the work may go on after the client has disconnected.
+        reply_headers: Go with the reply, whatever it is.
     """
 
     __slots__ = (
-        *("_aborted", "_calls", "_gone", "_reading", "_receive", "_scope", "_send", "_task", "_timer", "_watcher"),
-        *("_writing_since", "linger", "may_stream", "method", "reply_headers", "request_id", "streaming"),
-        *("address", "claim", "headers", "principal", "_more_body", "_replying", "_unsent", "_admission"),
+        *("address", "claim", "headers", "linger", "may_stream", "method", "more_body", "on_part", "principal"),
+        *("reply_headers", "request_id", "scheme", "status", "streaming", "target", "verb"),
+        *("_aborted", "_admission", "_calls", "_gone", "_replying", "_task", "_timer", "_unsent", "_writing_since"),
     )
 
-    def __init__(self, calls: OpenCalls, scope: Scope, receive: Receive, send: Send) -> None:
-        self.headers: Mapping[str, str] = scope[HEADERS]
-        self.principal: AccessToken | None = scope.get(PRINCIPAL)
-        self.address = client[0] if (client := scope.get("client")) else ""
-        self.claim = Claim(calls.memory, account_of(self.principal, self.address))
+    def __init__(
+        self, calls: OpenCalls, verb: str, target: Target, headers: Mapping[str, str], address: str, scheme: str
+    ) -> None:
+        self.verb = verb
+        self.target = target
+        self.headers = headers
+        self.address = address
+        self.scheme = scheme
+        self.principal: AccessToken | None = None
+        self.claim = Claim(calls.memory, account_of(None, address))
+        self.more_body = verb == "POST"
+        self.on_part: Callable[[bytes], None] | None = None
         self.request_id: RequestId | None = None
         self.method = "HTTP"
-        self.may_stream = True
+        self.may_stream = False
         self.linger = 0.0
         self.streaming = False
-        self.reply_headers: RawHeaders = []
+        self.status = 200
+        self.reply_headers: Fields = ()
         self._admission: object = None
         self._calls = calls
-        self._scope = scope
-        self._receive = receive
-        self._send = send
-        self._reading = scope["method"] == "POST"
         self._gone = False  # nothing more may be sent
         self._replying = False  # the work is over
         self._unsent: _Unsent | None = None
         self._aborted: MCPError | None = None
         self._writing_since: float | None = None
         self._task: asyncio.Task[object] | None = None
-        self._watcher: asyncio.Task[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
 
-    def exchange(self) -> Exchange:
-        exchange = Exchange(self.notify, self.principal, self.headers, None, self.address, self.claim)
-        exchange.route, exchange.admission = self._scope.get(ROUTE, ""), self._admission
-        return exchange
+    # What a driver does
+
+    @abstractmethod
+    async def _receive_part(self) -> bytes | None:
+        """More of the body, which `on_part` has seen, with `more_body` set to match. None when the client has gone."""
+
+    @abstractmethod
+    def _send_whole(self, status: int, body: bytes) -> Awaitable[None] | None:
+        """A whole reply of JSON, with `reply_headers`. None if it has been sent with no wait."""
+
+    @abstractmethod
+    async def _send_head(self, status: int, headers: RawHeaders) -> None:
+        """Begin a reply, which is a stream unless `headers` have its length."""
+
+    @abstractmethod
+    async def _send_body(self, data: bytes, more: bool) -> None:
+        """After waiting while the peer does not read."""
+
+    def _watch_for_disconnect(self) -> None:  # noqa: B027
+        """The call takes a while. From now on, call `on_disconnect` when the client goes."""
+
+    @abstractmethod
+    def _end(self) -> None:
+        """The call is over, whether or not its reply is complete."""
+
+    # The caller
+
+    def identify(self, principal: AccessToken | None, address: str) -> None:
+        """Before anything is counted against the caller."""
+        self.principal, self.address = principal, address
+        self.claim = Claim(self._calls.memory, account_of(principal, address))
+
+    def count_head(self) -> None:
+        """Raises MCPError if the headers are large, and the caller has no room for them."""
+        if (size := len("".join(self.headers.values()))) > _USUAL_HEAD:
+            self.claim.add(2 * size)  # as bytes and as text
 
     async def pass_through(self, admit: Callable[[Exchange], Awaitable[object]] | None) -> None:
         """Before the body is read. `admit` may refuse the request, and what it returns goes with the request."""
         if admit is not None:
             self._admission = await admit(self.exchange())
 
-    async def run(self, work: Callable[["HttpCall"], Awaitable[bytes | None]]) -> None:
-        """Reply with the message that `work` returns (None: 202, or the end of the stream) or the error it raises."""
-        calls, task = self._calls, asyncio.current_task()
+    def exchange(self) -> Exchange:
+        exchange = Exchange(self.notify, self.principal, self.headers, None, self.address, self.claim)
+        exchange.route, exchange.admission = self.target.route, self._admission
+        return exchange
+
+    # Running
+
+    async def run(self, work: Work) -> None:
+        """Do the work, and reply with its outcome."""
+        calls = self._calls
+        task = self._task = asyncio.current_task()
         assert task is not None
-        self._task = task
         calls.young.add(self)
         if calls.ticking is not task.get_loop():
             calls.ticking = task.get_loop()
             calls.ticking.call_later(_TICK_SECONDS, calls.tick, context=contextvars.Context())
-        status = 200
         try:
             try:
-                if (head := sum(map(len, self.headers.values()))) > _USUAL_HEAD:
-                    self.claim.add(2 * head)  # as bytes and as text
-                body = await work(self)
+                body = None if self._gone else await work(self)
             except (Exception, SystemExit, asyncio.CancelledError) as cause:
-                error = self._error_for(cause, task)
-                body, status = encode_error(self.request_id, error), error.http_status
-                self.reply_headers += raw_headers(error.http_headers)
-                forget_frames(cause)
+                body = self._error_reply(cause, task)
             if self._gone:
                 return
             self._gone = self._replying = True
-            self._task, self._reading, self._writing_since = task, False, time.monotonic()
-            if not self.streaming and (body is None or len(body) <= _LARGE):
-                at_once = self._scope.get(DIRECT) if status == 200 and not self.reply_headers else None
-                if not (at_once and body and at_once(self._send, body)):
-                    await respond(self._send, 202 if body is None else status, body or b"", self.reply_headers)
-                return
-            if self.streaming:
-                body = sse.encode_event(body) if body else b""
+            if self.streaming or (body is not None and len(body) > _LARGE):
+                sending: Awaitable[None] | None = self._send_rest(body or b"")
             else:
-                await self._send(reply_head(status, len(body or b""), self.reply_headers))
-            if body and (len(body) > _LARGE or self._unsent is not None):
-                await self._send_slices(body)
-                body = b""
-            await self._send({"type": "http.response.body", "body": body})
+                sending = self._send_whole(202 if body is None else self.status, body or b"")
+            if sending is not None:
+                self._task, self._writing_since = task, time.monotonic()
+                await sending
         except asyncio.CancelledError:
             if self._aborted is None or task.uncancel():
                 raise
@@ -179,19 +242,32 @@ class HttpCall:
             self._gone, self._task = True, None
             self.claim.release()
             calls.young.discard(self)
+            calls.watched.discard(self)
             if self._timer is not None:
-                calls.watched.discard(self)
                 self._timer.cancel()
-                if self._watcher is not None:
-                    self._watcher.cancel()
+            self._end()
 
-    def _error_for(self, cause: BaseException, task: asyncio.Task[object]) -> MCPError:
+    def _error_reply(self, cause: BaseException, task: asyncio.Task[object]) -> bytes:
         if self._aborted is not None:
             task.uncancel()
-            return self._aborted
-        if task.cancelling():
+        elif task.cancelling():
             raise cause
-        return as_mcp_error(cause, self.method)
+        error = self._aborted or as_mcp_error(cause, self.method)
+        self.status = error.http_status
+        self.reply_headers += tuple(raw_headers(error.http_headers))
+        reply = encode_error(self.request_id, error)
+        forget_frames(cause)
+        return reply
+
+    async def _send_rest(self, body: bytes) -> None:
+        if self.streaming:
+            body = sse.encode_event(body) if body else b""
+        else:
+            await self._send_head(self.status, json_headers(len(body), self.reply_headers))
+        if body and (len(body) > _LARGE or self._unsent is not None):
+            await self._send_slices(body)
+            body = b""
+        await self._send_body(body, False)
 
     def abort(self, error: MCPError | None = None) -> None:
         """Cancel the work, and answer with `error`; with None, nothing more is sent."""
@@ -203,29 +279,42 @@ class HttpCall:
             self._aborted = error or unavailable("The client is gone")
             task.cancel()
 
+    def on_disconnect(self) -> None:
+        """Cancel the work, now or after `linger`."""
+        if self.linger and not self._replying:
+            self._gone = True
+            self._set_timer(self.linger, self.abort)
+        else:
+            self.abort()
+
+    # Reading
+
+    def body_at_hand(self) -> bytes | None:
+        """The body, if it has all come already; else `read_body` waits for it. Raises MCPError if it is too large."""
+        return None
+
     async def read_body(self) -> bytes:
-        limits = self._calls.limits
+        """Raises MCPError if it is too large, or the client has gone."""
         declared = self.headers.get("content-length", "")
-        if len(declared) > 2 and declared.isdecimal() and int(declared[:20]) > limits.max_message_size:
-            raise too_large(limits.max_message_size)
-        body = await self._next_part()
-        if self._more_body:
-            body = await self._read_rest(body, int(declared[:20]) if declared.isdecimal() else 0)
-        if len(body) > limits.max_message_size:
-            raise too_large(limits.max_message_size)
-        self._reading = False
-        if self._timer is not None:
-            self._timer.cancel()
+        size, limit = int(declared[:20]) if declared.isdecimal() else 0, self._calls.limits.max_message_size
+        if size > limit:
+            raise too_large(limit)
+        body = await self.next_part()
+        return self._whole_body(await self._read_rest(body, size) if self.more_body else body)
+
+    def _whole_body(self, body: bytes) -> bytes:
+        if len(body) > self._calls.limits.max_message_size:
+            raise too_large(self._calls.limits.max_message_size)
+        if self._timer is not None and not self._gone:
             self.watch()
         return body
 
-    async def _next_part(self) -> bytes:
-        message = await self._receive()
-        if message["type"] != "http.request":
+    async def next_part(self) -> bytes:
+        """Raises MCPError if the client has gone."""
+        part = await self._receive_part()
+        if part is None:
             self._gone = True
             raise unavailable("The client is gone")
-        self._more_body = bool(message.get("more_body"))
-        part: bytes = message.get("body", b"")
         return part
 
     async def _read_rest(self, first: bytes, declared: int) -> bytes:
@@ -238,12 +327,14 @@ class HttpCall:
             body.write(b"\0")
             body.seek(0)
             body.write(first)
-            while self._more_body and body.tell() <= self._calls.limits.max_message_size:
-                body.write(await self._next_part())
+            while self.more_body and body.tell() <= self._calls.limits.max_message_size:
+                body.write(await self.next_part())
                 if body.tell() > arriving.size:
                     arriving.add(body.tell() - arriving.size)
             body.truncate()
             return body.getvalue()
+
+    # Streaming
 
     def takes_events(self) -> bool:
         accept = self.headers.get("accept", "*/*")
@@ -261,18 +352,15 @@ class HttpCall:
         try:
             if not self.streaming:
                 self.streaming = True
-                headers = _STREAM_HEADERS + self.reply_headers
-                await self._send({"type": "http.response.start", "status": 200, "headers": headers})
+                await self._send_head(200, [*_STREAM_HEADERS, *self.reply_headers])
             if len(data) <= _LARGE and self._unsent is None:
-                await self._send({"type": "http.response.body", "body": data, "more_body": True})
+                await self._send_body(data, True)
             else:
                 with self.claim.another() as unread:
                     unread.add(len(data), anyway=True)
                     await self._send_slices(data)
         except OSError:  # how ASGI 2.4 servers report a closed connection
-            self._gone = True
-            if not self.linger:
-                self.abort()
+            self.on_disconnect()
         finally:
             if not self._replying:
                 self._writing_since = None
@@ -284,28 +372,28 @@ class HttpCall:
         async with unsent.turn:
             while unsent.parts:
                 self._writing_since = time.monotonic()
-                await self._send({"type": "http.response.body", "body": bytes(unsent.parts[0]), "more_body": True})
+                await self._send_body(bytes(unsent.parts[0]), True)
                 unsent.parts.popleft()
 
+    # Deadlines
+
     def watch(self) -> None:
-        loop, limits = asyncio.get_running_loop(), self._calls.limits
-        if self._reading:
+        """The call has lasted for a tick."""
+        limits = self._calls.limits
+        if self._gone and not self._replying:
+            return  # it lingers
+        if self.more_body and not self._replying:
             message = f"The request body did not arrive within {limits.read_timeout} s (Limits.read_timeout)"
             error = MCPError(READ_TIMEOUT, message, http_headers={"connection": "close"})
-            self._timer = loop.call_later(limits.read_timeout, self.abort, error)
-            return
-        self._watcher = loop.create_task(self._await_disconnect())
-        self._check_in(min(_FIRST_KEEP_ALIVE_SECONDS, limits.keep_alive_interval))
+            self._set_timer(limits.read_timeout, self.abort, error)
+        else:
+            self._watch_for_disconnect()
+            self._check_in(min(_FIRST_KEEP_ALIVE_SECONDS, limits.keep_alive_interval, limits.write_timeout))
 
-    async def _await_disconnect(self) -> None:
-        while (await self._receive())["type"] != "http.disconnect":
-            pass
-        if self.linger:
-            self._gone = True
-            await asyncio.sleep(self.linger)
-            self.abort()
-        elif not self._gone:
-            self.abort()
+    def _set_timer(self, seconds: float, callback: Callable[..., None], *arguments: object) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        self._timer = asyncio.get_running_loop().call_later(seconds, callback, *arguments)
 
     def _token_lifetime(self) -> float:
         expires_at = None if self.principal is None else self.principal.expires_at
@@ -314,7 +402,7 @@ class HttpCall:
     def _check_in(self, seconds: float) -> None:
         if self._is_subscription():
             seconds = max(0.05, min(seconds, self._token_lifetime()))
-        self._timer = asyncio.get_running_loop().call_later(seconds, self._check)
+        self._set_timer(seconds, self._check)
 
     def _is_subscription(self) -> bool:
         # A call was authorised when it began; a stream that only listens keeps being given new data.
