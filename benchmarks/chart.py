@@ -21,7 +21,7 @@ def draw(rows):
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {LEFT + WIDTH + 50} {bottom + 30}"',
         'font-family="sans-serif" font-size="13" fill="#1f2933"><rect width="100%" height="100%" fill="#fff"/>',
         '<text x="12" y="24" font-weight="bold">',
-        "Ratio to the official SDK (log scale; the mark is the target)</text>",
+        "Ratio to the official SDK in its fastest setting (log scale)</text>",
     ]
     for tick in (1, 2, 5, 10, 20, 50, 100):
         parts.append(f'<path d="M{x_of(tick):.0f} 40V{bottom}" stroke="#dde2e8"/>')
@@ -30,11 +30,10 @@ def draw(rows):
         y, end = 46 + STEP * number, x_of(row.ratio)
         parts.append(f'<text x="{LEFT - 10}" y="{y + 13}" text-anchor="end">{escape(row.work.replace("`", ""))}</text>')
         parts.append(f'<rect x="{LEFT}" y="{y}" width="{end - LEFT:.0f}" height="17" rx="2" fill="#4c8dd6"/>')
-        parts.append(f'<path d="M{x_of(row.target):.0f} {y - 2}v21" stroke="#1f2933" stroke-width="2"/>')
-        parts.append(f'<text x="{max(end, x_of(row.target)) + 6:.0f}" y="{y + 13}">{row.ratio:.1f}x</text>')
+        parts.append(f'<text x="{end + 6:.0f}" y="{y + 13}">{row.ratio:.1f}x</text>')
     return "\n".join([*parts, "</svg>\n"])
 
 
 if __name__ == "__main__":
     every = [Row(**row) for row in json.loads(Path(sys.argv[1]).read_text())]
-    Path(sys.argv[2]).write_text(draw([row for row in every if row.against == "mcp" and row.ratio and row.target]))
+    Path(sys.argv[2]).write_text(draw([row for row in every if row.against == "mcp" and row.ratio]))

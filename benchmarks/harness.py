@@ -1,6 +1,7 @@
 """What every case shares: pinned servers, checked load, interleaved runs and the table's rows."""
 
 import contextlib
+import functools
 import json
 import os
 import re
@@ -19,10 +20,19 @@ from tests.support.wire import headers_for
 HERE = Path(__file__).resolve().parent
 SERVER_CORE, LOAD_CORE = min(os.sched_getaffinity(0)), max(os.sched_getaffinity(0))
 SETTINGS = {"seconds": 2, "rounds": 3, "only": None}
-NAMES = {"briskmcp": "briskmcp", "mcp": "Official SDK", "fastmcp": "FastMCP", "typescript": "TypeScript SDK"}
-HEADER = f"| Work | {' | '.join(NAMES.values())} | Others | Ratio | Target |\n" + "|---" * 8 + "|"
+NAMES = {
+    "briskmcp": "briskmcp",
+    "mcp": "Official SDK",
+    "fastmcp": "FastMCP",
+    "typescript": "TypeScript SDK",
+    "tmcp": "tmcp on Bun",
+}
+HEADER = f"| Work | {' | '.join(NAMES.values())} | Others | Ratio | Target |\n" + "|---" * (len(NAMES) + 4) + "|"
 PYTHON = ("briskmcp", "mcp", "fastmcp")
 ALL = (*PYTHON, "typescript")
+ON_HTTP = (*ALL, "tmcp")
+# For work that needs a stream, on which the peers' JSON mode would drop the notifications.
+STREAMING = {"STREAMS": "1"}
 MAX_REPLY = 64 * 2**20
 
 
@@ -64,15 +74,26 @@ def chosen(libraries):
     return [name for name in libraries if not SETTINGS["only"] or name in SETTINGS["only"]]
 
 
-def pinned(*command):
-    return ["taskset", "-c", str(SERVER_CORE), *map(str, command)]
+def pinned(*command, core=SERVER_CORE):
+    return ["taskset", "-c", str(core), *map(str, command)]
 
 
-def server_command(library, transport, tools=10, file="basic.py"):
+@functools.cache
+def bun():
+    """Installed on first need. npm brings the one build that suits this machine."""
+    folder = HERE / "peers"
+    install = ["install", "--no-package-lock", "--no-audit", "--no-fund", "--ignore-scripts", "--silent"]
+    subprocess.run([program("npm"), *install], cwd=folder, check=True)
+    return min(folder.glob("node_modules/@oven/*/bin/bun"), key=lambda path: len(str(path)))
+
+
+def server_command(library, transport, tools=10, file="basic.py", core=SERVER_CORE):
     """A file under `servers/` takes the library, `stdio` or a port, and a number of tools."""
+    if library == "tmcp":
+        return pinned(bun(), HERE / "peers/tmcp_server.mjs", transport, tools)
     if library == "typescript":
         return pinned(node(), PEERS / "benchmark_server.mjs", transport, tools)
-    return pinned(sys.executable, HERE / "servers" / file, library, transport, tools)
+    return pinned(sys.executable, HERE / "servers" / file, library, transport, tools, core=core)
 
 
 @contextlib.contextmanager
@@ -91,6 +112,19 @@ def interleaved(subjects, measure):
         for name, subject in subjects.items():
             samples[name].append(measure(subject))
     return {name: statistics.median(values) for name, values in samples.items()}
+
+
+def against_each(work, values, for_sdk, for_tmcp=None):
+    """One measurement as a row beside the official SDK, and one beside tmcp."""
+    yield Row(work, "/s", values, for_sdk)
+    if "tmcp" in values:
+        yield Row(
+            f"{work}, beside tmcp",
+            "/s",
+            {name: values[name] for name in chosen(["briskmcp", "tmcp"])},
+            for_tmcp,
+            "tmcp",
+        )
 
 
 def wrk(url, body, expect, headers=None, connections=32, seconds=None):

@@ -7,9 +7,11 @@ import time
 from benchmarks import harness
 from benchmarks.harness import (
     ALL,
+    ON_HTTP,
     PYTHON,
     Row,
     StdioPeer,
+    against_each,
     chosen,
     http_servers,
     interleaved,
@@ -17,23 +19,40 @@ from benchmarks.harness import (
     rates,
     server_command,
 )
-from tests.support.wire import message, tool_call
+from benchmarks.works import call, order, prose
+from tests.support.wire import headers_for, message, tool_call
 
 SUM = {"a": 1200, "b": 34}
 ANSWER = '"structuredContent":{"result":1234}'
 
 
 def case_http_call():
-    with http_servers(ALL) as servers:
-        yield Row("HTTP `tools/call`, async tool", "/s", rates(servers, tool_call("add", SUM), ANSWER), 6)
-        servers.pop("typescript", None)
-        in_thread = rates(servers, tool_call("add_in_thread", SUM), ANSWER)
-        yield Row("HTTP `tools/call`, plain `def` tool", "/s", in_thread, 8)
+    with http_servers(ON_HTTP) as servers:
+        yield from against_each("HTTP `tools/call`, async tool", rates(servers, tool_call("add", SUM), ANSWER), 10, 1.5)
+        with_threads = {name: server for name, server in servers.items() if name in PYTHON}
+        in_thread = rates(with_threads, tool_call("add_in_thread", SUM), ANSWER)
+        yield Row("HTTP `tools/call`, plain `def` tool", "/s", in_thread, 10)
+
+
+def case_http_other_calls():
+    with http_servers([*PYTHON, "tmcp"], 0, "features.py") as servers:
+        text = message("tools/call", call("signed", text=prose(200)))
+        from_browser = {**headers_for(text), "Origin": "http://localhost:3000", "X-Forwarded-For": "203.0.113.7"}
+        for work, body, expect, headers in [
+            ("nested models", message("tools/call", order(3)), '"count":6', None),
+            ("a tool with a `Context`", text, "end (in time)", None),
+            ("the same, from a browser through a proxy", text, "end (in time)", from_browser),
+        ]:
+            yield from against_each(f"HTTP `tools/call`, {work}", rates(servers, body, expect, headers=headers), 2)
 
 
 def case_http_list():
-    with http_servers(ALL, tools=100) as servers:
-        yield Row("HTTP `tools/list`, 100 tools", "/s", rates(servers, message("tools/list"), '"search_99"'), 50)
+    with http_servers(ON_HTTP, 100) as servers, http_servers(["briskmcp"], 100, env={"MIDDLEWARE": 1}) as wrapped:
+        servers |= {"wrapped": wrapped["briskmcp"]} if wrapped else {}
+        found = rates(servers, message("tools/list"), '"search_99"')
+        behind = {"briskmcp": found.pop("wrapped")} if wrapped else {}
+        yield from against_each("HTTP `tools/list`, 100 tools", found, 60)
+        yield Row("HTTP `tools/list`, with a middleware on briskmcp only", "/s", found | behind, 30)
 
 
 def case_stdio():
@@ -74,12 +93,3 @@ def case_client():
 
         costs = interleaved({name: name for name in chosen(PYTHON)}, cost)
         yield Row("Client, CPU per HTTP call, 32 at once", "µs", costs, 5)
-
-
-def case_share_of_bare_asgi():
-    with (
-        http_servers(["briskmcp"]) as servers,
-        harness.Process(*server_command("bare", "{port}", file="bare.py")) as bare,
-    ):
-        found = rates({**servers, "bare ASGI app": bare}, tool_call("add", SUM), ANSWER)
-        yield Row("HTTP `tools/call` beside an app that parses nothing", "/s", found, None, "bare ASGI app")

@@ -1,4 +1,7 @@
-"""Through a gateway, with its audit log and metrics on. The gateway and its upstreams share one core."""
+"""Through a gateway, with its audit log and metrics on.
+
+The gateway has its core to itself: upstreams share the load's.
+"""
 
 import contextlib
 import json
@@ -10,9 +13,10 @@ import urllib.request
 from pathlib import Path
 
 from benchmarks.cases.core import ANSWER, SUM
-from benchmarks.cases.wide import body_of, load_for
+from benchmarks.cases.wide import body_of, by_mode, load_for
 from benchmarks.harness import (
     HERE,
+    LOAD_CORE,
     SERVER_CORE,
     Row,
     chosen,
@@ -29,7 +33,7 @@ from tests.support.wire import headers_for, message, tool_call
 
 
 @contextlib.contextmanager
-def gateways(servers):
+def gateways(servers, env=None):
     """Ours and FastMCP's, by library, before the same config file."""
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
         config = Path(folder, "gateway.json")
@@ -38,7 +42,7 @@ def gateways(servers):
             "briskmcp": pinned(*BRISKMCP, "gateway", config, "--port", "{port}"),
             "fastmcp": [*server_command("fastmcp", "{port}", 0, "gateway_proxy.py"), config],
         }
-        yield {name: stack.enter_context(Process(*commands[name])) for name in chosen(commands)}
+        yield {name: stack.enter_context(Process(*commands[name], env=env)) for name in chosen(commands)}
 
 
 def call_rates(subjects):
@@ -69,15 +73,15 @@ def seconds_for(url, body, expect):
 def case_call():
     with contextlib.ExitStack() as stack:
         direct = {name: stack.enter_context(Process(*server_command(name, "{port}"))) for name in chosen(["mcp"])}
-        upstream = stack.enter_context(Process(*server_command("briskmcp", "{port}")))
+        upstream = stack.enter_context(Process(*server_command("briskmcp", "{port}", core=LOAD_CORE)))
         with gateways({"up": {"url": upstream.url}}) as subjects, nginx([upstream.port]) as plain:
             os.sched_setaffinity(plain.popen.pid, {SERVER_CORE})
             values = call_rates(subjects | direct | {"nginx": plain})
-        yield Row("Gateway, `tools/call` to an HTTP upstream (official SDK: no gateway)", "/s", values, 1.5)
-        command, *args = server_command("briskmcp", "stdio")
+        yield Row("Gateway, `tools/call` to an HTTP upstream (official SDK: no gateway)", "/s", values, 2)
+        command, *args = server_command("briskmcp", "stdio", core=LOAD_CORE)
         with gateways({"up": {"command": command, "args": args}}) as subjects:
             values = call_rates(subjects | direct)
-        yield Row("Gateway, `tools/call` to a stdio upstream (official SDK: no gateway)", "/s", values, 1.5)
+        yield Row("Gateway, `tools/call` to a stdio upstream (official SDK: no gateway)", "/s", values, 2)
 
 
 def case_list():
@@ -86,7 +90,7 @@ def case_list():
     def measure(server):
         return seconds_for(server.url, message("tools/list"), last_tools) * 1e3
 
-    with Process(*pinned(sys.executable, HERE / "servers/gateway_upstreams.py", "{port}")) as upstreams:
+    with Process(*pinned(sys.executable, HERE / "servers/gateway_upstreams.py", "{port}", core=LOAD_CORE)) as upstreams:
         servers = {f"up{number}": {"url": f"{upstreams.origin}/{number}/mcp"} for number in range(20)}
         with gateways(servers) as subjects:
             for server in subjects.values():
@@ -96,11 +100,16 @@ def case_list():
 
 
 def case_works():
+    for env, works in by_mode(SAMPLE):
+        yield from _works(env, works)
+
+
+def _works(env, works):
     with (
-        Process(*server_command("briskmcp", "{port}", 0, "features.py")) as upstream,
-        gateways({"up": {"url": upstream.url}}) as subjects,
+        Process(*server_command("briskmcp", "{port}", 0, "features.py", LOAD_CORE)) as upstream,
+        gateways({"up": {"url": upstream.url}}, env) as subjects,
     ):
-        for work in SAMPLE:
+        for work in works:
             prefixed = {**work.params, "name": f"up__{work.params['name']}"} if "name" in work.params else work.params
             bodies = {"briskmcp": body_of(work._replace(params=prefixed)), "fastmcp": body_of(work)}
 

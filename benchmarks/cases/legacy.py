@@ -5,7 +5,7 @@ import json
 import urllib.request
 
 from benchmarks import harness
-from benchmarks.cases.wide import load_for
+from benchmarks.cases.wide import by_mode, load_for
 from benchmarks.harness import PYTHON, Row, StdioPeer, chosen, http_servers, interleaved, line_of, server_command
 from benchmarks.works import SAMPLE
 
@@ -59,10 +59,13 @@ def case_older_stdio():
 
 
 def case_older_works():
-    with http_servers(PYTHON, 0, "features.py") as servers:
-        for work in SAMPLE:
-            params = {**work.params, "_meta": {"progressToken": 1}} if work.progress else work.params
-            found = _older_rates(
-                servers, {**CALL, "method": work.method, "params": params}, work.expect, load_for(work)
-            )
-            yield Row(f"Older client over HTTP: {work.name}", "/s", found)
+    for env, works in by_mode(SAMPLE):
+        with http_servers(PYTHON, 0, "features.py", env) as servers:
+            for work in works:
+                params = {**work.params, "_meta": {"progressToken": 1}} if work.progress else work.params
+                body = {**CALL, "method": work.method, "params": params}
+                yield Row(
+                    f"Older client over HTTP: {work.name}",
+                    "/s",
+                    _older_rates(servers, body, work.expect, load_for(work)),
+                )

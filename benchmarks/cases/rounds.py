@@ -9,7 +9,7 @@ import time
 
 import psutil
 
-from benchmarks.harness import PYTHON, SETTINGS, Row, http_servers, interleaved
+from benchmarks.harness import PYTHON, SETTINGS, STREAMING, Row, http_servers, interleaved
 from briskmcp import Client, types
 from tests.support.wire import http_head, message, tool_call
 
@@ -93,7 +93,7 @@ def case_listen():
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     # The official SDK takes 1,024 streams at most.
     for count, libraries in [(1000, ["briskmcp", "mcp"]), (10_000, ["briskmcp"])]:
-        with http_servers(libraries, 0, "features.py") as servers:
+        with http_servers(libraries, 0, "features.py", STREAMING) as servers:
             found = {name: _listen(server, count) for name, server in servers.items()}
         target = 2 if len(libraries) > 1 else None
         yield Row(

@@ -33,11 +33,19 @@ def load_for(work):
     return large_rate if work.large else harness.wrk
 
 
+def by_mode(works):
+    """The peers' environment, and the works for it."""
+    for env, streams in [(None, False), (harness.STREAMING, True)]:
+        if these := [work for work in works if work.progress == streams]:
+            yield env, these
+
+
 def case_http():
     for file, count, works in SUITES:
-        with http_servers(PYTHON, count, file) as servers:
-            for work in works:
-                yield Row(f"HTTP: {work.name}", "/s", rates(servers, body_of(work), work.expect, load_for(work)))
+        for env, these in by_mode(works):
+            with http_servers(PYTHON, count, file, env) as servers:
+                for work in these:
+                    yield Row(f"HTTP: {work.name}", "/s", rates(servers, body_of(work), work.expect, load_for(work)))
 
 
 def case_stdio():

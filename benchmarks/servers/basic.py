@@ -1,8 +1,15 @@
 """Two small tools, and as many more as are asked for."""
 
+import os
+
 from libraries import TOOLS, MCPServer, serve
 
-mcp = MCPServer("benchmark")
+
+async def pass_on(request, exchange, call_next):
+    return await call_next(request, exchange)
+
+
+mcp = MCPServer("benchmark", **({"middleware": [pass_on]} if "MIDDLEWARE" in os.environ else {}))
 
 
 @mcp.tool()

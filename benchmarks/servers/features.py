@@ -57,6 +57,11 @@ async def picture() -> Image:
 
 
 @mcp.tool()
+async def signed(text: str, ctx: Context) -> str:
+    return f"{text} ({'in time' if ctx.request_id else 'late'})"
+
+
+@mcp.tool()
 async def work(ctx: Context) -> str:
     for step in range(1, 11):
         await ctx.report_progress(step, 10)

@@ -1,5 +1,9 @@
-"""One server file for three libraries: python FILE LIBRARY (stdio | PORT) TOOLS. Each runs on its default settings."""
+"""One server file for three libraries: python FILE LIBRARY (stdio | PORT) TOOLS.
 
+briskmcp runs on its default settings, and each peer on its fastest documented ones.
+"""
+
+import os
 import sys
 
 LIBRARY, TRANSPORT, TOOLS = sys.argv[1], sys.argv[2], int(sys.argv[3])
@@ -28,5 +32,6 @@ def serve(server):
         # The peers get the same fast loop and parser, and log no line for each request either.
         logging.disable(logging.INFO)
         make_app = server.http_app if LIBRARY == "fastmcp" else server.streamable_http_app
-        app = make_app(max_request_body_size=32 * 2**20)
-        uvicorn.run(app, port=int(TRANSPORT), loop="uvloop", http="httptools", access_log=False, server_header=False)
+        app = make_app(max_request_body_size=32 * 2**20, json_response="STREAMS" not in os.environ)
+        quiet = {"access_log": False, "server_header": False, "proxy_headers": False}
+        uvicorn.run(app, port=int(TRANSPORT), loop="uvloop", http="httptools", **quiet)

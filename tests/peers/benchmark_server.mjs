@@ -21,4 +21,4 @@ await serve(process.argv[2], () => {
   server.registerTool("add_in_thread", sum, ({ a, b }) => answer(a + b));
   for (let n = 2; n < Number(process.argv[3]); n++) server.registerTool(`search_${n}`, search, async ({ query }) => answer([query]));
   return server;
-});
+}, { responseMode: "json" });
