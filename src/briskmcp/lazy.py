@@ -1,8 +1,10 @@
-"""Names that are imported when first used, so that a program loads only the parts that it needs."""
+"""Names and attributes that are made when first used, so that a program pays only for the parts that it needs."""
 
 import importlib
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
 
 
 def lazy_names(namespace: dict[str, Any], modules: dict[str, str]) -> Callable[[str], Any]:
@@ -18,3 +20,18 @@ def lazy_names(namespace: dict[str, Any], modules: dict[str, str]) -> Callable[[
         return value
 
     return resolve
+
+
+class computed_once(Generic[T]):
+    """As `functools.cached_property`, which makes every attribute of its object slower by asking for `__dict__`."""
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self._compute = compute
+        self.__doc__ = compute.__doc__
+
+    def __get__(self, instance: object, owner: type | None = None) -> T:
+        if instance is None:
+            return self  # type: ignore[return-value]
+        value = self._compute(instance)
+        setattr(instance, self._compute.__name__, value)
+        return value

@@ -72,8 +72,9 @@ class _Socket(asyncio.Transport):
 
 
 class Driver:
-    def __init__(self, app, protocol):
-        self._config = uvicorn.Config(app, http=protocol, ws="none", log_config=None, access_log=False)
+    def __init__(self, app, protocol, wrap=lambda app: app):
+        self._calls = app.calls
+        self._config = uvicorn.Config(wrap(app), http=protocol, ws="none", log_config=None, access_log=False)
         self._config.load()
 
     async def answers_to(self, packets):
@@ -94,6 +95,7 @@ class Driver:
                 task.cancel()
         assert not state.tasks or not (await asyncio.wait(state.tasks, timeout=20))[1]
         assert not state.connections
+        assert not (self._calls.young or self._calls.watched)
         return _responses(socket.written), closed
 
 
@@ -137,7 +139,7 @@ async def drivers():
     app = mcp.streamable_http_app()
     mcp.worker.shared = False  # or a listen would wait for the store's thread, in real time
     async with mcp.running():
-        yield Driver(app, OURS), Driver(behind_middleware(app), OURS), Driver(app, "httptools")
+        yield Driver(app, OURS), Driver(app, OURS, behind_middleware), Driver(app, "httptools")
         assert mcp.worker.memory.used == 0
 
 

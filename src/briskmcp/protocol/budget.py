@@ -52,7 +52,8 @@ class Budget:
         """Count `amount` until `give_back`. Raises MCPError if it does not fit, unless it is to count `anyway`."""
         if (self.used + amount) * 2 > self.limit and not anyway:  # up to half, it is within any share
             self.require(account, amount)
-        self._held[account] = self._held.get(account, 0) + amount
+        held = self._held
+        held[account] = held[account] + amount if account in held else amount
         self.used += amount
 
     def give_back(self, account: str, amount: int = 1) -> None:
@@ -85,8 +86,9 @@ class Claim:
     def add_message(self, weight: int) -> None:
         """Raises MCPError if it does not fit. A small one may be what frees memory, so it is let in a little longer."""
         budget = self._budget
-        most = budget.limit * (15 if self._account else 17) // 16
-        self.add(weight, weight <= SMALL and budget.used + weight <= most)
+        self.add(
+            weight, weight <= SMALL and (budget.used + weight) * 16 <= budget.limit * (15 if self._account else 17)
+        )
 
     @property
     def most(self) -> int:

@@ -42,14 +42,15 @@ _ARRAYS = (list, tuple, set, frozenset)
 def parse(data: bytes, limits: Limits, claim: Claim = UNCOUNTED) -> Any:
     """Decode a peer's JSON, which `claim` counts. Of a repeated key only the last value exists from here on."""
     weight, structure = weigh(data, limits.max_depth)
-    kept = data if claim is not UNCOUNTED and len(data) <= _KEPT_MESSAGE else b""
-    weight += len(kept)
+    keeps = claim is not UNCOUNTED and len(data) <= _KEPT_MESSAGE
+    if keeps:
+        weight += len(data)
     if weight > SMALL and weight > (most := min(limits.memory * 3 // 4, claim.most)):
         message = f"Decoded, the message would take {weight} bytes, and one may take {most} (Limits.max_buffered_bytes)"
         raise MCPError(TOO_LARGE, message)
     if claim is not UNCOUNTED:
         claim.add_message(weight)
-        claim.message = kept
+        claim.message = data if keeps else b""
     try:
         value = decode(data)
     except (msgspec.DecodeError, UnicodeError) as error:

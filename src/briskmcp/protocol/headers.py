@@ -104,13 +104,13 @@ def derive(method: str, params: JSON, parameters: Sequence[HeaderParameter] = ()
 def check_standard(headers: Mapping[str, str], request: Request) -> None:
     """Refuse a request whose standard headers (names in lower case) disagree with its body."""
     version = request.meta.get(meta.VERSION)
-    # A body with no version is malformed, which has an error of its own.
-    if type(version) is str and headers.get("mcp-protocol-version") != version:
+    if version is None:
+        return  # the body is malformed, which has an error of its own
+    if headers.get("mcp-protocol-version") != version and type(version) is str:
         raise _mismatch("MCP-Protocol-Version", headers.get("mcp-protocol-version"), version)
-    if version is not None and headers.get("mcp-method") != request.method:
+    if headers.get("mcp-method") != request.method:
         raise _mismatch("Mcp-Method", headers.get("mcp-method"), request.method)
-    name = name_of(request.method, request.params)
-    if version is not None and name is not None:
+    if (name := name_of(request.method, request.params)) is not None:
         _check("Mcp-Name", headers.get("mcp-name"), name)
 
 

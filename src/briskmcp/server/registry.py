@@ -161,7 +161,9 @@ class Items(Registry):
     def header_parameters(self, request: Request, exchange: Exchange) -> Sequence[HeaderParameter]:
         name = request.params.get("name")
         tool = self.tools.items.get(name) if type(name) is str else None
-        return tool.header_parameters if tool is not None and tool.visible_to(exchange) else ()
+        if tool is None or (tool.hidden and not tool.permits(exchange)):
+            return ()
+        return tool.header_parameters
 
     def all_tools(self) -> Sequence[RegisteredTool]:
         return list(self.tools)

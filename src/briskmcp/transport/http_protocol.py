@@ -18,6 +18,7 @@ from typing import Any, NamedTuple, cast
 from urllib.parse import unquote
 
 import httptools
+import msgspec
 from uvicorn.middleware.proxy_headers import ProxyHeadersMiddleware
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
@@ -29,7 +30,7 @@ from briskmcp.protocol.limits import DEFAULT_LIMITS
 from briskmcp.transport.asgi.call import EndpointApp, OpenCalls, Target
 from briskmcp.transport.asgi.messages import OPEN_CALLS, RawHeaders, parse_headers
 from briskmcp.transport.asgi.on_uvicorn import DirectCall, header_lines
-from briskmcp.transport.asgi.wire import Wire
+from briskmcp.transport.asgi.wire import Wire, WireAsTransport
 
 _NEVER = math.inf
 _MAX_HEAD = 128 * 1024
@@ -51,11 +52,17 @@ class HttpProtocol(HttpToolsProtocol):
     # A few more attributes in the instance's own dict would make it five times as large, for every idle stream.
     __slots__ = (
         *("address", "url_scheme", "wire", "_call", "_context", "_defaults", "_default_lines", "_endpoint", "_fields"),
-        *("_head_size", "_idle_since", "_idle_timer", "_proxies", "_receiver", "_task", "_url", "_waiting"),
-        "_overtaken",
+        *("_head_size", "_idle_since", "_idle_timer", "_proxies", "_receiver", "_url", "_waiting"),
+        *("on_body", "_body", "_overtaken"),
     )
     cycle: Any  # the latest request's, unless that was a DirectCall and has ended
     deadline = _NEVER  # after which no connection is kept alive; earlier releases of uvicorn have none
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        # httptools looks its callbacks up once, in uvicorn's `__init__`. This one needs no Python code.
+        self._body: list[bytes] = []
+        self.on_body = self._body.append  # type: ignore[method-assign, assignment]
+        super().__init__(*args, **kwargs)
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         self._context = contextvars.copy_context()
@@ -71,8 +78,10 @@ class HttpProtocol(HttpToolsProtocol):
         self._find_endpoint()
         calls = self._open_calls()
         self.wire = Wire(transport, (calls.limits if calls else DEFAULT_LIMITS).write_timeout)
-        super().connection_made(cast(asyncio.Transport, self.wire))
+        super().connection_made(cast(asyncio.Transport, WireAsTransport(self.wire)))
         self.address, self.url_scheme = self.client[0] if self.client else "", self.scheme or "http"
+        if self._endpoint is not None:
+            self._endpoint.notice_server(self.server)
         self._wait_for_head()
 
     def _find_endpoint(self) -> None:
@@ -116,6 +125,8 @@ class HttpProtocol(HttpToolsProtocol):
     def data_received(self, data: bytes) -> None:
         self._head_size += len(data)
         HttpToolsProtocol.data_received(self, data)
+        if self._body:
+            self._pass_body_on(False)
         if (not self._head_size and self.cycle and not self.cycle.response_complete) or self.wire.is_closing():
             return
         if self._head_size > _MAX_HEAD or len(self._fields) > _MAX_HEADERS:
@@ -150,22 +161,23 @@ class HttpProtocol(HttpToolsProtocol):
             # A loop that resumes reading from inside a request would start the next one in that request's context.
             self._context.run(self._start_cycle, url, fields)
 
-    def on_body(self, body: bytes) -> None:
+    def _pass_body_on(self, is_last: bool) -> None:
+        body = b"".join(self._body)
+        self._body.clear()
         self._head_size = 0
-        if self._receiver is None:
+        if self._receiver is not None:
+            self._receiver.on_body(body, is_last)
+            return
+        if body:
             HttpToolsProtocol.on_body(self, body)
-        else:
-            self._receiver.on_body(body)
+        if is_last:
+            HttpToolsProtocol.on_message_complete(self)
 
     def on_message_complete(self) -> None:
-        self._head_size = 0
+        self._pass_body_on(True)
+        self._receiver = None
         if self._fields:
             self._fields = []  # trailers, which must never pass for headers
-        if self._receiver is None:
-            HttpToolsProtocol.on_message_complete(self)
-        else:
-            self._receiver.on_message_complete()
-            self._receiver = None
 
     # The two ways
 
@@ -177,9 +189,10 @@ class HttpProtocol(HttpToolsProtocol):
         target = _target_of(url) if len(url) > 256 or b"?" in url else _remembered_target_of(url)
         if verb is None or (route := app.route_of(target.path)) is None:
             return None
-        app.notice_server(self.server)
         headers = parse_headers(fields)
-        call = DirectCall(self, app.calls, verb, target._replace(route=route) if route else target, headers)
+        call = DirectCall(
+            self, app.calls, verb, msgspec.structs.replace(target, route=route) if route else target, headers
+        )
         # As uvicorn does. HTTP/1.0 asks to be kept alive with a header, and is not.
         if not parser.should_keep_alive() or ("connection" in headers and parser.get_http_version() == "1.0"):
             call.keep_alive = False
@@ -188,8 +201,8 @@ class HttpProtocol(HttpToolsProtocol):
         if "x-forwarded-for" in headers or "x-forwarded-proto" in headers:
             self._follow_proxies(call)
         self._call = self.cycle = call
-        self._task = self.loop.create_task(call.run(app.serve), context=self._context.copy())
-        self.tasks.add(self._task)
+        # The app's open calls keep the task, and end it at shutdown.
+        self.loop.create_task(call.run(app.serve, self.loop), context=self._context.copy())
         return call
 
     def _follow_proxies(self, call: DirectCall) -> None:
@@ -220,9 +233,7 @@ class HttpProtocol(HttpToolsProtocol):
         return self._default_lines
 
     def on_call_end(self, call: DirectCall) -> None:
-        self.tasks.discard(self._task)
         self._call = None
-        del self._task
         if self.cycle is call:
             self.cycle = None
         if not (call.response_complete and call.keep_alive):

@@ -12,7 +12,17 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from briskmcp.protocol import meta
 from briskmcp.protocol.budget import Budget
 from briskmcp.protocol.errors import UNAUTHORIZED, MCPError, RemoteError, TransportError, as_mcp_error, unavailable
-from briskmcp.protocol.handler import JSON, Exchange, Handler, Middleware, Request, Result, current_caller, stack
+from briskmcp.protocol.handler import (
+    JSON,
+    Exchange,
+    Handler,
+    Middleware,
+    Request,
+    Result,
+    account_of,
+    current_caller,
+    stack,
+)
 from briskmcp.protocol.headers import HeaderParameter
 from briskmcp.protocol.limits import Limits
 from briskmcp.protocol.methods import LISTEN, TASK, facts_of
@@ -122,7 +132,7 @@ class Worker:
         if self.store_url is not None:
             _ = self.store  # a wrong setting should fail now; this opens no connection
 
-    async def __call__(self, request: Request, exchange: Exchange) -> Result:
+    async def serve(self, request: Request, exchange: Exchange) -> Result:
         """One round of one request."""
         if self.draining:
             raise unavailable("The server is shutting down; send the request again")
@@ -131,7 +141,7 @@ class Worker:
         except MCPError:
             if not is_retry(request.params) and facts_of(request.method).kind != TASK:  # those end work
                 raise
-        account, counted = exchange.account, request.method != LISTEN
+        account, counted = account_of(exchange.principal, exchange.address), request.method != LISTEN
         if counted:
             self.calls.take(account)
         outer_caller, outer_worker = current_caller.set(exchange), _current.set(self)
@@ -152,6 +162,8 @@ class Worker:
             _current.reset(outer_worker)
             if counted:
                 self.calls.give_back(account)
+
+    __call__ = serve
 
     def stamp(self, result: Result) -> Result:
         """A copy of `result` with what every result carries."""

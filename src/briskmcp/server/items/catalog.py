@@ -45,12 +45,11 @@ class CacheHint:
 class Item:
     """Something with a name that a caller can list and use."""
 
-    takes_context = False
-    task: TaskMode = False
-
     def __init__(self, key: str, definition: JSON, options: ItemOptions) -> None:
         scopes, hidden = options.get("scopes"), options.get("hidden", False)
         self.key = key
+        self.takes_context = False
+        self.task: TaskMode = False
         self.replay = options.get("replay") is not False
         self.definition: JSON = msgspec.to_builtins({k: v for k, v in definition.items() if v is not None})
         self.scopes = tuple(scopes.split() if isinstance(scopes, str) else scopes or ())

@@ -1,9 +1,9 @@
 """A function as a tool."""
 
 import asyncio
-from functools import cached_property
 from typing import Any
 
+from briskmcp.lazy import computed_once
 from briskmcp.protocol.errors import MCPError, ResourceError, ToolError, conceal, invalid_params
 from briskmcp.protocol.handler import JSON, Request, Result
 from briskmcp.protocol.headers import HeaderParameter, header_parameters
@@ -63,7 +63,7 @@ class Tool(Item, RegisteredTool):
         output = {} if self._output.schema is None else {"outputSchema": self._output.schema}
         return {**self.definition, "inputSchema": self._arguments.schema, **output}
 
-    @cached_property
+    @computed_once
     def header_parameters(self) -> tuple[HeaderParameter, ...]:
         try:
             return header_parameters(self._arguments.schema)

@@ -6,13 +6,13 @@ They are validated as sent. Only a value that fails is decoded from its string, 
 import inspect
 import typing
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Annotated, Any, NamedTuple
 
 from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError, WithJsonSchema, with_config
 from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
+from briskmcp.lazy import computed_once
 from briskmcp.protocol.codec import encode
 from briskmcp.protocol.handler import JSON, current_caller
 from briskmcp.protocol.headers import ANNOTATION
@@ -49,15 +49,15 @@ class Arguments:
             except PydanticUserError as error:
                 raise _unusable_type(function, error) from error
 
-    @cached_property
+    @computed_once
     def _adapter(self) -> TypeAdapter[dict[str, Any]]:
         return _adapter_for(self._function.parameters, self._function.takes_extra)
 
-    @cached_property
+    @computed_once
     def _generated(self) -> JSON:
         return generate(self._adapter)
 
-    @cached_property
+    @computed_once
     def schema(self) -> JSON:
         return input_schema(self._generated, self._function.doc)
 
@@ -78,13 +78,13 @@ class Arguments:
             self._refuse_rounded(values, [data, *decoded, caller.claim.message if caller else b""])
         return values
 
-    @cached_property
+    @computed_once
     def _refuse_rounded(self) -> Callable[[dict[str, Any], list[bytes]], None] | None:
         from briskmcp.server.signature.decimals import refuse_rounded, takes_decimals
 
         return refuse_rounded if takes_decimals(self._adapter.core_schema) else None
 
-    @cached_property
+    @computed_once
     def _validator(self) -> BoundedValidator:
         return BoundedValidator(self._adapter)
 

@@ -6,13 +6,13 @@ times its size. A large one is therefore given to a validator that takes the sam
 
 import contextlib
 from collections.abc import Callable
-from functools import cached_property
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import CoreConfig, ErrorDetails, SchemaValidator, core_schema
 
+from briskmcp.lazy import computed_once
 from briskmcp.protocol.codec import encode
 from briskmcp.protocol.weight import weigh
 from briskmcp.server.signature.core_schemas import Node, extra_settings, nodes_in, with_children, wrapped
@@ -53,12 +53,12 @@ class BoundedValidator:
         self._adapter = adapter
         self._config = config
 
-    @cached_property
+    @computed_once
     def quick(self) -> SchemaValidator:
         """Stops at the first wrong member of each collection."""
         return self._built(_stopping_early)
 
-    @cached_property
+    @computed_once
     def careful(self) -> SchemaValidator:
         """Also stops at a flood of unknown keys, and mistakes no value's kind in lax mode. It is slower."""
         return self._built(_guarded)
@@ -84,7 +84,7 @@ class BoundedValidator:
             return _found_in(full, True)
         return _found_in(_error_from(self.careful, data, strict) or error, False)
 
-    @cached_property
+    @computed_once
     def _forbids_keys_within(self) -> bool:
         schema: Any = self._adapter.core_schema
         root = schema["schema"] if schema["type"] == "definitions" else schema

@@ -3,7 +3,7 @@
 import dataclasses
 import typing
 from collections.abc import Callable, Mapping
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Annotated, Any
 
 import typing_extensions
@@ -11,6 +11,7 @@ from pydantic import BaseModel, PydanticUserError, TypeAdapter
 from pydantic_core import PydanticSerializationError
 
 from briskmcp import types
+from briskmcp.lazy import computed_once
 from briskmcp.protocol.handler import JSON, Result
 from briskmcp.runtime.json_schema import Check, compile_schema
 from briskmcp.server.signature.core_schemas import is_base
@@ -52,7 +53,7 @@ class Output:
         if structured and schema is None and hint is Any:
             raise TypeError(f"structured_output=True needs a return type that JSON can carry on {function.name}")
 
-    @cached_property
+    @computed_once
     def schema(self) -> JSON | None:
         if self._adapter is None:
             return self._given_schema
@@ -62,12 +63,12 @@ class Output:
         definitions = {"$defs": schema.pop("$defs")} if "$defs" in schema else {}
         return {"type": "object", "properties": {"result": schema}, "required": ["result"], **definitions}
 
-    @cached_property
+    @computed_once
     def _validate(self) -> Callable[[Any], Any]:
         assert self._adapter is not None
         return ResultValidator(self._adapter).validate
 
-    @cached_property
+    @computed_once
     def _write(self) -> Callable[[Any], Any]:
         """From a value that fits the type to JSON data."""
         assert self._adapter is not None
@@ -81,7 +82,7 @@ class Output:
         declared = DeclaredType(self._adapter)
         return lambda valid: JsonWriter().as_declared(declared, valid, "result")
 
-    @cached_property
+    @computed_once
     def _check(self) -> Check | None:
         return None if self.schema is None else compile_schema(self.schema, hide_values=True)
 

@@ -105,7 +105,7 @@ class HttpApp(EndpointApp):
         path = route_path(scope).removesuffix("/")
         if (route := self.route_of(path)) is not None:
             target = Target(path, route, scope["path"], scope.get("root_path", ""), scope.get("query_string", b""))
-            await AsgiCall(self.calls, target, scope, receive, send).run(self.serve)
+            await AsgiCall(self.calls, target, scope, receive, send).run(self.serve, asyncio.get_running_loop())
             return
         try:
             headers = parse_headers(list(map(tuple, scope["headers"])))

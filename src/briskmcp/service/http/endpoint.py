@@ -1,9 +1,9 @@
 """The server's Streamable HTTP edge: one POST is one request. What older clients send is handed to `legacy`."""
 
 from collections.abc import Awaitable, Mapping
-from functools import cached_property
 from typing import TYPE_CHECKING
 
+from briskmcp.lazy import computed_once
 from briskmcp.protocol import headers as mirrored, meta
 from briskmcp.protocol.codec import parse
 from briskmcp.protocol.errors import INVALID_REQUEST, MCPError
@@ -48,7 +48,7 @@ class Endpoint:
             self.paths |= {sse_path, message_path}
             self._sse = http_sse.SseEndpoints(worker, sse_path, message_path)
 
-    @cached_property
+    @computed_once
     def _older(self) -> "StreamableEndpoint":
         from briskmcp.legacy.server.streamable_http import StreamableEndpoint
 
@@ -75,22 +75,32 @@ class Endpoint:
         if worker.admit is not None:
             await call.pass_through(worker.admit)
         message = parse(call.body_at_hand() or await call.read_body(), self._limits, call.claim)
-        call.request_id = id_of(message)
-        if (type(message) is not dict or "method" not in message) and _is_older(headers, None):
+        try:
+            request = read_request(message)
+        except MCPError:
+            call.request_id = id_of(message)
+            if (type(message) is dict and "method" in message) or not _is_older(headers, None):
+                raise
+            request = None  # a batch, or the answer to a question
+        if request is None:
             return await self._older.post(call, message, None)
-        request = read_request(message)
+        if "id" in message:
+            call.request_id = request.id
         if meta.VERSION not in request.meta and _is_older(headers, request):
             return await self._older.post(call, message, request)
-        if "id" not in message:
+        if call.request_id is None:
             return None
         mirrored.check_standard(headers, request)
         check_meta(request)
         exchange = call.exchange()
-        if request.method == "tools/call" and (parameters := worker.header_parameters(request, exchange)):
+        method = call.method = request.method
+        if method == "tools/call" and (parameters := worker.header_parameters(request, exchange)):
             mirrored.check_parameters(headers, request, parameters)
-        call.method = request.method
-        call.may_stream = request.method == LISTEN or (not self._json_response and call.takes_events())
         del message
-        if request.method == LISTEN:
+        if method == LISTEN:
+            call.may_stream = True
             call.claim.message = b""  # no function will look at it, and a stream lasts
-        return encode_result(request.id, await worker(request, exchange), self._limits.max_message_size, call.claim)
+        elif not self._json_response:
+            call.may_stream = call.takes_events()
+        result = await worker.serve(request, exchange)
+        return encode_result(request.id, result, self._limits.max_message_size, call.claim)

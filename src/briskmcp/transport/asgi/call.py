@@ -14,7 +14,9 @@ import time
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
+
+import msgspec
 
 from briskmcp.protocol import sse
 from briskmcp.protocol.budget import Budget, Claim
@@ -50,7 +52,7 @@ Work = Callable[["HttpCall"], Awaitable[bytes | None]]
 Fields = tuple[tuple[bytes, bytes], ...]
 
 
-class Target(NamedTuple):
+class Target(msgspec.Struct, frozen=True):
     """What a request is addressed to."""
 
     path: str  # below where the app is mounted, with no slash at its end
@@ -105,7 +107,7 @@ class EndpointApp(ABC):
 
     @abstractmethod
     def notice_server(self, address: Sequence[Any] | None) -> None:
-        """A request has come to the server that listens on `address`."""
+        """A connection or a request has come to the server that listens on `address`."""
 
     @abstractmethod
     def serve(self, call: "HttpCall") -> Awaitable[bytes | None]:
@@ -211,15 +213,15 @@ class HttpCall(ABC):
 
     # Running
 
-    async def run(self, work: Work) -> None:
-        """Do the work, and reply with its outcome."""
+    async def run(self, work: Work, loop: asyncio.AbstractEventLoop) -> None:
+        """Do the work, and reply with its outcome. `loop` is the running one, which costs a system call to ask for."""
         calls = self._calls
-        task = self._task = asyncio.current_task()
+        task = self._task = asyncio.current_task(loop)
         assert task is not None
         calls.young.add(self)
-        if calls.ticking is not task.get_loop():
-            calls.ticking = task.get_loop()
-            calls.ticking.call_later(_TICK_SECONDS, calls.tick, context=contextvars.Context())
+        if calls.ticking is not loop:
+            calls.ticking = loop
+            loop.call_later(_TICK_SECONDS, calls.tick, context=contextvars.Context())
         try:
             try:
                 body = None if self._gone else await work(self)

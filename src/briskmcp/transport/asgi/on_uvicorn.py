@@ -41,7 +41,7 @@ class DirectCall(HttpCall):
 
     __slots__ = (
         *("keep_alive", "response_complete", "response_started"),
-        *("_all_arrived", "_arrived", "_arrived_size", "_connection", "_may_continue", "_woken"),
+        *("_all_arrived", "_arrived", "_connection", "_may_continue", "_woken"),
     )
 
     def __init__(
@@ -51,31 +51,20 @@ class DirectCall(HttpCall):
         self.keep_alive = True
         self.response_started = self.response_complete = False
         self._connection = connection
-        self._arrived: list[bytes] = []
-        self._arrived_size = 0
+        self._arrived = b""
         self._all_arrived = self._may_continue = False
         self._woken: asyncio.Future[None] | None = None
 
     # From the parser
 
-    def on_body(self, part: bytes) -> None:
-        if self.more_body and not self.response_complete:
-            self._arrived.append(part)
-            self._arrived_size += len(part)
-            if self._arrived_size > _MOST_UNASKED and (self._woken is None or self._arrived_size > _MOST_AWAITED):
+    def on_body(self, part: bytes, is_last: bool) -> None:
+        self._all_arrived = is_last
+        if self.more_body:
+            self._arrived += part  # with no copy while none waits, which is nearly always
+            if not is_last and len(self._arrived) > (_MOST_UNASKED if self._woken is None else _MOST_AWAITED):
                 self._connection.flow.pause_reading()
-            if self._woken is not None:
-                self._wake(self._woken)
-
-    def on_message_complete(self) -> None:
-        self._all_arrived = True
-        if self._woken is not None:
-            self._wake(self._woken)
-
-    @staticmethod
-    def _wake(woken: asyncio.Future[None]) -> None:
-        if not woken.done():
-            woken.set_result(None)
+        if self._woken is not None and not self._woken.done():
+            self._woken.set_result(None)
 
     # Reading
 
@@ -97,11 +86,9 @@ class DirectCall(HttpCall):
         return self._take()
 
     def _take(self) -> bytes:
-        part = b"".join(self._arrived)
-        if self._arrived_size > _MOST_UNASKED and not self._connection.pipeline:
+        part, self._arrived, self.more_body = self._arrived, b"", not self._all_arrived
+        if len(part) > _MOST_UNASKED and not self._connection.pipeline:
             self._connection.flow.resume_reading()
-        self._arrived.clear()
-        self._arrived_size, self.more_body = 0, not self._all_arrived
         if self.on_part is not None:
             self.on_part(part)
         return part
@@ -145,5 +132,5 @@ class DirectCall(HttpCall):
         self.response_complete = not more
 
     def _end(self) -> None:
-        self._arrived.clear()
+        self._arrived, self.more_body = b"", False  # what still comes is dropped
         self._connection.on_call_end(self)

@@ -12,9 +12,9 @@ _MAX_GATHERED = 16 * 1024
 
 
 class Wire:
-    """What is written in one turn of the event loop leaves together. It passes for the transport that it wraps."""
+    """What is written in one turn of the event loop leaves together."""
 
-    __slots__ = ("_gathered", "_loop", "_patience", "_stall_timer", "_transport", "is_closing")
+    __slots__ = ("_gathered", "_loop", "_patience", "_stall_timer", "_transport")
 
     def __init__(self, transport: asyncio.Transport, patience: float) -> None:
         self._transport = transport
@@ -22,7 +22,9 @@ class Wire:
         self._loop = asyncio.get_running_loop()
         self._gathered = b""
         self._stall_timer: asyncio.TimerHandle | None = None
-        self.is_closing = transport.is_closing
+
+    def is_closing(self) -> bool:
+        return self._transport.is_closing()
 
     def write(self, data: bytes) -> None:
         if len(self._gathered) + len(data) > _MAX_GATHERED:
@@ -35,18 +37,18 @@ class Wire:
 
     def _flush(self) -> None:
         data, self._gathered = self._gathered, b""
-        if data and not self.is_closing():
+        if data and not self._transport.is_closing():
             self._transport.write(data)
 
     def write_now(self, data: bytes) -> None:
         if self._gathered:
             self._flush()
-        if not self.is_closing():
+        if not self._transport.is_closing():
             self._transport.write(data)
 
     def close(self) -> None:
         self._flush()
-        if not self.is_closing():
+        if not self._transport.is_closing():
             self.watch_unread()  # closing waits for what is buffered to be read
         self._transport.close()
 
@@ -67,5 +69,20 @@ class Wire:
         else:
             self.watch_unread()
 
+
+class WireAsTransport:
+    """For uvicorn's own code. It is a class apart, since `__getattr__` slows every attribute down."""
+
+    __slots__ = ("_wire",)
+
+    def __init__(self, wire: Wire) -> None:
+        self._wire = wire
+
+    def write(self, data: bytes) -> None:
+        self._wire.write(data)
+
+    def close(self) -> None:
+        self._wire.close()
+
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._transport, name)
+        return getattr(self._wire._transport, name)
