@@ -36,7 +36,7 @@ def run(service: Service, transport: str, options: RunOptions) -> None:
     main, signals = _over_stdio(service) if transport == "stdio" else _over_http(service, transport, options)
     programs_threads, loop, executor = process.holding_up_exit(), _new_loop(), DaemonExecutor()
     loop.set_default_executor(executor)
-    with ExitStack() as afterwards, suppress(KeyboardInterrupt):
+    with ExitStack() as afterwards, suppress(KeyboardInterrupt), service.worker.as_current():
         afterwards.callback(process.collect_less_often())
         afterwards.callback(process.FreedMemory(loop).stop_keeping)
         afterwards.callback(executor.shutdown)

@@ -53,20 +53,21 @@ class HttpProtocol(HttpToolsProtocol):
     __slots__ = (
         *("address", "url_scheme", "wire", "_call", "_context", "_defaults", "_default_lines", "_endpoint", "_fields"),
         *("_head_size", "_idle_since", "_idle_timer", "_proxies", "_receiver", "_url", "_waiting"),
-        *("on_body", "_body", "_overtaken"),
+        *("on_body", "on_url", "_body", "_overtaken"),
     )
     cycle: Any  # the latest request's, unless that was a DirectCall and has ended
     deadline = _NEVER  # after which no connection is kept alive; earlier releases of uvicorn have none
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        # httptools looks its callbacks up once, in uvicorn's `__init__`. This one needs no Python code.
+        # httptools looks its callbacks up once, in uvicorn's `__init__`. These two need no Python code.
         self._body: list[bytes] = []
+        self._url: list[bytes] = []
+        self.on_url = self._url.append  # type: ignore[method-assign, assignment]
         self.on_body = self._body.append  # type: ignore[method-assign, assignment]
         super().__init__(*args, **kwargs)
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         self._context = contextvars.copy_context()
-        self._url = b""
         self._fields: RawHeaders = []
         self._head_size = 0  # what has come since a head or a part of a body was last complete
         self._call: DirectCall | None = None  # the one that is being answered
@@ -139,18 +140,14 @@ class HttpProtocol(HttpToolsProtocol):
 
     on_message_begin = None  # type: ignore[assignment]  # httptools then makes no call
 
-    def on_url(self, url: bytes) -> None:
-        self._url += url
-
     def on_header(self, name: bytes, value: bytes) -> None:
         self._fields.append((name, value))
 
     def on_headers_complete(self) -> None:
-        url, fields = self._url, self._fields
-        self._url, self._fields = b"", []
+        url, fields, self._fields = b"".join(self._url), self._fields, []
+        self._url.clear()
         # What was counted may end with a part of the body.
-        is_large = self._head_size > _MAX_HEAD and sum(len(name + value) for name, value in fields) > _MAX_HEAD
-        if is_large or len(fields) > _MAX_HEADERS:
+        if len(fields) > _MAX_HEADERS or (self._head_size > _MAX_HEAD and len(url) + _size_of(fields) > _MAX_HEAD):
             self._refuse(error := _head_too_large())
             raise error  # which stops the parser
         self._head_size = 0
@@ -291,6 +288,10 @@ class HttpProtocol(HttpToolsProtocol):
             fields = f"content-type: application/json\r\ncontent-length: {len(body)}\r\nconnection: close"
             self.wire.write(f"HTTP/1.1 {status.value} {status.phrase}\r\n{fields}\r\n\r\n".encode() + body)
         self.wire.close()
+
+
+def _size_of(fields: RawHeaders) -> int:
+    return sum(len(name) + len(value) for name, value in fields)
 
 
 def _target_of(url: bytes) -> Target:

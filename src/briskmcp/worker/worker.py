@@ -144,7 +144,8 @@ class Worker:
         account, counted = account_of(exchange.principal, exchange.address), request.method != LISTEN
         if counted:
             self.calls.take(account)
-        outer_caller, outer_worker = current_caller.set(exchange), _current.set(self)
+        outer_caller = current_caller.set(exchange)
+        outer_worker = None if _current.get(None) is self else _current.set(self)
         try:
             if not self.lifespan.running:
                 await self.lifespan.start()
@@ -159,7 +160,8 @@ class Worker:
             raise as_mcp_error(error, request.method) from error
         finally:
             current_caller.reset(outer_caller)
-            _current.reset(outer_worker)
+            if outer_worker is not None:
+                _current.reset(outer_worker)
             if counted:
                 self.calls.give_back(account)
 
@@ -185,7 +187,7 @@ class Worker:
 
     @contextmanager
     def as_current(self) -> Iterator[None]:
-        """Around a layer's code that runs outside any request, so that `get_worker` works there."""
+        """Around code that runs outside any request, so that `get_worker` works there and in what that starts."""
         outer = _current.set(self)
         try:
             yield
