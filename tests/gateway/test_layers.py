@@ -72,6 +72,15 @@ async def test_the_tasks_extension_runs_an_upstreams_tool_as_a_task(gateway):
         assert text_of(await client.wait_task(task.task_id)) == "a"
 
 
+async def test_a_task_stays_with_the_server_that_its_path_names(gateway):
+    async with (
+        gateway(extensions=[Tasks(tools=["read_file"], poll_interval=0.02)]) as r,
+        Client(r.url + "/files") as client,
+    ):
+        task = await client.start_task("read_file", {"path": "a"})
+        assert text_of(await client.wait_task(task.task_id)) == "a"
+
+
 def wreck(value):
     """Empty every list and object in it."""
     if isinstance(value, dict | list):

@@ -32,7 +32,7 @@ from briskmcp.protocol.limits import Limits
 from briskmcp.protocol.meta import PACKAGE_VERSION
 from briskmcp.protocol.methods import LISTEN
 from briskmcp.protocol.options import check_options
-from briskmcp.service.options import AppOptions
+from briskmcp.service.options import HttpOptions
 from briskmcp.service.service import Service
 
 if TYPE_CHECKING:
@@ -143,7 +143,7 @@ class Gateway(Service):
     def _may_hear(self, server: str, exchange: Exchange) -> bool:
         return self._outbound.policy.allows(exchange.principal, Use(LISTEN, LISTEN, server))
 
-    def streamable_http_app(self, **options: Unpack[AppOptions]) -> "HttpApp":
+    def streamable_http_app(self, **options: Unpack[HttpOptions]) -> "HttpApp":
         """The ASGI app: all servers at `/mcp`, each alone at `/mcp/NAME`, `/health` and `/metrics`.
 
         Raises:

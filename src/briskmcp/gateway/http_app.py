@@ -6,7 +6,7 @@ from briskmcp.host.roster import Roster
 from briskmcp.protocol.codec import encode
 from briskmcp.protocol.errors import missing_extra
 from briskmcp.service.http.app import HttpApp
-from briskmcp.service.options import AppOptions
+from briskmcp.service.options import HttpOptions
 from briskmcp.service.service import Service
 from briskmcp.transport.asgi.messages import Receive, Scope, Send, respond, route_path
 from briskmcp.transport.http.client import is_loopback_host
@@ -25,7 +25,7 @@ def check_exposure(gateway: Service, host: str, allow_unauthenticated: bool) -> 
 
 
 class GatewayApp(HttpApp):
-    def __init__(self, gateway: Service, options: AppOptions, roster: Roster, metrics: "Metrics | None") -> None:
+    def __init__(self, gateway: Service, options: HttpOptions, roster: Roster, metrics: "Metrics | None") -> None:
         check_exposure(gateway, options.get("host", "127.0.0.1"), options.get("allow_unauthenticated", False))
         super().__init__(gateway, options)
         self._gateway = gateway

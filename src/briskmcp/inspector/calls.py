@@ -24,6 +24,7 @@ from briskmcp.protocol.uri_template import UriTemplate
 from briskmcp.runtime.json_schema import compile_schema
 from briskmcp.runtime.rounds import run_rounds
 
+_CHECK_SECONDS = 10
 _INTERRUPTED = {"error": {"message": "The call was cancelled, because the connection to the server was closed."}}
 
 
@@ -88,7 +89,7 @@ class _PageCall:
         outcome = await self.request(methods.TOOL, {"name": name, "arguments": arguments})
         if schema is None or outcome["result"].get("isError"):
             return outcome
-        return {**outcome, "warning": _fault_in(outcome["result"], schema)}
+        return {**outcome, "warning": await _fault_in(outcome["result"], schema)}
 
     async def read_template(self, template: str, values: JSON) -> JSON:
         uri = UriTemplate(template).expand(msgspec.convert(values, dict[str, str | list[str]]))
@@ -127,13 +128,16 @@ _OPERATIONS: dict[str, Callable[..., Awaitable[JSON]]] = {
 }
 
 
-def _fault_in(result: Result, schema: JSON) -> str | None:
+async def _fault_in(result: Result, schema: JSON) -> str | None:
     try:
-        check = compile_schema(schema)
-        fault = check(result["structuredContent"]) if "structuredContent" in result else "it is missing"
+        check, fault = compile_schema(schema, trusted=False), "it is missing"
+        if "structuredContent" in result:
+            fault = await check.without_blocking(result["structuredContent"], _CHECK_SECONDS) or ""
+    except TimeoutError:
+        return f"The patterns of the tool's output schema take more than {_CHECK_SECONDS} s to check"
     except ValueError as error:
         return f"The tool's output schema cannot be used: {error}"
-    return fault and f"The structuredContent does not fit the tool's output schema: {fault}"
+    return f"The structuredContent does not fit the tool's output schema: {fault}" if fault else None
 
 
 class PageCalls:

@@ -19,7 +19,7 @@ from typing import Any, Generic, TypeVar
 _IDLE_SECONDS = 60
 
 
-class Job:
+class ThreadJob:
     """One call of a plain function, in its caller's context. It leaves `value` or `error`."""
 
     __slots__ = ("arguments", "context", "error", "finished", "function", "value")
@@ -41,7 +41,7 @@ class Job:
             del self  # or the error's traceback would hold the error, and with it the arguments
 
 
-J = TypeVar("J", bound=Job)
+J = TypeVar("J", bound=ThreadJob)
 
 
 class Crew(Generic[J]):

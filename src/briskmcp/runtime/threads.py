@@ -8,7 +8,7 @@ from typing import Any
 
 from briskmcp.protocol.budget import UNCOUNTED, Budget
 from briskmcp.protocol.handler import current_caller
-from briskmcp.runtime.crew import Crew, Job
+from briskmcp.runtime.crew import Crew, ThreadJob
 
 # Threads of cancelled tasks that run on beside the pool. Any more count as their account's own.
 _MAX_LEFT_RUNNING = 1024
@@ -22,11 +22,11 @@ def running_loop() -> asyncio.AbstractEventLoop | None:
         return None
 
 
-class _CallersJob(Job):
+class _CallersJob(ThreadJob):
     __slots__ = ("account", "claim", "is_beside")
 
     def __init__(self, function: Callable[..., Any], arguments: dict[str, Any]) -> None:
-        Job.__init__(self, function, arguments)
+        ThreadJob.__init__(self, function, arguments)
         caller = current_caller.get()
         self.account = "" if caller is None else caller.account
         # A thread cannot be stopped, so it may hold its arguments long after its request has ended.

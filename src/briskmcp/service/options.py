@@ -6,7 +6,7 @@ if TYPE_CHECKING:
     from briskmcp.service.http.guard import TransportSecuritySettings
 
 
-class AppOptions(TypedDict, total=False):
+class HttpOptions(TypedDict, total=False):
     """The keywords of `streamable_http_app` and `sse_app`."""
 
     streamable_http_path: str
@@ -20,7 +20,7 @@ class AppOptions(TypedDict, total=False):
     allow_unauthenticated: bool  # a gateway's leave to listen beyond loopback with no token verifier
 
 
-class RunOptions(AppOptions, total=False):
+class RunOptions(HttpOptions, total=False):
     """The keywords of `run` over HTTP."""
 
     port: int

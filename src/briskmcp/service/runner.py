@@ -12,7 +12,7 @@ from briskmcp.protocol.limits import DEFAULT_LIMITS
 from briskmcp.protocol.options import check_options
 from briskmcp.service import process
 from briskmcp.service.executor import DaemonExecutor
-from briskmcp.service.options import AppOptions, RunOptions
+from briskmcp.service.options import HttpOptions, RunOptions
 from briskmcp.service.service import Service
 from briskmcp.transport.stdio.stderr import STDERR
 
@@ -145,7 +145,7 @@ def uvicorn_options(service: Service | None) -> dict[str, Any]:
     }
 
 
-def app_for(service: Service, transport: str, options: AppOptions) -> "HttpApp":
+def app_for(service: Service, transport: str, options: HttpOptions) -> "HttpApp":
     return service.sse_app(**options) if transport == "sse" else service.streamable_http_app(**options)
 
 

@@ -11,7 +11,7 @@ from briskmcp.extensions.base import Extension, identifier_of
 from briskmcp.protocol.handler import JSON, Exchange, Handler, Middleware, Request, Result
 from briskmcp.protocol.limits import DEFAULT_LIMITS, Limits
 from briskmcp.runtime.background import Background
-from briskmcp.service.options import AppOptions, RunOptions
+from briskmcp.service.options import HttpOptions, RunOptions
 from briskmcp.worker.worker import Worker
 
 if TYPE_CHECKING:
@@ -193,7 +193,7 @@ class Service:
 
         return register
 
-    def streamable_http_app(self, **options: Unpack[AppOptions]) -> "HttpApp":
+    def streamable_http_app(self, **options: Unpack[HttpOptions]) -> "HttpApp":
         """The ASGI app, to give to any ASGI server or to mount in another app.
 
         Args:
@@ -205,7 +205,7 @@ class Service:
 
         return HttpApp(self, options)
 
-    def sse_app(self, **options: Unpack[AppOptions]) -> "HttpApp":
+    def sse_app(self, **options: Unpack[HttpOptions]) -> "HttpApp":
         """The same app, with the deprecated HTTP+SSE transport too, at `sse_path` ("/sse") and `message_path`."""
         options.setdefault("sse_path", "/sse")
         return self.streamable_http_app(**options)

@@ -27,7 +27,7 @@ from briskmcp.protocol.errors import READ_TIMEOUT, TOO_LARGE, MCPError, unavaila
 from briskmcp.protocol.handler import account_of
 from briskmcp.protocol.jsonrpc import encode_error
 from briskmcp.protocol.limits import DEFAULT_LIMITS
-from briskmcp.transport.asgi.call import EndpointApp, OpenCalls, Target
+from briskmcp.transport.asgi.call import EndpointApp, OpenCalls, RequestTarget
 from briskmcp.transport.asgi.messages import OPEN_CALLS, RawHeaders, parse_headers
 from briskmcp.transport.asgi.on_uvicorn import DirectCall, header_lines
 from briskmcp.transport.asgi.wire import Wire, WireAsTransport
@@ -294,10 +294,10 @@ def _size_of(fields: RawHeaders) -> int:
     return sum(len(name) + len(value) for name, value in fields)
 
 
-def _target_of(url: bytes) -> Target:
+def _target_of(url: bytes) -> RequestTarget:
     parsed = httptools.parse_url(url)
     path = unquote(parsed.path.decode("ascii"))
-    return Target(path.removesuffix("/"), "", path, "", parsed.query or b"")
+    return RequestTarget(path.removesuffix("/"), "", path, "", parsed.query or b"")
 
 
 _remembered_target_of = functools.lru_cache(maxsize=64)(_target_of)  # not for a query, which may hold a secret

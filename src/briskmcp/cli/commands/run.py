@@ -11,7 +11,7 @@ import msgspec
 from briskmcp.cli.http_options import given_options, http_options, security_settings
 from briskmcp.cli.server_file import existing_spec, load_server
 from briskmcp.service import process
-from briskmcp.service.options import AppOptions, RunOptions
+from briskmcp.service.options import HttpOptions, RunOptions
 from briskmcp.service.runner import app_for, log_to_stderr, uvicorn_options
 from briskmcp.transport.stdio.standard_streams import claim
 
@@ -36,8 +36,8 @@ class _Settings(msgspec.Struct):
     allow_host: Sequence[str]
     allow_origin: Sequence[str]
 
-    def app_options(self) -> AppOptions:
-        options: AppOptions = {
+    def app_options(self) -> HttpOptions:
+        options: HttpOptions = {
             "host": self.host,
             "json_response": self.json_response,
             "transport_security": security_settings(self.allow_host, self.allow_origin),

@@ -13,9 +13,9 @@ from briskmcp.runtime.background import run_in
 from briskmcp.service.http.endpoint import Endpoint
 from briskmcp.service.http.guard import Guard
 from briskmcp.service.http.serving import AsgiServing
-from briskmcp.service.options import AppOptions
+from briskmcp.service.options import HttpOptions
 from briskmcp.service.service import Service
-from briskmcp.transport.asgi.call import EndpointApp, HttpCall, Target, Work
+from briskmcp.transport.asgi.call import EndpointApp, HttpCall, RequestTarget, Work
 from briskmcp.transport.asgi.messages import (
     OPEN_CALLS,
     Receive,
@@ -35,8 +35,8 @@ logger = logging.getLogger("briskmcp.service")
 class HttpApp(EndpointApp):
     """A server as an ASGI app. `path` is that of its MCP endpoint."""
 
-    def __init__(self, service: Service, options: AppOptions) -> None:
-        check_options(options, AppOptions, hint="sizes are set with limits=")
+    def __init__(self, service: Service, options: HttpOptions) -> None:
+        check_options(options, HttpOptions, hint="sizes are set with limits=")
         self._service = service
         self._worker = service.worker
         self._worker.shared = True
@@ -104,7 +104,9 @@ class HttpApp(EndpointApp):
     async def _serve_http(self, scope: Scope, receive: Receive, send: Send) -> None:
         path = route_path(scope).removesuffix("/")
         if (route := self.route_of(path)) is not None:
-            target = Target(path, route, scope["path"], scope.get("root_path", ""), scope.get("query_string", b""))
+            target = RequestTarget(
+                path, route, scope["path"], scope.get("root_path", ""), scope.get("query_string", b"")
+            )
             await AsgiCall(self.calls, target, scope, receive, send).run(self.serve, asyncio.get_running_loop())
             return
         try:

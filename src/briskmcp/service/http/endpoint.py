@@ -10,7 +10,7 @@ from briskmcp.protocol.errors import INVALID_REQUEST, MCPError
 from briskmcp.protocol.handler import Request
 from briskmcp.protocol.jsonrpc import check_meta, encode_result, id_of, read_request
 from briskmcp.protocol.methods import LISTEN
-from briskmcp.service.options import AppOptions
+from briskmcp.service.options import HttpOptions
 from briskmcp.transport.asgi.call import HttpCall, OpenCalls
 from briskmcp.worker.worker import Worker
 
@@ -33,7 +33,7 @@ def _is_older(headers: Mapping[str, str], request: Request | None) -> bool:
 
 
 class Endpoint:
-    def __init__(self, worker: Worker, options: AppOptions) -> None:
+    def __init__(self, worker: Worker, options: HttpOptions) -> None:
         self.path = _normal(options.get("streamable_http_path", "/mcp"))
         self.paths = {self.path}
         self.calls = OpenCalls(worker.limits, worker.memory)

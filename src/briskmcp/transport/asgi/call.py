@@ -52,7 +52,7 @@ Work = Callable[["HttpCall"], Awaitable[bytes | None]]
 Fields = tuple[tuple[bytes, bytes], ...]
 
 
-class Target(msgspec.Struct, frozen=True):
+class RequestTarget(msgspec.Struct, frozen=True):
     """What a request is addressed to."""
 
     path: str  # below where the app is mounted, with no slash at its end
@@ -136,7 +136,7 @@ class HttpCall(ABC):
     )
 
     def __init__(
-        self, calls: OpenCalls, verb: str, target: Target, headers: Mapping[str, str], address: str, scheme: str
+        self, calls: OpenCalls, verb: str, target: RequestTarget, headers: Mapping[str, str], address: str, scheme: str
     ) -> None:
         self.verb = verb
         self.target = target

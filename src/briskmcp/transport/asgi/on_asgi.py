@@ -5,14 +5,14 @@ import contextvars
 from collections.abc import Awaitable
 
 from briskmcp.runtime.background import awaited, run_in
-from briskmcp.transport.asgi.call import HttpCall, OpenCalls, Target
+from briskmcp.transport.asgi.call import HttpCall, OpenCalls, RequestTarget
 from briskmcp.transport.asgi.messages import Message, RawHeaders, Receive, Scope, Send, parse_headers, respond
 
 
 class AsgiCall(HttpCall):
     __slots__ = ("_receive", "_send", "_watcher")
 
-    def __init__(self, calls: OpenCalls, target: Target, scope: Scope, receive: Receive, send: Send) -> None:
+    def __init__(self, calls: OpenCalls, target: RequestTarget, scope: Scope, receive: Receive, send: Send) -> None:
         address = client[0] if (client := scope.get("client")) else ""
         headers = parse_headers(list(map(tuple, scope["headers"])))
         super().__init__(calls, scope["method"], target, headers, address, scope.get("scheme", "http"))

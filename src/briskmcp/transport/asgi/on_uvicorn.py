@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE
 
-from briskmcp.transport.asgi.call import Fields, HttpCall, OpenCalls, Target
+from briskmcp.transport.asgi.call import Fields, HttpCall, OpenCalls, RequestTarget
 from briskmcp.transport.asgi.messages import RawHeaders, json_headers
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ class DirectCall(HttpCall):
     )
 
     def __init__(
-        self, connection: "HttpProtocol", calls: OpenCalls, verb: str, target: Target, headers: Mapping[str, str]
+        self, connection: "HttpProtocol", calls: OpenCalls, verb: str, target: RequestTarget, headers: Mapping[str, str]
     ) -> None:
         HttpCall.__init__(self, calls, verb, target, headers, connection.address, connection.url_scheme)
         self.keep_alive = True

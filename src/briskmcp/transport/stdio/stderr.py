@@ -33,7 +33,9 @@ class Unblocked:
                 stream.write(text)
                 stream.flush()
             else:
-                _writer(descriptor, os.getpid()).write(text.encode(stream.encoding, "backslashreplace"))
+                _writer(descriptor, os.fstat(descriptor).st_ino, os.getpid()).write(
+                    text.encode(stream.encoding, "backslashreplace")
+                )
 
     def flush(self) -> None:
         pass
@@ -79,6 +81,8 @@ class _Writer:
         return bool(poll.poll(0))
 
     def _hand_over(self, data: bytes) -> None:
+        if not self._size:  # the program may close its own while data waits, and another file get that number
+            self._copy = os.dup(self._descriptor)
         self._size += len(data)
         self._waiting.put(data)
         if self._thread is None:
@@ -91,13 +95,15 @@ class _Writer:
             data = rest = self._waiting.get()
             while rest:
                 try:
-                    rest = rest[os.write(self._descriptor, rest) :]
+                    rest = rest[os.write(self._copy, rest) :]
                 except BlockingIOError:  # another process that shares the descriptor has made it so
                     time.sleep(0.01)
                 except OSError:
                     break
             with self._counting:
                 self._size -= len(data)
+                if not self._size:
+                    os.close(self._copy)
 
     def _finish(self, process: int) -> None:
         deadline = time.monotonic() + _EXIT_SECONDS
@@ -106,6 +112,6 @@ class _Writer:
 
 
 @functools.cache
-def _writer(descriptor: int, process: int) -> _Writer:
-    """By process too, since a fork leaves the thread behind."""
+def _writer(descriptor: int, inode: int, process: int) -> _Writer:
+    """By inode too, since a number is used again; and by process, since a fork leaves the thread behind."""
     return _Writer(descriptor)
