@@ -135,8 +135,11 @@ class Inbound:
             entry.use = Use("tools/list", "tools/list", None, search.SEARCH)
             await self._decide(entry.use, exchange)
             return await self._search(request, exchange)
-        entry.use = Use(request.method, subject.kind, None, subject.name)  # for a name that points nowhere
-        location = await self._merged.locate(subject, exchange)
+        try:
+            location = await self._merged.locate(subject, exchange)
+        except BaseException:
+            entry.use = Use(request.method, subject.kind, None, subject.name)  # the name points nowhere
+            raise
         entry.use = Use(request.method, subject.kind, *location)
         await self._decide(entry.use, exchange)
         return await self._merged.forward(subject, location, request, exchange)

@@ -7,6 +7,8 @@ from briskmcp.protocol.handler import JSON, Request
 from briskmcp.protocol.jsonrpc import encode_request
 from briskmcp.protocol.methods import PROGRESS
 
+_SEARCHED_BYTES = 16 * 1024  # past this, walking the values is quicker than searching their text
+
 
 def plain(value: JSON) -> JSON:
     """A copy with dataclasses, pydantic models, paths and the like as JSON data. Raises MCPError."""
@@ -29,7 +31,8 @@ def encode_outgoing(request: Request, wire_id: int, max_size: int) -> bytes:
         fields = {**fields, meta.PROGRESS_TOKEN: wire_id}
     try:
         data = encode_request(wire_id, request.method, request.params, fields)
-        require_finite(request.params, "params")
+        if len(data) > _SEARCHED_BYTES or b"null" in data:  # which is what a NaN has become
+            require_finite(request.params, "params")
     except UnicodeEncodeError:
         place = next((f"params.{key}" for key, value in request.params.items() if not _encodes(value)), "_meta")
         raise not_sent(f"{place} holds a lone surrogate, which UTF-8 cannot carry") from None

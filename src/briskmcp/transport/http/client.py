@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Protocol, runtime_checkable
 from urllib.parse import urljoin, urlsplit
 
-from briskmcp.protocol.budget import UNCOUNTED, Claim
+from briskmcp.protocol.budget import SMALL, UNCOUNTED, Claim
 from briskmcp.protocol.errors import TransportError, printable, too_large
 from briskmcp.protocol.handler import NO_PAUSE, TimeoutPause
 from briskmcp.protocol.meta import PACKAGE_VERSION
@@ -116,13 +116,19 @@ async def send_following(
 
 async def read_body(response: HttpResponse, max_size: int, claim: Claim = UNCOUNTED) -> bytes:
     """`claim` is the caller's on whose behalf it is read; the body counts for that caller while it arrives."""
+    chunk = await response.read_chunk()
+    if len(chunk) <= min(SMALL, max_size):  # as small as a result that is never refused, so it needs no counting
+        if not (more := chunk and await response.read_chunk()):
+            return chunk
+        chunk += more
     body = io.BytesIO()  # joining a list of chunks would hold the body twice
     with claim.another() as arriving:
-        while chunk := await response.read_chunk():
+        while chunk:
             arriving.add_result(len(chunk))
             body.write(chunk)
             if body.tell() > max_size:
                 raise too_large(max_size)
+            chunk = await response.read_chunk()
     return body.getvalue()
 
 
