@@ -81,6 +81,14 @@ async def test_a_task_stays_with_the_server_that_its_path_names(gateway):
         assert text_of(await client.wait_task(task.task_id)) == "a"
 
 
+async def test_a_call_that_becomes_a_task_is_counted_once(gateway):
+    async with (
+        gateway(THREE_CALLS, extensions=[Tasks(tools=["files__read_file"], poll_interval=0.02)]) as r,
+        r.client() as client,
+    ):
+        assert [text_of(await client.call_tool("files__read_file", {"path": name})) for name in "abc"] == [*"abc"]
+
+
 def wreck(value):
     """Empty every list and object in it."""
     if isinstance(value, dict | list):

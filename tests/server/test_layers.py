@@ -2,10 +2,13 @@
 
 import asyncio
 import copy
+import functools
 import json
 import pickle
 
+import msgspec
 import pytest
+import typing_extensions
 
 from briskmcp import (
     AccessToken,
@@ -21,6 +24,7 @@ from briskmcp import (
     Service,
     Task,
     Tasks,
+    ToolsListChanged,
     get_worker,
     types,
 )
@@ -57,7 +61,7 @@ async def is_let_through(server, user, tool="add"):
 
 async def test_rate_limits_inside_another_middleware_each_hold_for_each_user_across_replicas(shared_store):
     def replica():
-        limits = {name: RateLimit(2, per=10**6) for name in ("add", "negate")}
+        limits = {name: RateLimit(2, per=10**6, name=name) for name in ("add", "negate")}
 
         async def by_tool(request, exchange, call_next):
             return await limits[request.params["name"]](request, exchange, call_next)
@@ -182,6 +186,7 @@ WAYS_IN = {
     "deepcopy": copy.deepcopy,
     "pickle": lambda result: pickle.loads(pickle.dumps(result)),
     "json": lambda result: json.loads(json.dumps(result)),
+    "its own type": lambda result: type(result)(result),
     "items": lambda result: dict(result.items()),
     "values": lambda result: dict(zip(result, result.values(), strict=True)),
     "union": lambda result: result | {},
@@ -212,6 +217,77 @@ async def test_a_list_is_each_layers_own_to_copy_and_change(way_in, as_extension
             assert [len(tool.input_schema["properties"]) for tool in (await client.list_tools()).tools] == properties
         # What is read without being copied is still right too.
         assert len(dict.__getitem__(await mcp(Request("tools/list"), as_user("bob")), "tools")) == 2
+
+
+async def test_wrapped_rate_limits_with_equal_settings_count_apart():
+    limits = {}
+    for name in ("add", "negate"):
+        limits[name] = RateLimit(1, per=10**6)
+        MCPServer("made in between")
+
+    async def by_tool(request, exchange, call_next):
+        return await limits[request.params["name"]](request, exchange, call_next)
+
+    mcp = adding(store="memory://", middleware=[by_tool])
+    async with mcp.running():
+        assert [await is_let_through(mcp, "ann", tool) for tool in ("add", "negate", "add")] == [True, True, False]
+
+
+async def test_no_typed_view_of_a_list_changes_the_server():
+    mcp = adding()
+    async with mcp.running():
+        listing = functools.partial(mcp, Request("tools/list"), Exchange())
+        before = copy.deepcopy(await listing())
+        types.ListToolsResult.model_validate(await listing()).tools[0].input_schema["properties"].clear()
+        (await mcp.list_tools())[0].input_schema["properties"].clear()
+        with pytest.raises(TypeError, match="shared between requests"):
+            msgspec.convert(await listing(), types.ListToolsResult).tools[0].input_schema["properties"].clear()
+        (await mcp(Request("server/discover"), Exchange()))["_meta"]["io.modelcontextprotocol/serverInfo"].clear()
+        mcp.remove_tool("negate")
+        assert await listing() == {**before, "tools": before["tools"][:1]}
+
+
+@pytest.mark.parametrize("replay", [False, True])
+async def test_a_layer_may_change_a_question_for_one_user(replay):
+    class Contact(typing_extensions.TypedDict):
+        email: str
+
+    async def prefill(request, exchange, call_next):
+        result = await call_next(request, exchange)
+        for question in result.get("inputRequests", {}).values() if exchange.principal.subject == "ann" else ():
+            question["params"]["requestedSchema"]["properties"]["email"]["default"] = "ann@example.com"
+        return result
+
+    mcp = MCPServer(middleware=[prefill], store="memory://")
+
+    @mcp.tool(replay=replay)
+    async def ask(ctx: Context) -> list[str]:
+        return [(await ctx.elicit(text, Contact)).data["email"] for text in ("Yours?", "Again?")]
+
+    def answer(context, params):
+        return types.ElicitResult(
+            action="accept", content={"email": params.requested_schema["properties"]["email"].get("default", "none")}
+        )
+
+    async with Client(mcp, middleware=[sign_in := SignIn()], elicitation_callback=answer) as client:
+        for sign_in.user, email in [("ann", "ann@example.com"), ("bob", "none")]:
+            assert (await client.call_tool("ask")).structured_content == {"result": [email] * 2}
+
+
+@pytest.mark.parametrize("with_lists", [False, True])
+async def test_a_stream_tells_of_the_tasks_around_a_bare_handler(with_lists):
+    behind, release = adding(), asyncio.Event()
+    behind.add_tool(release.wait, "slow", structured_output=False)
+    async with Client(behind) as remote:
+        proxy = Service(remote.handler, INFO, extensions=[Tasks(tools=["slow"])], store="memory://")
+        async with Client(proxy) as client:
+            task = await client.start_task("slow")
+            async with client.listen(tools_list_changed=with_lists, extra={"taskIds": [task.task_id]}) as events:
+                if with_lists:
+                    behind.remove_tool("add")
+                    assert await anext(events) == ToolsListChanged()
+                release.set()
+                assert (await anext(events)).params["status"] == "completed"
 
 
 class SignIn:

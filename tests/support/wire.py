@@ -76,9 +76,8 @@ async def serving(app, port=0, **options):
     options.setdefault("http", DRIVER["protocol"])
     sock = socket.create_server(("127.0.0.1", port), backlog=2048)
     sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    server = _Quiet(
-        uvicorn.Config(app, log_config=None, access_log=False, ws="none", timeout_graceful_shutdown=1, **options)
-    )
+    options.setdefault("ws", "none")
+    server = _Quiet(uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=1, **options))
     task = asyncio.create_task(server.serve([sock]))
     while not server.started and not task.done():
         await asyncio.sleep(0.005)

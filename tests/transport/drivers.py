@@ -77,11 +77,15 @@ class Driver:
         self._config = uvicorn.Config(wrap(app), http=protocol, ws="none", log_config=None, access_log=False)
         self._config.load()
 
+    def connect(self):
+        protocol = self._config.http_protocol_class(config=self._config, server_state=ServerState(), app_state={})
+        protocol.connection_made(socket := _Socket(protocol))
+        return socket
+
     async def answers_to(self, packets):
         """The responses, and whether the server closed the connection."""
-        state = ServerState()
-        protocol = self._config.http_protocol_class(config=self._config, server_state=state, app_state={})
-        protocol.connection_made(socket := _Socket(protocol))
+        socket = self.connect()
+        protocol, state = socket.protocol, socket.protocol.server_state
         for packet in filter(None, packets):
             if socket.closed or socket.paused:  # as behind a stream that never ends
                 break
@@ -175,7 +179,7 @@ BODIES = [
 ]
 FIELDS = [
     "Expect: 100-continue",
-    "expect: 100-Continue ",
+    "expect: 100-Continue",
     "Connection: close",
     "Connection: keep-alive",
     "Connection: Upgrade\r\nUpgrade: websocket",

@@ -3,14 +3,18 @@
 import asyncio
 import json
 import random
+import re
+import time
+import tracemalloc
 
 import pytest
 from starlette.middleware.gzip import GZipMiddleware
 
-from briskmcp import Limits, MCPError, MCPServer, StaticTokenVerifier
-from tests.support.processes import eventually
-from tests.support.wire import OURS, http_head, message, serving, tool_call
-from tests.transport.drivers import BODIES, CALL, FIELDS, LINES, STREAMED, behind_middleware, drivers, request
+from briskmcp import Context, Limits, MCPError, MCPServer, StaticTokenVerifier
+from tests.support.processes import eventually, free_port, is_listening, run
+from tests.support.programs import program
+from tests.support.wire import OURS, headers_for, http_head, message, serving, tool_call
+from tests.transport.drivers import BODIES, CALL, FIELDS, LINES, STREAMED, Driver, behind_middleware, drivers, request
 
 LOGIN = ("Authorization", "Bearer ann-token")
 
@@ -95,7 +99,9 @@ async def test_odd_byte_streams_get_the_same_answers(seed):
             packets = odd_stream(chance)
             answers = await direct.answers_to(packets)
             statuses |= {int(status.split()[1]) for status, _, _ in answers[0]}
-            for other in others:
+            # uvicorn's own protocol loses the body of a request that offers an upgrade, and takes CONNECT for one.
+            is_upgrade = re.search(rb"Upgrade|CONNECT", b"".join(packets))
+            for other in others[:1] if is_upgrade else others:
                 assert await other.answers_to(packets) == answers, [packet[:700] for packet in packets]
     assert statuses >= {200, 400, 401, 403, 404, 405}
 
@@ -208,3 +214,135 @@ async def test_replies_that_are_not_read_have_a_deadline(wrap, path):
 
         await eventually(is_dropped)
         await eventually(lambda: mcp.worker.memory.used == 0)
+
+
+@pytest.mark.parametrize("offer", ["Upgrade: h2c", "Upgrade: websocket", "Upgrade: h2c\r\nConnection: close"])
+async def test_an_upgrade_that_is_not_taken_costs_a_request_nothing(offer):
+    stream = request(CALL, "Connection: Upgrade", offer)
+    async with drivers() as (direct, asgi, _):
+        plain, _ = await direct.answers_to([request(CALL)])
+        for driver in (direct, asgi):
+            for cut in (0, 40, stream.index(b"{"), len(stream) - 1):
+                assert (await driver.answers_to([stream[:cut], stream[cut:]]))[0] == plain
+
+
+async def test_curl_may_offer_http_2():
+    body = tool_call("text")
+    headers = [part for field in [*headers_for(body).items(), LOGIN] for part in ("-H", ": ".join(field))]
+    async with serving(app(), http=OURS) as url:
+        done = await run(program("curl"), "-s", "--noproxy", "*", "--http2", *headers, "-d", json.dumps(body), url)
+    assert json.loads(done.stdout)["result"]["content"][0]["text"] == "x"
+
+
+async def test_a_websocket_outlives_the_deadline_for_a_head(clock):
+    from websockets.asyncio.client import connect as open_websocket
+
+    async def echo(scope, receive, send):
+        await receive()
+        await send({"type": "websocket.accept"})
+        while (event := await receive())["type"] == "websocket.receive":
+            await send({"type": "websocket.send", "text": event["text"]})
+
+    settings = {"http": OURS, "ws": "websockets-sansio", "lifespan": "off", "ws_ping_interval": None}
+    async with (
+        serving(echo, **settings) as url,
+        open_websocket(url.replace("http", "ws"), ping_interval=None, proxy=None) as socket,
+    ):
+        await clock.skip(100)
+        await socket.send("still here")
+        assert await socket.recv() == "still here"
+
+
+async def test_padded_headers_are_not_remembered():
+    async with drivers() as (direct, *_):
+        tracemalloc.start()
+        for number in range(50):
+            await direct.answers_to([request(CALL, "User-Agent: a" + " " * (100_000 + number))])
+        kept = tracemalloc.get_traced_memory()[0]
+        tracemalloc.stop()
+    assert kept < 2_000_000
+
+
+async def test_a_large_head_is_refused_wherever_it_begins():
+    large = request(CALL, "X-Note: " + "x" * 140_000)
+    async with drivers() as (direct, *_):
+        assert [status.split()[1] for status, _, _ in (await direct.answers_to([large]))[0]] == [b"431"]
+        responses, closed = await direct.answers_to([request(CALL) + large])
+        assert closed and len(responses) < 2
+
+
+@pytest.mark.parametrize("first", [CALL, BODIES[8]], ids=["behind a call", "behind a stream"])
+async def test_half_a_head_is_counted_and_has_a_deadline(first):
+    mcp = MCPServer(store="memory://", limits=Limits(read_timeout=1))
+    async with serving(mcp, http=OURS, timeout_keep_alive=100) as url:
+        reader, writer = await connect(url)
+        writer.write(request(first) + b"POST /mcp HTTP/1.1\r\nX-Note: " + b"x" * 30_000)
+        await eventually(lambda: mcp.worker.memory.used > 30_000)
+        assert (await asyncio.wait_for(reader.read(), 20)).startswith(b"HTTP/1.1 200")
+        writer.close()
+
+
+async def test_a_long_header_name_counts_against_its_stream():
+    mcp = MCPServer(store="memory://")
+    async with serving(mcp) as url:
+        reader, writer = await connect(url)
+        writer.write(request(BODIES[8], "X" * 50_000 + ": 1"))
+        await reader.readuntil(b"acknowledged")
+        assert mcp.worker.memory.used > 50_000
+        writer.close()
+
+
+async def test_a_disconnect_is_seen_behind_a_pipelined_request():
+    mcp = MCPServer(store="memory://")
+    mcp.add_tool(asyncio.Event().wait, "wait", structured_output=False)
+    async with serving(mcp, http=OURS) as url:
+        _, writer = await connect(url)
+        writer.write(request(tool_call("wait")) + request(tool_call("wait")))
+        await eventually(lambda: mcp.worker.calls.used)
+        writer.close()
+        await eventually(lambda: not mcp.worker.calls.used, seconds=2.5)  # a keep-alive would show it after three
+
+
+async def test_uvicorns_own_limit_on_a_shutdown_ends_a_call():
+    mcp, began = MCPServer(store="memory://", limits=Limits(shutdown_grace=100)), time.monotonic()
+    mcp.add_tool(asyncio.Event().wait, "wait", structured_output=False)
+    async with serving(mcp, http=OURS) as url:
+        _, writer = await connect(url)
+        writer.write(request(tool_call("wait")))
+        await eventually(lambda: mcp.worker.calls.used)
+    assert not mcp.worker.calls.used and time.monotonic() - began < 60
+    writer.close()
+
+
+async def test_no_event_follows_the_end_of_its_reply():
+    mcp, go, left = MCPServer(store="memory://"), asyncio.Event(), []
+
+    @mcp.tool
+    async def work(ctx: Context) -> None:
+        await ctx.report_progress(1)
+        await go.wait()
+        left.append(asyncio.create_task(ctx.report_progress(2)))
+        await asyncio.sleep(0)  # it waits for the reader now
+        socket.protocol.flow.write_paused = False  # who has read, though the waiting writer has not heard yet
+
+    async with mcp.running():
+        socket = Driver(mcp.streamable_http_app(), OURS).connect()
+        socket.protocol.data_received(request(tool_call("work", meta={"progressToken": 1})))
+        await eventually(lambda: b"progress" in socket.written)
+        socket.protocol.pause_writing()
+        go.set()
+        await eventually(lambda: socket.written.endswith(b"\r\n0\r\n\r\n"))
+        socket.protocol.flow.write_paused = True
+        socket.protocol.resume_writing()
+        await left[0]
+        assert socket.written.endswith(b"\r\n0\r\n\r\n")
+        socket.close()
+
+
+async def test_cancelling_the_server_closes_its_port_and_its_lifespan():
+    mcp, port = MCPServer(store="memory://", log_level=None), free_port()
+    running = asyncio.create_task(mcp.run_streamable_http_async(port=port))
+    await eventually(lambda: is_listening(port))
+    running.cancel()
+    await asyncio.wait([running])
+    assert not is_listening(port) and not mcp.worker.lifespan.running

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 import msgspec
 
 from briskmcp.protocol.codec import encode, to_builtins
+from briskmcp.protocol.shared_result import own
 
 
 class _EitherSpelling(msgspec.StructMeta):
@@ -45,7 +46,7 @@ class Model(msgspec.Struct, metaclass=_EitherSpelling, rename="camel", omit_defa
             ValueError: The data does not fit.
         """
         try:
-            return msgspec.convert(data, cls)
+            return msgspec.convert(own(data), cls)
         except msgspec.ValidationError as error:
             raise ValueError(str(error)) from None
 

@@ -1,11 +1,12 @@
 """A result that many requests share, such as a page of tools: encoded once, and yet each caller's own to change.
 
 Each caller is lent a dict of its own. Its nested values are copied only when it first reaches for one, or changes
-anything. A result that was only passed on is sent as the bytes that are already there.
+anything. A result that was only passed on is sent as the bytes that are already there. Compiled code can read a dict
+past its methods, so what it finds there is read-only.
 """
 
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import Any, NoReturn
 
 import msgspec
 
@@ -13,13 +14,39 @@ from briskmcp.protocol.codec import decode, encode
 from briskmcp.protocol.handler import Result
 
 
-class SharedResult:
-    """Takes `result` over: nobody may change it afterwards."""
+def _refuse(*args: object, **kwargs: object) -> NoReturn:
+    raise TypeError("This value is shared between requests. Take it from `result.copy()` to change it")
 
+
+class _ReadOnlyDict(dict[str, Any]):
+    __slots__ = ()
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (self.copy(),)
+
+
+class _ReadOnlyList(list[Any]):
+    __slots__ = ()
+    __setitem__ = __delitem__ = __iadd__ = __imul__ = append = clear = extend = insert = _refuse
+    pop = remove = reverse = sort = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (self.copy(),)
+
+
+def read_only(value: Any) -> Any:
+    """A copy of JSON data that refuses every change. Its own copies are plain again."""
+    if isinstance(value, dict):
+        return _ReadOnlyDict({key: read_only(member) for key, member in value.items()})
+    return _ReadOnlyList(map(read_only, value)) if isinstance(value, list) else value
+
+
+class SharedResult:
     __slots__ = ("_result", "json", "variants")
 
     def __init__(self, result: Result) -> None:
-        self._result = result
+        self._result = read_only(result)
         self.json = msgspec.Raw(encode(result))
         self.variants: dict[Hashable, SharedResult] = {}
 
@@ -31,8 +58,7 @@ class SharedResult:
 
 
 class _Lent(dict[str, Any]):
-    __slots__ = ("shared",)
-    shared: SharedResult | None  # None once it has its own copy
+    shared: SharedResult | None = None  # None once it has its own copy
 
     def own(self) -> None:
         if self.shared is not None:
@@ -72,6 +98,13 @@ for (
 def shared_behind(result: Result) -> SharedResult | None:
     """What `result` was lent from, while it is still the same."""
     return result.shared if type(result) is _Lent else None
+
+
+def own(result: Any) -> Any:
+    """Before compiled code reads what may be a lent result, and hands its parts on."""
+    if type(result) is _Lent:
+        result.own()
+    return result
 
 
 def derived(result: Result, key: Hashable, change: Callable[[Result], Result]) -> Result:

@@ -62,7 +62,10 @@ class Background:
 
     def _on_done(self, task: asyncio.Task[Any]) -> None:
         self._tasks.discard(task)
-        error = None if task.cancelled() else task.exception()
+        try:
+            error = task.exception()
+        except asyncio.CancelledError:  # fetched, since the task would keep it, and with it the work's frames
+            return
         if isinstance(error, MCPError):  # a peer or the store is away, which the next request reports
             logger.debug("Background work failed: %s", error)
         elif error is not None:

@@ -132,7 +132,8 @@ class AskingCall:
             waiting.set_result(None)
 
     def questions(self) -> JSON:
-        return {key: question.request for key, question in self.pending.items()}
+        """A copy, since a form is made once for all callers, and the layers outside may change what they are given."""
+        return copy.deepcopy({key: question.request for key, question in self.pending.items()})
 
     async def outcome(self) -> Result | None:
         """The work's result, or None once it waits for answers. Cancelling this cancels the work."""
@@ -282,7 +283,12 @@ class HeldCalls:
             outcome = retry.result()
         finally:
             del retry  # or its error would hold it, through this frame
-        return outcome if isinstance(outcome, Paused) else dict(outcome)
+        # The same retry may be waiting twice.
+        return (
+            outcome._replace(questions=copy.deepcopy(outcome.questions))
+            if isinstance(outcome, Paused)
+            else dict(outcome)
+        )
 
     async def _continue(self, call_id: str, held: _Held) -> Result | Paused:
         try:

@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from briskmcp.protocol.budget import UNCOUNTED, Budget
@@ -103,7 +103,16 @@ class ThreadPool:
             if not job.finished.done() and not job.finished.get_loop().is_closed():
                 job.finished.set_result(None)
         if self._waiting:
+            self._start_waiting_on_their_loop()
+
+    def _start_waiting_on_their_loop(self) -> None:
+        """A function that has outlived its own loop reports from its thread."""
+        if running_loop() is not None:
             self._start_waiting()
+            return
+        for loop in {job.finished.get_loop() for jobs in list(self._waiting.values()) for job in list(jobs)}:
+            with suppress(RuntimeError):  # that one has closed too
+                loop.call_soon_threadsafe(self._start_waiting)
 
     @contextmanager
     def spare(self, account: str = "") -> Iterator[None]:

@@ -1,6 +1,7 @@
 """The server that users build with: decorated functions behind a Handler."""
 
 import base64
+import copy
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
@@ -369,7 +370,7 @@ async def _not_ready(request: Request, exchange: Exchange) -> Result:
 
 
 def _listed(catalog: Catalog[Any]) -> list[JSON]:
-    return [item.describe() for item in catalog.visible_to(for_current_caller())]
+    return copy.deepcopy([item.describe() for item in catalog.visible_to(for_current_caller())])
 
 
 def _decorator(add: Callable[..., None], first: Any, args: tuple[Any, ...], options: Mapping[str, Any]) -> Any:

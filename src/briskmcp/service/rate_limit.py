@@ -9,6 +9,9 @@ from briskmcp.protocol.handler import Exchange, Handler, Request, Result
 from briskmcp.runtime.rounds import digest
 from briskmcp.worker.worker import Worker, get_worker
 
+# How many have been made with each set of settings. Replicas run one program, so theirs get the same numbers.
+_made: Counter[str] = Counter()
+
 
 class RateLimit:
     """A middleware that refuses a caller's requests past a rate, counted over all replicas in the store.
@@ -20,9 +23,6 @@ class RateLimit:
         key: Gives whom a request counts against, or None for one that does not count. The default is its principal.
         name: Names its counters in the store, which limits with one name share. By default each limit has its own.
     """
-
-    # How many with the same settings have been made since the latest server, which is the same on every replica.
-    _made: Counter[tuple[int, str]] = Counter()
 
     def __init__(
         self,
@@ -41,8 +41,8 @@ class RateLimit:
         self._key = key
         self._name = name
         settings = digest([limit, per, sorted(self._methods)])[:16]
-        self._made[Worker.made, settings] += 1
-        self._name_when_wrapped = f"{settings}-{self._made[Worker.made, settings]}"
+        _made[settings] += 1
+        self._name_when_wrapped = f"{settings}-{_made[settings]}"
 
     async def __call__(self, request: Request, exchange: Exchange, call_next: Handler) -> Result:
         """Count the request, and pass it on unless its window is used up."""

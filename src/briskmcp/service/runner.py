@@ -162,4 +162,10 @@ def _http_server(service: Service, transport: str, options: RunOptions) -> "uvic
 async def serve_http(service: Service, transport: str, options: RunOptions) -> None:
     """On the program's own event loop. The signals are uvicorn's."""
     with process.uvicorns_signals_stay_here():
-        await _http_server(service, transport, options).serve()
+        server = _http_server(service, transport, options)
+        try:
+            await server.serve()
+        except asyncio.CancelledError:
+            if server.started and not server.should_exit:  # uvicorn would leave its port open and its app running
+                await server.shutdown()
+            raise

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequen
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
 from contextvars import ContextVar
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 from briskmcp.protocol import meta
 from briskmcp.protocol.budget import Budget
@@ -26,7 +26,7 @@ from briskmcp.protocol.handler import (
 from briskmcp.protocol.headers import HeaderParameter
 from briskmcp.protocol.limits import Limits
 from briskmcp.protocol.methods import LISTEN, TASK, facts_of
-from briskmcp.protocol.shared_result import shared_behind
+from briskmcp.protocol.shared_result import read_only, shared_behind
 from briskmcp.protocol.upstream_errors import for_caller
 from briskmcp.runtime.rounds import is_retry
 from briskmcp.runtime.threads import ThreadPool
@@ -89,10 +89,7 @@ class Worker:
         on_drain: Called when shutdown begins, for what keeps streams or work of its own.
         admit: May refuse an HTTP request, by raising MCPError, before its body is read.
         header_parameters: Gives the arguments of a `tools/call` that HTTP headers must mirror.
-        made: How many this process has made.
     """
-
-    made: ClassVar[int] = 0
 
     def __init__(
         self,
@@ -105,7 +102,6 @@ class Worker:
         source: str,
         state_security: "RequestStateSecurity | None",
     ) -> None:
-        Worker.made += 1
         self.name: str = info["name"]
         self.id = ""
         self.limits = limits
@@ -126,7 +122,7 @@ class Worker:
         self._running = running
         self._source = source
         self._state_security = state_security
-        self._result_meta = {meta.SERVER_INFO: info}
+        self._info = {name: read_only(value) for name, value in info.items()}
         self._awaited: set[asyncio.Future[Any]] = set()
         self._store: Store | None = None
         if self.store_url is not None:
@@ -169,9 +165,9 @@ class Worker:
 
     def stamp(self, result: Result) -> Result:
         """A copy of `result` with what every result carries."""
-        stamped = {"resultType": "complete", "_meta": self._result_meta.copy(), **result}
+        stamped = {"resultType": "complete", "_meta": (ours := {meta.SERVER_INFO: self._info.copy()}), **result}
         if "_meta" in result:
-            stamped["_meta"] = {**self._result_meta, **(result["_meta"] or {})}
+            stamped["_meta"] = {**ours, **(result["_meta"] or {})}
         return stamped
 
     # Layers

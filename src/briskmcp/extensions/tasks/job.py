@@ -8,7 +8,6 @@ import asyncio
 import logging
 import sys
 from collections import Counter
-from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
@@ -19,7 +18,7 @@ from briskmcp.extensions.tasks.share import Share
 from briskmcp.protocol import methods
 from briskmcp.protocol.codec import decode, encode
 from briskmcp.protocol.errors import INTERRUPTED, RATE_LIMITED, MCPError, as_mcp_error, interrupted
-from briskmcp.protocol.handler import JSON, AccessToken, Exchange, account_of, current_caller
+from briskmcp.protocol.handler import JSON, Exchange, account_of, current_caller
 from briskmcp.protocol.jsonrpc import encode_error, encode_result
 from briskmcp.protocol.weight import weigh
 from briskmcp.runtime.rounds import INPUT_REQUIRED, digest, run_rounds
@@ -79,14 +78,8 @@ class Job:
         self.share.take(account_of(call.principal, address), weight)
         self.call, self._address = call, address
 
-    async def begin(
-        self,
-        notes: dict[str, bytes],
-        principal: AccessToken | None,
-        headers: Mapping[str, str] | None,
-        stored: asyncio.Future[None],
-    ) -> None:
-        """A new task. `stored` is settled once any replica can answer for it."""
+    async def begin(self, notes: dict[str, bytes], caller: Exchange, stored: asyncio.Future[None]) -> None:
+        """A new task. `caller` has what is never stored, and `stored` is settled once any replica can answer for it."""
         try:
             may_exist = await self._create(notes, stored)
         except BaseException:
@@ -95,7 +88,7 @@ class Job:
         notes.clear()  # the call is in memory once, and not encoded too
         if self.stored and not stored.done():
             stored.set_result(None)
-            await self._run(principal, headers)
+            await self._run(caller)
         else:
             self._free_slots()
             if may_exist:
@@ -149,7 +142,7 @@ class Job:
         if why := self._why_not_resume(self.call):
             await self._fail(_interrupted(why))
         else:
-            await self._run(self.call.principal, {} if self.call.over_http else None)
+            await self._run(Exchange(None, self.call.principal, {} if self.call.over_http else None))
 
     def _why_not_resume(self, call: StoredCall) -> str | None:
         if call.replay and not self._runner.replays(self.state.tool):
@@ -192,9 +185,10 @@ class Job:
 
     # Running
 
-    async def _run(self, principal: AccessToken | None, headers: Mapping[str, str] | None) -> None:
-        exchange = Exchange(self._notify, principal, headers, self, self._address, self.share.claim)
-        exchange.route = self.call.route
+    async def _run(self, caller: Exchange) -> None:
+        exchange = caller.redirect(self._notify)
+        exchange.journal, exchange.claim = self, self.share.claim
+        exchange.address, exchange.route = self._address, self.call.route
         current_caller.set(exchange)
         begun = self.running
         try:

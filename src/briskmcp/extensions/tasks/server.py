@@ -13,13 +13,13 @@ import msgspec
 from briskmcp.extensions.base import Extension
 from briskmcp.extensions.tasks.names import CANCEL, FINAL, GET, IDENTIFIER, STATUS, UPDATE, require_tasks
 from briskmcp.extensions.tasks.records import ANSWER, State, StoredCall
-from briskmcp.extensions.tasks.statuses import with_polled_statuses
+from briskmcp.extensions.tasks.statuses import listen_to_both, with_polled_statuses
 from briskmcp.protocol import meta, methods
 from briskmcp.protocol.codec import encode
 from briskmcp.protocol.errors import METHOD_NOT_FOUND, MCPError, clip, interrupted, invalid_params
 from briskmcp.protocol.handler import JSON, Exchange, Handler, Request, Result
 from briskmcp.protocol.limits import MiB
-from briskmcp.protocol.listen_filter import TASK_IDS, names_in
+from briskmcp.protocol.listen_filter import TASK_IDS, filter_of, names_in
 from briskmcp.runtime.json_schema import compile_schema
 from briskmcp.runtime.rounds import INPUT_REQUIRED
 from briskmcp.worker.registry import RegisteredTool, TaskMode
@@ -145,7 +145,9 @@ class Tasks(Extension):
                 return self._call_tool(name, tool, mode, request, exchange, call_next)
         elif request.method in self._methods:
             return self._about_task(request, exchange, call_next)
-        elif request.method == methods.LISTEN and self._worker.registry is not None:
+        elif request.method == methods.LISTEN:
+            if self._worker.registry is None:
+                return self._listen_beside(request, exchange, call_next)
             exchange = with_polled_statuses(self._worker, request, exchange)
         return call_next(request, exchange)
 
@@ -259,6 +261,13 @@ class Tasks(Extension):
         return {}
 
     # Listening to them
+
+    async def _listen_beside(self, request: Request, exchange: Exchange, call_next: Handler) -> Result:
+        """A bare Handler serves its streams by itself, and knows nothing of our tasks."""
+        ours, _ = await self._filter(filter_of(request), request, exchange)
+        if not ours:
+            return await call_next(request, exchange)
+        return await listen_to_both(self._worker, ours[TASK_IDS], request, exchange, call_next)
 
     async def _filter(self, requested: JSON, request: Request, exchange: Exchange) -> tuple[JSON, list[str]]:
         agreed = []

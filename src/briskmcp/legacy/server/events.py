@@ -60,6 +60,7 @@ class SessionEvents:
             self._tasks.cancel()
             for listen in self._listens:
                 listen.close()
+            self._listens = []  # they call back here
 
     async def _send_waiting(self, send: Send) -> None:
         for event in self._unsent.take():

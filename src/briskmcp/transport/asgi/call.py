@@ -121,6 +121,7 @@ class HttpCall(ABC):
         verb: The HTTP method.
         headers: With names in lower case.
         address: The caller's, after trusted proxies.
+        head_size: The bytes of its URL and headers, if they may be many.
         more_body: Whether `next_part` has more to give.
         on_part: Sees each part of the body that is read.
         request_id: Set it once it is known, for errors; and `method`, the MCP method.
@@ -130,6 +131,7 @@ class HttpCall(ABC):
     """
 
     __slots__ = (
+        "head_size",
         *("address", "claim", "headers", "linger", "may_stream", "method", "more_body", "on_part", "principal"),
         *("reply_headers", "request_id", "scheme", "status", "streaming", "target", "verb"),
         *("_aborted", "_admission", "_calls", "_gone", "_replying", "_task", "_timer", "_unsent", "_writing_since"),
@@ -141,6 +143,7 @@ class HttpCall(ABC):
         self.verb = verb
         self.target = target
         self.headers = headers
+        self.head_size = 0
         self.address = address
         self.scheme = scheme
         self.principal: AccessToken | None = None
@@ -161,7 +164,7 @@ class HttpCall(ABC):
         self._unsent: _Unsent | None = None
         self._aborted: MCPError | None = None
         self._writing_since: float | None = None
-        self._task: asyncio.Task[object] | None = None
+        self._task: asyncio.Task[Any] | None = None
         self._timer: asyncio.TimerHandle | None = None
 
     # What a driver does
@@ -197,9 +200,9 @@ class HttpCall(ABC):
         self.claim = Claim(self._calls.memory, account_of(principal, address))
 
     def count_head(self) -> None:
-        """Raises MCPError if the headers are large, and the caller has no room for them."""
-        if (size := len("".join(self.headers.values()))) > _USUAL_HEAD:
-            self.claim.add(2 * size)  # as bytes and as text
+        """Raises MCPError if the request's head is large, and the caller has no room for it."""
+        if self.head_size > _USUAL_HEAD:
+            self.claim.add(2 * self.head_size)  # as bytes and as text
 
     async def pass_through(self, admit: Callable[[Exchange], Awaitable[object]] | None) -> None:
         """Before the body is read. `admit` may refuse the request, and what it returns goes with the request."""
@@ -249,7 +252,7 @@ class HttpCall(ABC):
                 self._timer.cancel()
             self._end()
 
-    def _error_reply(self, cause: BaseException, task: asyncio.Task[object]) -> bytes:
+    def _error_reply(self, cause: BaseException, task: asyncio.Task[Any]) -> bytes:
         if self._aborted is not None:
             task.uncancel()
         elif task.cancelling():

@@ -1,5 +1,6 @@
 """ASGI's types, and the few things that every route needs."""
 
+import itertools
 import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping, MutableMapping
 from typing import Any
@@ -31,7 +32,7 @@ class _DecodedHeaders(dict[tuple[bytes, ...], tuple[str, str]]):
 
     def __missing__(self, raw: tuple[bytes, ...]) -> tuple[str, str]:
         pair = raw[0].lower().decode("latin-1"), raw[1].decode("latin-1").strip(" \t")
-        if pair[0] in _REPEATING and len(pair[1]) < 256:
+        if pair[0] in _REPEATING and len(raw[1]) < 256:
             if len(self) >= 4096:
                 self.clear()
             self[raw] = pair
@@ -50,6 +51,10 @@ def parse_headers(raw: RawHeaders) -> dict[str, str]:
             values.setdefault(name, []).append(value)
         headers |= {name: ", ".join(items) for name, items in values.items() if len(items) > 1}
     return headers
+
+
+def size_of(raw: RawHeaders) -> int:
+    return sum(map(len, itertools.chain.from_iterable(raw)))
 
 
 def raw_headers(headers: Mapping[str, str]) -> RawHeaders:

@@ -6,7 +6,7 @@ from collections.abc import Awaitable
 
 from briskmcp.runtime.background import awaited, run_in
 from briskmcp.transport.asgi.call import HttpCall, OpenCalls, RequestTarget
-from briskmcp.transport.asgi.messages import Message, RawHeaders, Receive, Scope, Send, parse_headers, respond
+from briskmcp.transport.asgi.messages import Message, RawHeaders, Receive, Scope, Send, parse_headers, respond, size_of
 
 
 class AsgiCall(HttpCall):
@@ -16,6 +16,7 @@ class AsgiCall(HttpCall):
         address = client[0] if (client := scope.get("client")) else ""
         headers = parse_headers(list(map(tuple, scope["headers"])))
         super().__init__(calls, scope["method"], target, headers, address, scope.get("scheme", "http"))
+        self.head_size = len(target.full_path) + len(target.query) + size_of(scope["headers"])
         self._receive = receive
         self._send = send
         self._watcher: asyncio.Task[None] | None = None

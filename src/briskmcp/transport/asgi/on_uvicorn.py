@@ -1,6 +1,7 @@
 """An HttpCall on our own uvicorn protocol, which gives it the parser's output and lets it write to the socket."""
 
 import asyncio
+import contextvars
 import functools
 from collections.abc import Awaitable, Iterable, Mapping
 from typing import TYPE_CHECKING
@@ -126,10 +127,19 @@ class DirectCall(HttpCall):
         connection = self._connection
         if connection.flow.write_paused:
             await connection.flow.drain()
+        if self.response_complete:  # a late event, which would stand where the next response belongs
+            return
         if self.streaming:
             data = (b"%x\r\n%b\r\n" % (len(data), data) if data else b"") + (b"" if more else b"0\r\n\r\n")
         connection.wire.write(data)
         self.response_complete = not more
+
+    def watch(self) -> None:
+        # Only a call that lasts is worth uvicorn's knowing, for its own limit on a shutdown.
+        if self._task is not None and self._task not in (tasks := self._connection.tasks):
+            tasks.add(self._task)
+            self._task.add_done_callback(tasks.discard, context=contextvars.Context())
+        super().watch()
 
     def _end(self) -> None:
         self._arrived, self.more_body = b"", False  # what still comes is dropped
