@@ -163,14 +163,19 @@ def settle(process):
 def rates(servers, body, expect, load=wrk, **options):
     """Requests a second by library, after a warm-up."""
 
-    def measure(server, **more):
-        rate = load(server.url, body, expect, **options | more)
+    def measure(name):
+        server = servers[name]
+        if name in ("typescript", "tmcp"):
+            # A JavaScript engine that has lain idle takes a few seconds to be at its best again.
+            load(server.url, body, expect, **options | {"seconds": 4})
+        rate = load(server.url, body, expect, **options)
         settle(server)
         return rate
 
     for server in servers.values():
-        measure(server, seconds=1)
-    return interleaved(servers, measure)
+        load(server.url, body, expect, **options | {"seconds": 1})
+        settle(server)
+    return interleaved({name: name for name in servers}, measure)
 
 
 def holds(reply, size, expect):
