@@ -4,6 +4,7 @@ import socket
 import ssl
 import urllib.request
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import aiohttp
@@ -23,7 +24,7 @@ def _probing_socket(address: Any) -> socket.socket:
     sock = socket.socket(*address[:3])
     sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     for option, value in (("TCP_KEEPIDLE", 30), ("TCP_KEEPINTVL", 10), ("TCP_KEEPCNT", 3)):
-        if hasattr(socket, option):
+        with suppress(AttributeError, OSError):  # not every system has each, and the probes then keep its own pace
             sock.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), value)
     return sock
 
