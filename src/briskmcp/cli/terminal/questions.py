@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from briskmcp import types
 from briskmcp.cli.terminal.display import say
-from briskmcp.cli.terminal.keyboard import choose, read_line
+from briskmcp.cli.terminal.keyboard import choose, read_answer, read_line
 from briskmcp.cli.values import listed, read_value
 from briskmcp.client.callbacks import ClientRequestContext, ElicitationCallback
 from briskmcp.protocol.handler import JSON
@@ -56,7 +56,7 @@ async def _ask_to_open(url: str) -> types.ElicitResult:
     choice = await choose("Will you open it in your browser?", "yes", "no", "cancel")
     if choice != "yes":
         return _refusal(choice)
-    await read_line("Open it, then press Enter to go on. ")
+    await read_answer("Open it, then press Enter to go on. ")
     return types.ElicitResult(action="accept")
 
 
