@@ -119,8 +119,8 @@ async def test_all_pages_are_read_good_tools_are_kept_and_a_cycle_ends():
         return {"name": name, "inputSchema": {"type": "object"}, **more}
 
     pages = {
-        None: {"tools": [tool("a"), {"name": 7}], "nextCursor": ""},
-        "": {"tools": [tool("b", title=3), tool("c")]},
+        None: {"tools": [tool("a"), {"name": None}], "nextCursor": ""},
+        "": {"tools": [tool("b", inputSchema=3), tool("c")]},
     }
     async with scripted(lambda body: pages[body["params"].get("cursor")], tools=None) as url, Client(url) as client:
         assert [found.name for found in (await client.list_tools()).tools] == ["a", "c"]

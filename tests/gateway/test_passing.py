@@ -99,7 +99,7 @@ async def test_meta_and_unknown_fields_pass_and_the_callers_token_does_not(tmp_p
         if request.method != "tools/call":
             raise MCPError(-32601, "No")
         seen.append((request, dict(exchange.headers)))
-        return {"content": [{"type": "hologram", **ODD}], **ODD}
+        return {"content": [{"type": "text", "text": "", **ODD}], **ODD}
 
     async with rig(tmp_path, {"odd": Service(odd, {"name": "odd"})}) as plain:
         entry = {"url": plain.servers["odd"], "headers": {"Authorization": "Bearer its-own"}}
@@ -108,7 +108,7 @@ async def test_meta_and_unknown_fields_pass_and_the_callers_token_does_not(tmp_p
             body = tool_call(name, {"x": None}, meta=ODD["_meta"], futureField=2)
             result = (await r.post(http, body, "ann", below, {"Cookie": "mine"})).json()["result"]
     assert listed == [{"name": name, "inputSchema": {"type": "object", "x-odd": 1}, **ODD}]
-    assert (result["content"], result["futureField"]) == ([{"type": "hologram", **ODD}], {"a": 1})
+    assert (result["content"], result["futureField"]) == ([{"type": "text", "text": "", **ODD}], {"a": 1})
     assert ODD["_meta"].items() <= result["_meta"].items()
     ((request, headers),) = seen
     assert request.params == {"name": "t", "arguments": {"x": None}, "futureField": 2}

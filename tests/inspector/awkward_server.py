@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 from briskmcp import Context, MCPServer
 
 ENDLESS = {"type": "object", "properties": {name: {"$ref": "#"} for name in "abcdefghij"}, "required": [*"abcdefghij"]}
-RAW_TOOLS = [{"name": "endless", "inputSchema": ENDLESS}, {"name": "schemaless"}]
+RAW_TOOLS = [{"name": "endless", "inputSchema": ENDLESS}, {"name": "schemaless", "inputSchema": "none"}]
 
 
 async def as_sent(request, exchange, call_next):

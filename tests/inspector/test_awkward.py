@@ -90,5 +90,5 @@ async def test_a_schema_that_requires_itself_gets_a_form_of_bounded_size(awkward
 
 
 async def test_the_log_says_why_a_tool_is_missing(awkward, awkward_process):
-    await expect(awkward.log).to_contain_text("Left out the tool 'schemaless'")
-    assert "Left out the tool 'schemaless'" in awkward_process.log
+    await expect(awkward.log).to_contain_text("tools['schemaless'] was left out")
+    assert "tools['schemaless'] was left out" in awkward_process.log

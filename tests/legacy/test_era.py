@@ -95,6 +95,7 @@ async def silence(body, request):
         error(-32601, 200),
         error(-32600, 400),
         error(-32022, 400, {"supported": ["2025-11-25"]}),
+        error(-32603, 500),
         Response("Not found", 404),
         Response(status_code=200),
         Response(status_code=202),
@@ -113,8 +114,8 @@ async def test_an_older_http_server_is_found_and_its_session_is_ended(answer):
 @pytest.mark.parametrize(
     "answer",
     [
-        *[Response("No", status) for status in (401, 403, 429, 500, 502)],
-        error(-32603, 500),
+        *[Response("No", status) for status in (401, 403, 429, 502, 503)],
+        error(-31503, 500),
         error(-32020, 400),
         error(-32022, 400, {"supported": ["2030-01-01"]}),
     ],

@@ -99,6 +99,11 @@ class BlockingClient:
         return self._client.server_info
 
     @property
+    def left_out(self) -> tuple[str, ...]:
+        """What the server has sent that could not be read, and why: of its latest lists, and of recent messages."""
+        return self._client.left_out
+
+    @property
     def name(self) -> str:
         """What callbacks are told the server is called."""
         return self._client.name

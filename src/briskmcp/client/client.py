@@ -34,6 +34,7 @@ from briskmcp.runtime.background import Background
 from briskmcp.runtime.rounds import DEFAULT_MAX_ROUNDS, run_rounds
 from briskmcp.transport.connection import ConnectOptions, Trace
 from briskmcp.transport.outgoing import plain
+from briskmcp.transport.reading.oddities import Oddities
 
 if TYPE_CHECKING:
     from briskmcp.transport.http.client import Auth
@@ -152,6 +153,7 @@ class Client(BaseClient):
             share_session=share_session,
             meta=self.meta,
             answer_directly=None if shared else self.answer,
+            oddities=Oddities(name or self.address),
             on_notification=self._on_notification,
         )
         timeouts = Timeouts(read_timeout_seconds, total_timeout_seconds, self.address)
@@ -240,6 +242,11 @@ class Client(BaseClient):
             return types.Implementation.model_validate((self._server.meta or {}).get(keys.SERVER_INFO))
         except ValueError:
             return None
+
+    @property
+    def left_out(self) -> tuple[str, ...]:
+        """What the server has sent that could not be read, and why: of its latest lists, and of recent messages."""
+        return self.pipeline.oddities.left_out
 
     @property
     def name(self) -> str:
@@ -400,41 +407,35 @@ class Client(BaseClient):
         self, *, cursor: str | None = None, all_pages: bool = True, **options: Unpack[RequestOptions]
     ) -> types.ListToolsResult:
         """Give every well-formed tool; with a `cursor` or `all_pages=False`, one page."""
-        result = await self._list("tools/list", types.Tool, cursor, all_pages, options)
+        result = await self._list("tools/list", cursor, all_pages, options)
         return self.typed(result, types.ListToolsResult)
 
     async def list_prompts(
         self, *, cursor: str | None = None, all_pages: bool = True, **options: Unpack[RequestOptions]
     ) -> types.ListPromptsResult:
         """Give every well-formed prompt; with a `cursor` or `all_pages=False`, one page."""
-        result = await self._list("prompts/list", types.Prompt, cursor, all_pages, options)
+        result = await self._list("prompts/list", cursor, all_pages, options)
         return self.typed(result, types.ListPromptsResult)
 
     async def list_resources(
         self, *, cursor: str | None = None, all_pages: bool = True, **options: Unpack[RequestOptions]
     ) -> types.ListResourcesResult:
         """Give every well-formed resource; with a `cursor` or `all_pages=False`, one page."""
-        result = await self._list("resources/list", types.Resource, cursor, all_pages, options)
+        result = await self._list("resources/list", cursor, all_pages, options)
         return self.typed(result, types.ListResourcesResult)
 
     async def list_resource_templates(
         self, *, cursor: str | None = None, all_pages: bool = True, **options: Unpack[RequestOptions]
     ) -> types.ListResourceTemplatesResult:
         """Give every well-formed resource template; with a `cursor` or `all_pages=False`, one page."""
-        result = await self._list("resources/templates/list", types.ResourceTemplate, cursor, all_pages, options)
+        result = await self._list("resources/templates/list", cursor, all_pages, options)
         return self.typed(result, types.ListResourceTemplatesResult)
 
-    async def _list(
-        self, method: str, item: type, cursor: str | None, all_pages: bool, options: RequestOptions
-    ) -> Result:
-        member = str(methods.facts_of(method).items)
-        if all_pages and cursor is None:
-            fetch = partial(self.request, method, **options)
-            result = await pages.all_pages(fetch, member, limits=self.limits, claim=for_current_caller().claim)
-        else:
-            result = await self.request(method, {} if cursor is None else {"cursor": cursor}, **options)
-        items = result.get(member)
-        return {**result, member: pages.well_formed(items, item)} if isinstance(items, list) else result
+    async def _list(self, method: str, cursor: str | None, all_pages: bool, options: RequestOptions) -> Result:
+        if cursor is not None or not all_pages:
+            return await self.request(method, {} if cursor is None else {"cursor": cursor}, **options)
+        fetch, member = partial(self.request, method, **options), str(methods.facts_of(method).items)
+        return await pages.all_pages(fetch, member, limits=self.limits, claim=for_current_caller().claim)
 
     def listen(
         self,

@@ -23,13 +23,15 @@ from briskmcp.protocol.handler import (
 from briskmcp.runtime.rounds import digest
 from briskmcp.runtime.tracing import tracing_middleware
 from briskmcp.transport.connection import Connection, ConnectOptions, HttpTarget
+from briskmcp.transport.reading.results import ResultReader
 
 
 class Pipeline:
-    """From the outside in: tracing, the user's middleware, the cache, timeouts, the tool index and the connection.
+    """From the outside in: tracing, the user's middleware, cache, timeouts, tool index, result reader, connection.
 
     Attributes:
         handler: All of them, as one Handler.
+        oddities: What was wrong with the server's messages.
         connection: None while the client is not open.
         new_exchange: Makes the Exchange of a call that the program itself chooses to make.
         private_change_watchers: Each gets an owner, and the notification of a list that has changed for them alone.
@@ -47,7 +49,8 @@ class Pipeline:
         # A server in this process would otherwise give a tool's caller all the rights of the process.
         self.new_exchange: Callable[[Notify], Exchange] = for_current_caller if callable(target) else Exchange
         self.private_change_watchers: list[Callable[[str, str], None]] = []
-        self.tools = ToolIndex(options.limits, mirrors=isinstance(target, HttpTarget))
+        self.oddities = options.oddities
+        self.tools = ToolIndex(options.limits, self.oddities, mirrors=isinstance(target, HttpTarget))
         self.cache = None if cache is None else ResultCache(cache, self._identity)
         self._timeouts = timeouts
         self._tell_client = options.on_notification
@@ -59,6 +62,7 @@ class Pipeline:
         self._connect = connector(target, options)
         caching = [] if self.cache is None else [self.cache]
         layers: list[Middleware] = [*tracing_middleware("client"), *middleware, *caching, timeouts, self.tools]
+        layers.append(ResultReader(self.oddities, timeouts.address))
         self.handler: Handler = stack(layers, self._transmit)
 
     def open(self) -> None:

@@ -4,7 +4,6 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Sequence
 from functools import cached_property
-from typing import Any
 
 import msgspec
 
@@ -23,6 +22,8 @@ from briskmcp.protocol.headers import HeaderParameter, header_parameters
 from briskmcp.protocol.limits import Limits
 from briskmcp.protocol.pages import all_pages
 from briskmcp.runtime.json_schema import Check, compile_schema
+from briskmcp.transport.reading.oddities import Oddities, Oddity
+from briskmcp.transport.reading.values import step_to
 
 logger = logging.getLogger("briskmcp.client")
 
@@ -59,8 +60,9 @@ _UNLISTED = _KnownTool({}, mirrors=False)
 class ToolIndex:
     """Middleware that learns from every `tools/list` that passes, and lists by itself when it has to."""
 
-    def __init__(self, limits: Limits, mirrors: bool) -> None:
+    def __init__(self, limits: Limits, oddities: Oddities, mirrors: bool) -> None:
         self._limits = limits
+        self._oddities = oddities
         self._mirrors = mirrors
         self._tools: dict[str, _KnownTool] = {}
         self._weight = 0
@@ -98,14 +100,12 @@ class ToolIndex:
         tools = result.get("tools")
         return {**result, "tools": list(filter(self._accept, tools))} if isinstance(tools, list) else result
 
-    def _accept(self, tool: Any) -> bool:
+    def _accept(self, tool: JSON) -> bool:
         try:
-            if type(tool) is not dict or type(tool.get("name")) is not str or type(tool.get("inputSchema")) is not dict:
-                raise ValueError("it needs a name and an inputSchema")
             if self._tools.get(tool["name"], _UNLISTED).definition != tool:
                 self._remember(tool)
-        except ValueError as error:
-            logger.warning("Left out the tool %s: %s", clip(tool.get("name") if type(tool) is dict else tool), error)
+        except ValueError as error:  # the specification has an HTTP client drop a tool with a wrong `x-mcp-header`
+            self._oddities.add("tools/list", [Oddity((".tools", step_to(tool, 0)), f"was left out: {error}", True)])
             return False
         return True
 

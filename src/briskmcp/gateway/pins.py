@@ -27,6 +27,7 @@ from briskmcp.protocol.pages import all_pages
 from briskmcp.runtime.rounds import digest
 from briskmcp.store import Store
 from briskmcp.store.channel import Channel
+from briskmcp.transport.reading.results import tool_as_read
 
 logger = logging.getLogger("briskmcp.gateway")
 
@@ -65,6 +66,8 @@ class PinRecord(msgspec.Struct):
         self.begin(tools)
         size = weight_of(self.held)
         for tool in tools:
+            if not self.permits(tool) and self._was_approved_as_sent(tool):
+                self.digests[tool["name"]].append(digest(tool))
             if self.permits(tool):
                 if is_common:
                     self.held.pop(tool["name"], None)  # it was changed back
@@ -72,6 +75,12 @@ class PinRecord(msgspec.Struct):
                 if (size := size + weight_of(tool)) <= _MAX_HELD_BYTES:
                     self.held[tool["name"]] = tool
                 logger.warning("The tool %s of %s is held back until it is approved", clip(tool["name"]), clip(server))
+
+    def _was_approved_as_sent(self, tool: JSON) -> bool:
+        """A release that mended less has stored the same definition with its oddities."""
+        if (stored := self.approved.get(tool["name"])) is None:
+            return False
+        return digest(tool_as_read(stored)) == digest(tool)
 
     def permits(self, tool: JSON) -> bool:
         return digest(tool) in self.digests.get(tool["name"], ())

@@ -13,7 +13,6 @@ from briskmcp.host.subject import subject_of
 from briskmcp.protocol.handler import JSON, Exchange, Request, Result
 from briskmcp.protocol.limits import DEFAULT_LIMITS
 from briskmcp.protocol.methods import TOOL
-from briskmcp.protocol.pages import well_formed
 from briskmcp.runtime.rounds import INPUT_REQUIRED, binding, digest, is_retry
 
 
@@ -77,9 +76,9 @@ class Consent:
         upstream = self._roster.get(location.server)
         await upstream.require_ready()
         listed = upstream.tools.get(location.name)
-        known = [] if listed is None else well_formed([copy.deepcopy(listed)], types.Tool)
+        tool = None if listed is None else types.Tool.model_validate(copy.deepcopy(listed))
         arguments = request.params.get("arguments") or {}
-        call = ToolCall(location.server, location.name, name, arguments, known[0] if known else None)
+        call = ToolCall(location.server, location.name, name, arguments, tool)
         return await invoke(self._hook, call) is True
 
 

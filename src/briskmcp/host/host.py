@@ -26,9 +26,8 @@ from briskmcp.protocol.budget import Budget
 from briskmcp.protocol.errors import ConnectionClosedError
 from briskmcp.protocol.handler import JSON, Exchange, Handler, Notify, Request, Result, for_current_caller
 from briskmcp.protocol.limits import DEFAULT_LIMITS
-from briskmcp.protocol.methods import CATALOGUES, LISTEN, PROMPT, RESOURCE, TASK, TOOL
+from briskmcp.protocol.methods import LISTEN, PROMPT, RESOURCE, TASK, TOOL
 from briskmcp.protocol.options import check_options
-from briskmcp.protocol.pages import well_formed
 
 R = TypeVar("R", bound=types.Model)
 
@@ -147,23 +146,23 @@ class Host:
         result = await self._list("tools/list", seeing_apps(self._meta) if app_only else self._meta)
         if not app_only:  # a host that declares the apps extension has been sent them
             result = {**result, "tools": [tool for tool in result["tools"] if not names.is_app_only(tool)]}
-        return _typed_list("tools/list", result, types.ListToolsResult, types.Tool)
+        return types.ListToolsResult.model_validate(result)
 
     async def list_prompts(self) -> types.ListPromptsResult:
         """Give the prompts of every server that is running."""
         result = await self._list("prompts/list", self._meta)
-        return _typed_list("prompts/list", result, types.ListPromptsResult, types.Prompt)
+        return types.ListPromptsResult.model_validate(result)
 
     async def list_resources(self) -> types.ListResourcesResult:
         """Give the resources of every server that is running."""
         result = await self._list("resources/list", self._meta)
-        return _typed_list("resources/list", result, types.ListResourcesResult, types.Resource)
+        return types.ListResourcesResult.model_validate(result)
 
     async def list_resource_templates(self) -> types.ListResourceTemplatesResult:
         """Give the resource templates of every server that is running."""
         method = "resources/templates/list"
         result = await self._list(method, self._meta)
-        return _typed_list(method, result, types.ListResourceTemplatesResult, types.ResourceTemplate)
+        return types.ListResourceTemplatesResult.model_validate(result)
 
     def listen(
         self,
@@ -274,8 +273,3 @@ class Host:
 def _own_exchange(notify: Notify | None = None) -> Exchange:
     """It names no caller, so it reaches the session that typed calls do. An Upstream in this process adds one."""
     return Exchange(notify, claim=for_current_caller().claim)
-
-
-def _typed_list(method: str, result: Result, kind: type[R], item: type) -> R:
-    member = CATALOGUES[method].items
-    return kind.model_validate({**result, member: well_formed(result[member], item)})

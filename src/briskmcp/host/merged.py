@@ -2,8 +2,10 @@
 
 import asyncio
 import logging
+import re
 from collections.abc import Awaitable
 from contextlib import suppress
+from datetime import datetime
 from functools import partial
 from typing import NamedTuple
 
@@ -28,6 +30,7 @@ logger = logging.getLogger("briskmcp.host")
 
 
 _KINDS = {TOOL: "tool", PROMPT: "prompt", RESOURCE: "resource", TASK: "task"}
+_MOMENT = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:[0-5]\d)")
 _LIST_OF = {listing.kind: method for method, listing in CATALOGUES.items() if listing.item_key == "name"}
 
 
@@ -179,6 +182,8 @@ class Merged:
         labels = self._roster.labels
         items = [rename(labels[server], item) for server, page in pages.items() for item in page.get(member, ())]
         hints = _cache_hints(pages)
+        if CATALOGUES[request.method].kind == RESOURCE:
+            items = list(map(_without_vague_time, items))
         if request.method == "tools/list" and any(map(names.is_app_only, items)):
             hints["cacheScope"] = "private"
             # A host that knows nothing of apps would give these to its model.
@@ -216,7 +221,7 @@ class Merged:
             return {}
         except MCPError as error:
             if error.code != METHOD_NOT_FOUND and error.http_status != 403:
-                logger.warning("The server %s is left out of %s: %s", clip(upstream.name), request.method, clip(error))
+                upstream.note_failed_list(request.method, error)
             return {}
         if (weight := weight_of(page)) > SMALL:
             exchange.claim.add(weight)  # it waits here for the slowest of the servers
@@ -229,6 +234,21 @@ class Merged:
 def _offers(capabilities: JSON, method: str) -> bool:
     capability = methods.METHODS[method].capability
     return capability in capabilities if capability else SKILLS in capabilities.get("extensions", {})
+
+
+def _without_vague_time(item: JSON) -> JSON:
+    """The TypeScript clients refuse a whole list, and so every server's resources, for one time that has no zone."""
+    hints = item.get("annotations")
+    if type(hints) is not dict or "lastModified" not in hints or _is_moment(hints["lastModified"]):
+        return item
+    return {**item, "annotations": {name: hint for name, hint in hints.items() if name != "lastModified"}}
+
+
+def _is_moment(text: object) -> bool:
+    try:
+        return type(text) is str and bool(_MOMENT.fullmatch(text) and datetime.fromisoformat(text))
+    except ValueError:
+        return False
 
 
 def _fits(template: UriTemplate, uri: str) -> bool:

@@ -37,6 +37,7 @@ from briskmcp.protocol.meta import CLIENT_CAPABILITIES, PROTOCOL_VERSION
 from briskmcp.protocol.pages import all_pages
 from briskmcp.runtime.background import start_clean
 from briskmcp.runtime.backoff import Backoff
+from briskmcp.transport.reading.oddities import Oddity
 from briskmcp.transport.stdio.child import StdioServerParameters
 
 if TYPE_CHECKING:
@@ -73,6 +74,7 @@ class ServerStatus:
         restarts: How often it has been started or connected to again.
         protocol_version: The revision that is spoken with it, while it is ready.
         tools: How many it has, while it is ready.
+        left_out: What it has sent that could not be read, and each list that it failed to give, with the reason.
     """
 
     name: str
@@ -81,6 +83,7 @@ class ServerStatus:
     restarts: int = 0
     protocol_version: str | None = None
     tools: int = 0
+    left_out: tuple[str, ...] = ()
 
 
 class NotRunningError(TransportError):
@@ -154,7 +157,13 @@ class Upstream:
     def status(self) -> ServerStatus:
         if self.state != "ready":
             return ServerStatus(self.name, self.state, self.error, self._restarts)
-        return ServerStatus(self.name, "ready", None, self._restarts, self.client.protocol_version, len(self.tools))
+        version, left_out = self.client.protocol_version, self.client.left_out
+        return ServerStatus(self.name, "ready", None, self._restarts, version, len(self.tools), left_out)
+
+    def note_failed_list(self, method: str, error: MCPError) -> None:
+        """Shown in the status until that list is next read."""
+        oddity = Oddity((), f"failed, so the list was left out: {clip(error.message, 300)}", is_loss=True)
+        self.client.pipeline.oddities.add(method, [oddity])
 
     @property
     def is_stateless(self) -> bool:
@@ -365,13 +374,10 @@ class Upstream:
     async def _list_tools(self) -> list[JSON]:
         fields = seeing_apps(self.client.meta)  # app-only tools must be known, to be kept from the model
         options = RequestOptions(meta=fields, cache_mode="refresh", read_timeout_seconds=self._answer_seconds)
-        if "tools" not in self.capabilities:
-            # An older server's answer to `server/discover` is the one that was kept from its handshake.
-            is_older = self.client.protocol_version != PROTOCOL_VERSION
-            await self.client.request("prompts/list" if is_older else "server/discover", **options)
-            return []
         fetch = partial(self.client.request, "tools/list", **options)
         page = await all_pages(fetch, "tools", limits=self.client.limits, claim=self.known_tools.claim)
+        if page["tools"] and "tools" not in self.capabilities:
+            self.capabilities["tools"] = {}  # it has forgotten to declare them
         return list(page["tools"])
 
     async def _check(self) -> None:
@@ -383,7 +389,8 @@ class Upstream:
         except MCPError as error:
             if isinstance(error, TransportError) and not isinstance(error, InvalidResultError) and error.status != 429:
                 raise
-            logger.debug("The server %s did not list its tools: %s", clip(self.name), error)
+            if "tools" in self.capabilities:
+                self.note_failed_list("tools/list", error)
         if self.stalled:
             self.stalled = False
             self._announce_all()

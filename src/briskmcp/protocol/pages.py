@@ -8,7 +8,7 @@ import msgspec
 
 from briskmcp.protocol.budget import UNCOUNTED, Claim
 from briskmcp.protocol.codec import weight_of
-from briskmcp.protocol.errors import INVALID_PARAMS, InvalidResultError, RemoteError, clip
+from briskmcp.protocol.errors import INVALID_PARAMS, InvalidResultError, RemoteError, clip, is_temporary
 from briskmcp.protocol.handler import JSON, Result
 from briskmcp.protocol.limits import DEFAULT_LIMITS, Limits
 
@@ -50,7 +50,7 @@ async def _read_pages(
 ) -> Result:
     result = await fetch(params)
     items, cursors = list(_items(result, member)), set()
-    page, weight = result, 0
+    page, weight, first_count = result, 0, len(items)
     while (cursor := page.get("nextCursor")) is not None:
         if not isinstance(cursor, str) or cursor in cursors:
             raise InvalidResultError(f"the list of {member} has a malformed or repeated cursor, {clip(cursor)}")
@@ -63,14 +63,27 @@ async def _read_pages(
         try:
             page = await fetch({**params, "cursor": cursor})
         except RemoteError as error:
+            if cursor == "" and not is_temporary(error):
+                break
             if error.code != INVALID_PARAMS:
                 raise
             raise _CursorRefusedError(error.code, error.message, error.data) from None
+        if cursor == "" and _starts_over(_items(page, member), items[:first_count]):
+            break
         items += _items(page, member)
         if "ttlMs" in result:  # the whole is fresh only while each of its pages is
             ttls = (part.get("ttlMs") for part in (result, page))
             result = {**result, "ttlMs": min(ttl if isinstance(ttl, int | float) else 0 for ttl in ttls)}
     return {key: value for key, value in result.items() if key != "nextCursor"} | {member: items}
+
+
+def _starts_over(items: list[Any], first_page: list[Any]) -> bool:
+    """An empty cursor must be followed like any other. But many servers mean "no more" by it, and read it as none."""
+
+    def names(page: list[Any]) -> set[str]:
+        return {str(item.get("uri") or item.get("name") if isinstance(item, dict) else item) for item in page}
+
+    return names(items) == names(first_page)
 
 
 def _items(page: Result, member: str) -> list[Any]:

@@ -59,6 +59,12 @@ class EventParser:
             raise too_large(self._max_size)
         return events
 
+    def finish(self) -> list[Event]:
+        """At the stream's end: the event that it has left unfinished. The position stays before that one."""
+        last_id, events = self.last_id, self.feed(b"\n\n\n")
+        self.last_id = self._id = last_id
+        return events
+
     def _take(self, line: bytes) -> Event | None:
         if self._first_line:
             self._first_line, line = False, line.removeprefix(b"\xef\xbb\xbf")

@@ -15,11 +15,11 @@ MAX_DEPTH = 128
 SchemaPath = tuple[str | int, ...]
 _Edit = Callable[[JSON], None]
 
-_HOLDS_ONE_OR_LIST = frozenset(
+HOLDS_ONE_OR_LIST = frozenset(
     "additionalItems additionalProperties allOf anyOf contains contentSchema else if items not oneOf prefixItems "
     "propertyNames then unevaluatedItems unevaluatedProperties".split()
 )
-_HOLDS_BY_NAME = frozenset("$defs definitions dependencies dependentSchemas patternProperties properties".split())
+HOLDS_BY_NAME = frozenset("$defs definitions dependencies dependentSchemas patternProperties properties".split())
 _HOLDS_DATA = frozenset("const default dependentRequired enum examples required type".split())
 _TOO_DEEP = f"the schema holds itself, or is nested more than {MAX_DEPTH} deep"
 
@@ -83,10 +83,10 @@ def _children(schema: JSON, into_unknown: bool) -> list[tuple[tuple[Any, ...], J
     for keyword, value in schema.items():
         if type(value) is str:  # most are
             continue
-        if keyword in _HOLDS_BY_NAME:
+        if keyword in HOLDS_BY_NAME:
             if isinstance(value, dict):
                 children += [((keyword, name), item) for name, item in value.items() if isinstance(item, dict)]
-        elif keyword in _HOLDS_ONE_OR_LIST or (into_unknown and keyword not in _HOLDS_DATA):
+        elif keyword in HOLDS_ONE_OR_LIST or (into_unknown and keyword not in _HOLDS_DATA):
             if isinstance(value, dict):
                 children.append(((keyword,), value))
             elif isinstance(value, list):

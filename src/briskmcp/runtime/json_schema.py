@@ -21,7 +21,8 @@ def compile_schema(schema: JSON, *, hide_values: bool = False, trusted: bool = T
 
     Args:
         hide_values: Keep the value out of the words for a fault.
-        trusted: False for a peer's schema, which may be written to take for ever.
+        trusted: False for a peer's schema, which may be written to take for ever. A `format` is then only a note,
+            as in JSON Schema 2020-12, also in the drafts that would have it checked.
 
     Raises:
         ValueError: The schema cannot be used.
@@ -60,6 +61,8 @@ class Check:
         self._has_alternatives = b'"anyOf"' in text or b'"oneOf"' in text
         self._may_be_slow = not trusted and b'"pattern' in text
         options = _bounded_patterns(deadline) if self._may_be_slow else {}
+        if not trusted:
+            options["validate_formats"] = False
         mask = "the value" if hide_values else None
         try:
             self._validator = jsonschema_rs.validator_for(schema, retriever=_refuse_to_fetch, mask=mask, **options)

@@ -9,6 +9,7 @@ from briskmcp.protocol.handler import JSON, Exchange, Request, Result
 from briskmcp.protocol.headers import HeaderParameter
 from briskmcp.protocol.limits import Limits
 from briskmcp.runtime.rounds import Answerer
+from briskmcp.transport.reading.oddities import Oddities
 
 if TYPE_CHECKING:
     import ssl
@@ -84,6 +85,8 @@ class ConnectOptions(NamedTuple):
     meta: JSON
     # Answers a question that belongs to no one call; None where the connection serves many people.
     answer_directly: Answerer | None
+    # Gets what is wrong with the server's messages.
+    oddities: Oddities
     raise_exceptions: bool = False
     share_session: bool = False
     # The arguments of a request that are mirrored in its headers.

@@ -9,12 +9,13 @@ from collections.abc import Callable
 
 from briskmcp.protocol import meta, methods
 from briskmcp.protocol.budget import UNCOUNTED, Claim
-from briskmcp.protocol.codec import parse, weight_of
+from briskmcp.protocol.codec import weight_of
 from briskmcp.protocol.errors import ConnectionClosedError, MCPError, TransportError, clip, too_large
 from briskmcp.protocol.handler import JSON, Exchange, Request, Result, person_behind
 from briskmcp.protocol.jsonrpc import encode_notification, guess_id, id_of, read_reply
-from briskmcp.protocol.limits import Limits
+from briskmcp.transport.connection import ConnectOptions
 from briskmcp.transport.outgoing import encode_outgoing, restore
+from briskmcp.transport.reading.messages import read_messages
 
 logger = logging.getLogger("briskmcp.transport")
 
@@ -105,13 +106,14 @@ def _cancellation(wire_id: object) -> bytes:
 class Multiplexer:
     """A Handler over `send`. Feed it what arrives; `on_unmatched` gets each message that belongs to no call."""
 
-    def __init__(self, send: Send, limits: Limits, address: str) -> None:
+    def __init__(self, send: Send, options: ConnectOptions, address: str) -> None:
         self.send = send
         self.address = address
         self.on_unmatched: Callable[[JSON], None] = lambda message: None
         self.on_failure: Callable[[TransportError], None] = lambda error: None
         self.failure: TransportError | None = None
-        self._limits = limits
+        self._limits = options.limits
+        self._oddities = options.oddities
         self._writable = asyncio.Event()
         self._writable.set()
         self._callers = Callers()
@@ -171,13 +173,12 @@ class Multiplexer:
 
     def receive(self, data: bytes) -> None:
         try:
-            message = parse(data, self._limits)
+            messages = read_messages(data, self._limits, self._oddities)
         except MCPError as error:
             self._refuse(data, error)
             return
-        for item in message if type(message) is list else (message,):
-            if type(item) is dict:
-                self._route(item)
+        for message in messages:
+            self._route(message)
 
     def receive_oversize(self, ends: bytes) -> None:
         self._refuse(ends, too_large(self._limits.max_message_size))
@@ -201,9 +202,7 @@ class Multiplexer:
             elif "error" in message and id_of(message) is None:
                 logger.warning("%s: an error that names no request: %s", self.address, clip(message["error"], 300))
             return
-        params = message.get("params") or {}
-        if type(method) is not str or type(params) is not dict:
-            return
+        params = message["params"]
         pending = None if "id" in message else self._named_call(method, params)
         if pending is None:
             self.on_unmatched(message)

@@ -58,6 +58,8 @@ class Conversation:
         await self._host.list_tools()  # waits for the servers that are starting
         for name, status in self._host.status().items():
             say(f"{name}: {status.state}{f' ({status.error})' if status.error else ''}", err=True, dim=True)
+            for words in status.left_out:
+                say(f"  {words}", err=True, dim=True)
 
     async def turn(self, text: str) -> int:
         """Give the model the user's message and its tools' results, until it answers. Returns an exit code."""

@@ -4,7 +4,6 @@ import re
 from collections import Counter
 from typing import Any
 
-from briskmcp import types
 from briskmcp.cli.doctor.report import Report
 from briskmcp.extensions.apps import visible_to_model
 from briskmcp.host.models.openai import MAX_CHAT_TOOLS
@@ -18,13 +17,7 @@ from briskmcp.protocol.methods import CATALOGUES
 from briskmcp.protocol.subschemas import pointer_to, walk
 from briskmcp.runtime.json_schema import compile_schema
 
-# The lists that are checked, and the type of their items.
-ITEM_TYPES: dict[str, type[types.Model]] = {
-    "tools/list": types.Tool,
-    "prompts/list": types.Prompt,
-    "resources/list": types.Resource,
-    "resources/templates/list": types.ResourceTemplate,
-}
+CHECKED_LISTS = ("tools/list", "prompts/list", "resources/list", "resources/templates/list")
 _MAX_CATALOGUE_SIZE = 100_000
 
 
@@ -33,26 +26,18 @@ def _keys(method: str, items: list[Any]) -> list[str]:
     return [key for item in items if isinstance(item, dict) and isinstance(key := item.get(member), str)]
 
 
-def check_items(report: Report, method: str, items: list[Any]) -> None:
-    kind, key = ITEM_TYPES[method], CATALOGUES[method].item_key
-    valid = []
-    for item in items:
-        try:
-            kind.model_validate(item)
-            valid.append(item)
-        except ValueError as error:
-            name = clip(item.get(key, item) if isinstance(item, dict) else item)
-            message = f"{name} in {method} is malformed, and some hosts then drop the whole list: {error}"
-            report.error("lists", message, f"Give it the members that the specification's {kind.__name__} has.")
+def check_items(report: Report, method: str, items: list[JSON]) -> None:
+    """`items` are as a client reads them, which has each name once."""
+    key = CATALOGUES[method].item_key
     for name, count in Counter(_keys(method, items)).items():
         if count > 1:
             report.error("names", f"{clip(name)} stands {count} times in {method}", f"Give each one its own {key}.")
-    if kind is types.Tool:
-        for tool in valid:
+    if method == "tools/list":
+        for tool in items:
             _check_name(report, tool)
             _check_input_schema(report, tool)
             _check_usable(report, tool)
-        _check_size(report, list(filter(visible_to_model, valid)))
+        _check_size(report, list(filter(visible_to_model, items)))
 
 
 def _check_name(report: Report, tool: JSON) -> None:
@@ -66,10 +51,6 @@ def _check_name(report: Report, tool: JSON) -> None:
 
 def _check_input_schema(report: Report, tool: JSON) -> None:
     name, schema = clip(tool["name"]), tool["inputSchema"]
-    if schema.get("type") != "object":
-        message = f'The input schema of {name} does not have "type": "object"'
-        report.error("schemas", message, "Make it an object, with each argument under properties.")
-        return
     if not visible_to_model(tool):
         return
     refusals = {"OpenAI": openai_refusal(portable(schema)), "Anthropic": anthropic_refusal(portable(schema))}
@@ -128,7 +109,7 @@ def check_cache_hints(report: Report, results: dict[str, Result]) -> None:
     if missing := [method for method, result in results.items() if not hinted(result)]:
         message = f"No valid ttlMs and cacheScope in {', '.join(missing)}, where the specification requires them"
         report.error("cache", message, 'Add ttlMs (0 or more) and cacheScope ("public" or "private") to each result.')
-    if uncached := [method for method in ITEM_TYPES if method in results and results[method].get("ttlMs") == 0]:
+    if uncached := [method for method in CHECKED_LISTS if method in results and results[method].get("ttlMs") == 0]:
         message = f"ttlMs is 0 in {', '.join(uncached)}, so clients ask again every time"
         fix = f'Say how long it lasts, as in MCPServer(cache_hints={{"{uncached[0]}": CacheHint(ttl_ms=60_000)}}).'
         report.warn("cache", message, fix)

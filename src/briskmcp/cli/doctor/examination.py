@@ -1,5 +1,6 @@
 """The checks, in order."""
 
+import copy
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -16,13 +17,13 @@ from briskmcp.protocol import meta, methods
 from briskmcp.protocol.errors import (
     HEADER_MISMATCH,
     METHOD_NOT_FOUND,
-    InvalidResultError,
     MCPError,
     TransportError,
     clip,
 )
-from briskmcp.protocol.handler import Result
+from briskmcp.protocol.handler import Request, Result
 from briskmcp.protocol.pages import all_pages
+from briskmcp.transport.reading.results import ResultReader
 
 _MODERN, _OLDER = meta.PROTOCOL_VERSION, "legacy"
 _DISCOVER = "server/discover"
@@ -49,6 +50,7 @@ class Examination:
                 await self._call(tool, pairs)
         except MCPError as error:
             self._explain(error)
+        server.faults.report(report)
         if server.stray is not None:
             line = clip(server.stray.decode(errors="replace"))
             fix = "Write all else to stderr. `briskmcp run FILE` does that for a briskmcp server."
@@ -107,11 +109,12 @@ class Examination:
     async def _greet(self, connection: RawConnection) -> tuple[Result, float]:
         began = time.monotonic()
         discovered = await connection.ask(_DISCOVER)
-        try:
-            self._revisions += types.DiscoverResult.model_validate(discovered).supported_versions
-        except ValueError as error:
-            raise InvalidResultError(f"the result of {_DISCOVER} is malformed: {error}") from None
+        self._revisions += self._read(_DISCOVER, discovered)["supportedVersions"]
         return discovered, time.monotonic() - began
+
+    def _read(self, method: str, result: Result) -> Result:
+        """As a client would read it. What is wrong with it goes to the server's oddities."""
+        return ResultReader(self.server.oddities, "").read(Request(method, {}), copy.deepcopy(result))
 
     def _check_start(self, seconds: float) -> None:
         self.report.facts["start-up"] = f"{seconds:.2f} s"
@@ -121,9 +124,12 @@ class Examination:
 
     async def _check_lists(self, connection: RawConnection, discovered: Result, modern: bool) -> None:
         cacheable = {_DISCOVER: discovered}
-        for method in catalogue.ITEM_TYPES:
+        capabilities = self._read(_DISCOVER, discovered)["capabilities"]
+        for method in catalogue.CHECKED_LISTS:
             facts = methods.METHODS[method]
-            if discovered["capabilities"].get(facts.capability) is None:
+            if facts.capability not in capabilities:
+                if method == "tools/list":
+                    await self._check_for_undeclared_tools(connection)
                 continue
             try:
                 results = [await _list(connection, method) for _ in range(_LISTINGS)]
@@ -133,7 +139,7 @@ class Examination:
                     self.report.error("lists", f"{method} failed: {error.message}", fix)
                 continue
             self._listings[method] = [result[methods.CATALOGUES[method].items] for result in results]
-            catalogue.check_items(self.report, method, self._listings[method][0])
+            catalogue.check_items(self.report, method, self._read(method, results[0])[str(facts.items)])
             if self._listings[method][0]:
                 cacheable[method] = results[0]
         if modern:
@@ -141,12 +147,19 @@ class Examination:
         else:
             self.report.skipped["cache"] = f"it needs {_MODERN}"
 
+    async def _check_for_undeclared_tools(self, connection: RawConnection) -> None:
+        with suppress(MCPError):
+            if (await connection.ask("tools/list")).get("tools"):
+                message = "The server has tools but does not declare them, so most hosts never ask for them"
+                self.report.error("lists", message, 'Add "tools": {} to its capabilities.')
+
     async def _call(self, tool: str, pairs: tuple[str, ...]) -> None:
         heard: list[float] = []
         fix = "Check the arguments. If they are right, mend the tool or its output schema; its log has the cause."
         async with self.server.target.client(
             trace=self.server.watch, elicitation_callback=terminal_elicitation()
         ) as client:
+            client.pipeline.oddities.watcher = self.server.faults.note
             arguments = await tool_arguments(client, tool, pairs)
             began = time.monotonic()
             try:

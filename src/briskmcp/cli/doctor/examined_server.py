@@ -4,15 +4,17 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+from briskmcp.cli.doctor.messages import MessageFaults
 from briskmcp.cli.target import Target
 from briskmcp.cli.terminal.display import show_wire_event
 from briskmcp.client.connect import connector, normalize
 from briskmcp.protocol import meta
-from briskmcp.protocol.codec import parse
 from briskmcp.protocol.errors import MCPError, RequestTimeoutError
 from briskmcp.protocol.handler import JSON, Exchange, Notify, Request, Result
 from briskmcp.protocol.limits import DEFAULT_LIMITS
 from briskmcp.transport.connection import Connection, ConnectOptions, HttpTarget, WireEvent
+from briskmcp.transport.reading.messages import read_messages
+from briskmcp.transport.reading.oddities import Oddities
 
 _META = {
     meta.VERSION: meta.PROTOCOL_VERSION,
@@ -37,7 +39,7 @@ class RawConnection:
 
 
 class ExaminedServer:
-    """`stray` has the first line on the server's stdout that was no message."""
+    """`stray` has the first line on its stdout that was no message; `faults` what was wrong with its messages."""
 
     def __init__(self, target: Target) -> None:
         self.target = target
@@ -45,6 +47,8 @@ class ExaminedServer:
         self.transport = normalize(server)
         self.url = self.transport.url if isinstance(self.transport, HttpTarget) else None
         self.stray: bytes | None = None
+        self.faults = MessageFaults()
+        self.oddities = Oddities("", self.faults.note)
 
     def options(self, mode: str = "auto", headers: dict[str, str] | None = None) -> ConnectOptions:
         return ConnectOptions(
@@ -55,6 +59,7 @@ class ExaminedServer:
             trace=self.watch,
             meta=_META,
             answer_directly=None,
+            oddities=self.oddities,
         )
 
     @asynccontextmanager
@@ -73,8 +78,9 @@ class ExaminedServer:
 
 
 def _is_message(line: bytes) -> bool:
+    """One that the reader has to mend is reported as that."""
     try:
-        message = parse(line, DEFAULT_LIMITS)
+        messages = read_messages(line, DEFAULT_LIMITS, Oddities("", lambda *_: None))
     except MCPError:
         return False
-    return isinstance(message, dict) and "jsonrpc" in message
+    return line.lstrip().startswith((b"{", b"[")) and any("jsonrpc" in message for message in messages)

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 CHECKS = (
     *("connection", "eras", "stdout", "start-up", "origin", "host", "headers", "auth", "buffering"),
-    *("lists", "names", "schemas", "order", "cache", "size", "call"),
+    *("messages", "lists", "names", "schemas", "order", "cache", "size", "call"),
 )
 
 

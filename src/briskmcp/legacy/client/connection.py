@@ -120,4 +120,10 @@ class OlderConnection(Connection):
 
 def _completed(method: str, result: Result) -> Result:
     hints = {"ttlMs": 0, "cacheScope": "private"} if methods.facts_of(method).cacheable else {}
-    return {**hints, **result, "resultType": "complete"}
+    completed = {**hints, **result, "resultType": "complete"}
+    # In that era it is an object or absent, so these are how Java writes the one and PHP the other.
+    if (data := completed.get("structuredContent", ...)) is None:
+        del completed["structuredContent"]
+    elif data == []:
+        completed["structuredContent"] = {}
+    return completed

@@ -24,6 +24,7 @@ _MODERN_ERRORS = (errors.HEADER_MISMATCH, errors.MISSING_REQUIRED_CLIENT_CAPABIL
 _UNDECISIVE_ERRORS = (errors.UNAUTHORIZED, errors.FORBIDDEN, errors.RATE_LIMITED, errors.UNAVAILABLE)
 # Statuses that are about the caller or the moment, and say nothing of the era.
 _UNDECISIVE_STATUSES = (401, 403, 407, 408, 413, 421, 429)
+_MISHAP_STATUSES = (500, 501)
 # After this much silence the older handshake is tried as well. The probe stays open, since the server may be slow.
 _SILENCE_SECONDS = 4
 # A server that was only slow to start answers both at about the same time, in either order.
@@ -159,11 +160,30 @@ class EitherEra(Connection):
             if not asking.done() and not login.began:
                 return await self._probe_both(asking, probe, exchange)
             result = await asking
+        except MCPError as error:
+            if not self._may_be_older(error):
+                raise
+            await self._initialize_despite(error, exchange)
+            return None
         finally:
             asking.cancel()
         if result is None:
             await self._initialize(exchange)
         return result
+
+    def _may_be_older(self, error: MCPError) -> bool:
+        """Some older servers answer a method that they do not know with HTTP 500, as a modern one does a mishap."""
+        if isinstance(error, RemoteError):
+            return error.http_status in _MISHAP_STATUSES and error.code not in _UNDECISIVE_ERRORS
+        if not isinstance(error, TransportError):
+            return False
+        return error.address == self._modern.address and error.status in _MISHAP_STATUSES
+
+    async def _initialize_despite(self, mishap: MCPError, exchange: Exchange) -> None:
+        try:
+            await self._initialize(exchange)
+        except MCPError:
+            raise mishap from None
 
     async def _probe_both(
         self, asking: asyncio.Task[Result | None], probe: Request, exchange: Exchange

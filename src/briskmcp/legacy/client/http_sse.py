@@ -9,22 +9,22 @@ from briskmcp.legacy.client.streamable_http import GET_HEADERS, means_unknown_se
 from briskmcp.protocol.errors import ConnectionClosedError, MCPError, TransportError, printable
 from briskmcp.protocol.handler import NO_PAUSE, Exchange, TimeoutPause
 from briskmcp.protocol.jsonrpc import guess_id
-from briskmcp.protocol.limits import Limits
 from briskmcp.protocol.sse import EventParser
 from briskmcp.runtime.background import Background
+from briskmcp.transport.connection import ConnectOptions
 from briskmcp.transport.http.client import HttpClient, HttpResponse, origin_of, send_following, shown, status_error
-from briskmcp.transport.http.reply import POST_HEADERS, is_event_stream
+from briskmcp.transport.http.reply import POST_HEADERS, holds_messages, is_event_stream
 from briskmcp.transport.multiplexer import Multiplexer, Send
 
 _ENDPOINT_SECONDS = 10
 
 
 class SseLink(ChannelLink):
-    def __init__(self, url: str, http: HttpClient, limits: Limits) -> None:
-        super().__init__(Multiplexer(self._send_soon, limits, shown(url)))
+    def __init__(self, url: str, http: HttpClient, options: ConnectOptions) -> None:
+        super().__init__(Multiplexer(self._send_soon, options, shown(url)))
         self._url = url
         self._http = http
-        self._limits = limits
+        self._limits = options.limits
         self._endpoint = ""
         self._opened = asyncio.Event()
         self._reader = Background()
@@ -56,7 +56,7 @@ class SseLink(ChannelLink):
                     if event.name == "endpoint" and not self._endpoint:
                         self._endpoint = self._checked(event.data.decode(errors="replace").strip())
                         self._opened.set()
-                    elif event.name == "message" and event.data:
+                    elif holds_messages(event):
                         self.channel.receive(event.data)
             raise ConnectionClosedError("the server closed its event stream", address=self.address)
         except TransportError as error:

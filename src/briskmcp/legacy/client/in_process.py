@@ -10,7 +10,6 @@ from briskmcp.legacy.client.reopening import OpenLink
 from briskmcp.legacy.server.duplex import Duplex
 from briskmcp.protocol.codec import parse
 from briskmcp.protocol.handler import Exchange, TimeoutPause
-from briskmcp.protocol.limits import Limits
 from briskmcp.transport.connection import ConnectOptions
 from briskmcp.transport.multiplexer import Multiplexer, Send
 from briskmcp.worker.worker import Worker
@@ -23,10 +22,10 @@ def _as_seen_by_server(caller: Exchange) -> Exchange:
 class _InProcessLink(ChannelLink):
     """The server sees each request's own caller, and `opener` as the sender of the session's other messages."""
 
-    def __init__(self, worker: Worker, limits: Limits, lifespan: AsyncExitStack, opener: Exchange) -> None:
-        super().__init__(Multiplexer(partial(self._to_server, opener), limits, worker.name))
+    def __init__(self, worker: Worker, options: ConnectOptions, lifespan: AsyncExitStack, opener: Exchange) -> None:
+        super().__init__(Multiplexer(partial(self._to_server, opener), options, worker.name))
         self._duplex = Duplex(worker, self._to_client)
-        self._limits = limits
+        self._limits = options.limits
         self._lifespan = lifespan
 
     def _send_for(self, caller: Exchange) -> Send:
@@ -48,7 +47,7 @@ def older_connection(worker: Worker, options: ConnectOptions) -> OlderConnection
     async def open_link(opener: Exchange, pause: TimeoutPause) -> _InProcessLink:
         lifespan = AsyncExitStack()
         await lifespan.enter_async_context(worker.lifespan.visit())
-        return _InProcessLink(worker, options.limits, lifespan, opener)
+        return _InProcessLink(worker, options, lifespan, opener)
 
     def transports_for(opener: Exchange) -> list[OpenLink]:
         return [partial(open_link, _as_seen_by_server(opener))]

@@ -18,6 +18,7 @@ from briskmcp.protocol.handler import JSON, Exchange, Request, RequestId, Result
 from briskmcp.protocol.jsonrpc import encode_error, encode_notification, encode_result, id_of
 from briskmcp.runtime.background import Background
 from briskmcp.transport.connection import ConnectOptions
+from briskmcp.transport.reading.results import read_capabilities
 
 # A served session's callers are not known yet. Roots are left out: one caller's would become everybody's.
 _FOR_ANY_CALLER: JSON = {"elicitation": {"form": {}, "url": {}}, "sampling": {}}
@@ -62,7 +63,7 @@ class Session:
             message = f"{self.link.address} speaks revision {clip(version)}, and was offered {offered}"
             data = {"supported": [version], "requested": offered}
             raise RemoteError(errors.UNSUPPORTED_PROTOCOL_VERSION, message, data)
-        self._offers = without_tasks(result.get("capabilities"))
+        self._offers = without_tasks(read_capabilities(result.get("capabilities"), self._options.oddities))
         self.discovered = {"supportedVersions": [version], "capabilities": self._offers}
         self.discovered["_meta"] = {meta.SERVER_INFO: result["serverInfo"]} if "serverInfo" in result else {}
         if type(result.get("instructions")) is str:
@@ -86,7 +87,7 @@ class Session:
     # What the server sends
 
     def receive(self, message: JSON, exchange: Exchange | None = None) -> None:
-        method, params = message["method"], message.get("params") or {}
+        method, params = message["method"], message["params"]
         if "id" in message:
             self._start_answer(id_of(message), method, params, exchange)
         elif method == methods.CANCELLED:

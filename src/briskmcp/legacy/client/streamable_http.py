@@ -17,6 +17,7 @@ from briskmcp.protocol.limits import Limits
 from briskmcp.protocol.sse import EventParser
 from briskmcp.runtime.background import Background
 from briskmcp.runtime.backoff import Backoff
+from briskmcp.transport.connection import ConnectOptions
 from briskmcp.transport.http.client import HttpClient, HttpResponse, read_body, send_following, shown, status_error
 from briskmcp.transport.http.reply import POST_HEADERS, is_event_stream, read_events, read_result
 from briskmcp.transport.outgoing import encode_outgoing, restore
@@ -60,12 +61,13 @@ class _Sent(NamedTuple):
 class HttpLink:
     _inbox: Inbox
 
-    def __init__(self, url: str, http: HttpClient, limits: Limits) -> None:
+    def __init__(self, url: str, http: HttpClient, options: ConnectOptions) -> None:
         self.address = shown(url)
         self.failure: TransportError | None = None
         self._url = url
         self._http = http
-        self._limits = limits
+        self._options = options
+        self._limits = options.limits
         self._headers: dict[str, str] = {}
         self._ids = itertools.count(1)
         self._calls: dict[int, _Sent] = {}
@@ -108,7 +110,7 @@ class HttpLink:
         while True:
             try:
                 return await read_result(
-                    response, self._url, wire_id, self._limits, on_message, parser, call.exchange.claim
+                    response, self._url, wire_id, self._options, on_message, parser, call.exchange.claim
                 )
             except MCPError as error:
                 if await self._is_forgotten(call, response.status, error):
@@ -217,7 +219,7 @@ class HttpLink:
     async def _read_stream(self, response: HttpResponse, parser: EventParser) -> None:
         try:
             # A response has no place on this stream, and is passed over.
-            while await read_events(response, self._url, self._limits, self._route, parser) is not None:
+            while await read_events(response, self._url, self._options, self._route, parser) is not None:
                 pass
         except ConnectionClosedError:
             pass

@@ -36,9 +36,9 @@ def _over_http(modern: HttpConnection, options: ConnectOptions) -> OlderConnecti
     from briskmcp.legacy.client.streamable_http import HttpLink
 
     async def streamable_http(pause: TimeoutPause) -> HttpLink:
-        return HttpLink(modern.url, modern.http, options.limits)
+        return HttpLink(modern.url, modern.http, options)
 
     async def http_sse(pause: TimeoutPause) -> SseLink:
-        return await SseLink(modern.url, modern.http, options.limits).open(pause)
+        return await SseLink(modern.url, modern.http, options).open(pause)
 
     return OlderConnection([streamable_http, http_sse], options)

@@ -14,6 +14,7 @@ from briskmcp.legacy.revisions import (
     without,
     without_tasks,
 )
+from briskmcp.legacy.server.output_schemas import can_be_shown
 from briskmcp.legacy.server.statuses import is_for_the_transport
 from briskmcp.protocol import errors, meta, methods
 from briskmcp.protocol.codec import encode
@@ -86,8 +87,8 @@ def _tool(modern: JSON, version: str) -> JSON:
     if type(tool.get("inputSchema")) is dict:
         tool["inputSchema"] = _object_schema(tool["inputSchema"])
     output = tool.pop("outputSchema", None)
-    # One schema of another type would make a client of that era refuse the whole list.
-    if type(output) is dict and output.get("type") == "object":
+    tool.pop("execution", None)  # an older upstream's word on that era's tasks, which do not pass through
+    if type(output) is dict and can_be_shown(output):
         tool["outputSchema"] = _object_schema(output)
     if version == FIRST:
         tool.pop("annotations", None)

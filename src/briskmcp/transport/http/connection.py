@@ -31,15 +31,15 @@ class HttpConnection(RemoteConnection):
             if "id" not in message:
                 await exchange.notify(message["method"], restore(request, message["params"], message["method"]))
 
-        wire_id, limits = next(self._ids), self._options.limits
-        body = encode_outgoing(request, wire_id, limits.max_message_size)
+        wire_id = next(self._ids)
+        body = encode_outgoing(request, wire_id, self._options.limits.max_message_size)
         try:
             headers = POST_HEADERS | derive(request.method, request.params, self._options.header_parameters(request))
         except ValueError as error:
             raise not_sent(error) from None
         response = await send_following(self.http, "POST", self.url, headers, body, exchange.pause_timeout)
         del body  # it may be large, and the reply may take long
-        result = await read_result(response, self.url, wire_id, limits, on_message, claim=exchange.claim)
+        result = await read_result(response, self.url, wire_id, self._options, on_message, claim=exchange.claim)
         return restore(request, result)
 
     async def close(self) -> None:

@@ -62,13 +62,13 @@ class StdioConnection(RemoteConnection):
             channel.receive(data)
 
         def on_unmatched(message: JSON) -> None:
-            method, params = message["method"], message.get("params") or {}
+            method, params = message["method"], message["params"]
             if "id" in message or method == CANCELLED:
                 return
             if not (method == LOG_MESSAGE and channel.log_to_only_call(params)):
                 self._options.on_notification(method, params)
 
-        channel = Multiplexer(send, limits, self.address)
+        channel = Multiplexer(send, self._options, self.address)
         channel.on_unmatched = on_unmatched
         lines = LineSplitter(limits.max_message_size, receive, channel.receive_oversize)
         child = ChildProcess(self.parameters, lines, channel.fail, channel.set_writable)
