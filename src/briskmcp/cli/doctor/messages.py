@@ -1,9 +1,9 @@
 """What a briskmcp client would mend or leave out. Other hosts often refuse the whole message instead."""
 
-from briskmcp.transport.reading.results import REPEATED
 from briskmcp.cli.doctor.report import Report
 from briskmcp.protocol.methods import CATALOGUES
 from briskmcp.transport.reading.oddities import Oddity
+from briskmcp.transport.reading.results import REPEATED
 
 
 class MessageFaults:
