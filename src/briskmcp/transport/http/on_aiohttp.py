@@ -1,22 +1,32 @@
 """The default HttpClient, on aiohttp."""
 
+import re
 import socket
 import ssl
-import urllib.request
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
+from urllib.parse import quote, urlsplit
 
 import aiohttp
 from yarl import URL
 
 from briskmcp.protocol.errors import ConnectionClosedError, TransportError
 from briskmcp.protocol.handler import NO_PAUSE, TimeoutPause
-from briskmcp.transport.http.client import USER_AGENT, is_loopback, shown
+from briskmcp.transport.http.certificates import default_context
+from briskmcp.transport.http.client import USER_AGENT, shown
+from briskmcp.transport.http.proxies import BadProxyError, SocksError, is_socks, proxy_for
 
 _CONNECT_SECONDS = 10
 # Below the 5 s after which uvicorn and Node close an idle connection, so that no call is sent into a closing one.
 _IDLE_SECONDS = 4
+_MAX_HEADER_SIZE = 100 * 1024  # curl's; cookies and security policies outgrow aiohttp's 8 KB
+_NOT_CONNECTED = (
+    aiohttp.ClientConnectorError,
+    aiohttp.ConnectionTimeoutError,
+    aiohttp.ClientHttpProxyError,
+    SocksError,
+)
 
 
 def _probing_socket(address: Any) -> socket.socket:
@@ -30,11 +40,19 @@ def _probing_socket(address: Any) -> socket.socket:
 
 
 def _why_not_connected(error: Exception) -> object:
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        return f"it answered HTTP {error.status}" + (", so check its user and password" if error.status == 407 else "")
     if isinstance(error, aiohttp.ClientConnectorCertificateError):
-        return error.certificate_error
-    if isinstance(error, aiohttp.ClientConnectorError):
-        return error.os_error
-    return f"no answer within {_CONNECT_SECONDS} s"
+        cause = error.certificate_error
+    elif isinstance(error, aiohttp.ClientConnectorError):
+        cause = error.os_error
+    elif isinstance(error, SocksError):
+        cause = error.args[0]
+    else:
+        return f"no answer within {_CONNECT_SECONDS} s"
+    if isinstance(cause, ssl.SSLCertVerificationError):
+        return f"{cause}; to trust a private authority, name its certificate in SSL_CERT_FILE"
+    return cause
 
 
 def _why_no_reply(error: Exception) -> object:
@@ -44,9 +62,52 @@ def _why_no_reply(error: Exception) -> object:
     return error
 
 
+def _as_written(url: str) -> URL:
+    """yarl would decode `%2F`, `%3A` and the like, and so change a signed query."""
+
+    def escaped(text: str) -> str:
+        return quote(re.sub(r"%(?![0-9A-Fa-f]{2})", "%25", text), safe="%/:?@!$&'()*+,;=")
+
+    parsed, parts = URL(url), urlsplit(url)
+    path = parsed.raw_path if {".", ".."} & set(parts.path.split("/")) else escaped(parts.path)
+    return URL.build(
+        scheme=parsed.scheme, authority=parsed.raw_authority, path=path, query_string=escaped(parts.query), encoded=True
+    )
+
+
+def _not_valid(url: str, error: ValueError) -> TransportError:
+    return TransportError(f"not a valid request ({type(error).__name__})", address=shown(url), may_have_run=False)
+
+
+def _open_session(socks: URL | None) -> aiohttp.ClientSession:
+    connector: aiohttp.TCPConnector
+    if socks is None:
+        connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS, socket_factory=_probing_socket)
+    else:
+        from briskmcp.transport.http.socks import SocksConnector
+
+        connector = SocksConnector(socks, limit=0, keepalive_timeout=_IDLE_SECONDS)
+    return aiohttp.ClientSession(
+        connector=connector,
+        timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        headers=USER_AGENT,
+        read_bufsize=2**18,
+        max_line_size=_MAX_HEADER_SIZE,
+        max_field_size=_MAX_HEADER_SIZE,
+    )
+
+
 class _Route(NamedTuple):
     url: URL
-    proxy: str | None
+    session: aiohttp.ClientSession
+    verify: ssl.SSLContext | bool
+    proxy: URL | None
+    http_proxy: URL | None  # a SOCKS proxy is the session's connector instead
+
+    def not_connected(self, cause: object) -> TransportError:
+        way = f" through the proxy {self.proxy.host}:{self.proxy.port}" if self.proxy else ""
+        return TransportError(f"could not connect{way} ({cause})", address=shown(str(self.url)), may_have_run=False)
 
 
 class AiohttpResponse:
@@ -78,28 +139,26 @@ class AiohttpClient:
 
     def __init__(self, verify: ssl.SSLContext | bool = True) -> None:
         self._verify = verify
-        self._session: aiohttp.ClientSession | None = None
+        self._sessions: dict[URL | None, aiohttp.ClientSession] = {}  # by SOCKS proxy
         self._routes: dict[str, _Route] = {}
-
-    def _open(self) -> aiohttp.ClientSession:
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(
-                limit=0, keepalive_timeout=_IDLE_SECONDS, ssl=self._verify, socket_factory=_probing_socket
-            ),
-            timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            headers=USER_AGENT,
-            read_bufsize=2**18,
-        )
-        return self._session
 
     def _route(self, url: str) -> _Route:
         # aiohttp's own trust_env looks the proxy up in a thread, on every request.
-        parsed = URL(url)
-        direct = is_loopback(url) or urllib.request.proxy_bypass(parsed.host or "")
+        try:
+            target = _as_written(url)
+            proxy = proxy_for(target)
+        except BadProxyError as error:
+            raise TransportError(str(error), address=shown(url), may_have_run=False) from None
+        except ValueError as error:
+            raise _not_valid(url, error) from None
+        uses_tls = target.scheme == "https" or (proxy is not None and proxy.scheme == "https")
+        verify = default_context() if uses_tls and self._verify is True else self._verify
+        socks = proxy if proxy and is_socks(proxy) else None
+        if socks not in self._sessions:
+            self._sessions[socks] = _open_session(socks)
         if len(self._routes) > 64:
             self._routes.clear()
-        route = self._routes[url] = _Route(parsed, None if direct else urllib.request.getproxies().get(parsed.scheme))
+        route = self._routes[url] = _Route(target, self._sessions[socks], verify, proxy, None if socks else proxy)
         return route
 
     async def send(
@@ -110,27 +169,29 @@ class AiohttpClient:
         body: bytes | None = None,
         pause: TimeoutPause = NO_PAUSE,
     ) -> AiohttpResponse:
+        route = self._routes.get(url) or self._route(url)
         try:
-            target, proxy = self._routes.get(url) or self._route(url)
-            session = self._session or self._open()
-            response = await session.request(
-                method, target, headers=headers, data=body, allow_redirects=False, proxy=proxy
+            response = await route.session.request(
+                method,
+                route.url,
+                headers=headers,
+                data=body,
+                allow_redirects=False,
+                proxy=route.http_proxy,
+                ssl=route.verify,
             )
-        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
-            cause = _why_not_connected(error)
-            raise TransportError(f"could not connect ({cause})", address=shown(url), may_have_run=False) from None
+        except _NOT_CONNECTED as error:
+            raise route.not_connected(_why_not_connected(error)) from None
         except ValueError as error:
-            raise TransportError(
-                f"not a valid request ({type(error).__name__})", address=shown(url), may_have_run=False
-            ) from None
+            raise _not_valid(url, error) from None
         except (aiohttp.ClientError, OSError) as error:
             cause = _why_no_reply(error)
             raise ConnectionClosedError(f"no reply came ({cause})", address=shown(url)) from None
         return AiohttpResponse(response, url)
 
     async def close(self) -> None:
-        session, self._session = self._session, None
-        if session is not None:
+        sessions, self._sessions, self._routes = self._sessions, {}, {}
+        for session in sessions.values():
             await session.close()
 
     aclose = close  # for contextlib.aclosing
