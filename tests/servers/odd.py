@@ -1,7 +1,7 @@
 """A server on no library that sends exactly what it is told to: python odd.py SCRIPT.json, or `app(script)` over HTTP.
 
 A script has each method's result. A text in its place is sent as it stands, with the request's id for `ID`; a number
-is an HTTP status. `tools/call NAME` and `tools/list CURSOR` answer for one tool or page.
+is an HTTP status. `tools/call NAME`, `tools/list CURSOR` and `initialize REVISION` are for those requests alone.
 """
 
 import json
@@ -23,7 +23,7 @@ GREETINGS = {
 
 def reply_to(script, request):
     params = request.get("params") or {}
-    detail = params.get("cursor", params.get("name"))
+    detail = params.get("cursor", params.get("name", params.get("protocolVersion")))
     told = script.get(f"{request['method']} {detail}", script.get(request["method"]))
     if isinstance(told, str):
         return told.replace("ID", json.dumps(request["id"])).encode("utf-8", "surrogateescape")
@@ -33,7 +33,7 @@ def reply_to(script, request):
     return json.dumps({"jsonrpc": "2.0", "id": request["id"], **outcome}).encode()
 
 
-def app(script, content_type=None):
+def app(script, content_type=None, accepted=202):
     from starlette.requests import Request
     from starlette.responses import Response
 
@@ -41,9 +41,9 @@ def app(script, content_type=None):
         if scope["type"] != "http":
             return
         request = await Request(scope, receive).json() if scope["method"] == "POST" else None
-        reply = 405 if request is None else reply_to(script, request) if "id" in request else 202
+        reply = 405 if request is None else reply_to(script, request) if "id" in request else accepted
         if isinstance(reply, int):
-            response = Response(b"" if reply == 202 else b"<h1>Sorry</h1>", reply)
+            response = Response(b"" if reply < 300 else b"<h1>Sorry</h1>", reply)
         else:
             kind = "text/event-stream" if reply.startswith((b"data:", b"event:")) else "application/json"
             response = Response(reply, media_type=content_type or kind)

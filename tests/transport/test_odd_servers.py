@@ -144,6 +144,29 @@ async def test_a_server_that_fails_on_discover_is_greeted_in_the_older_way(statu
         assert client.protocol_version == "2025-11-25"
 
 
+async def test_a_server_that_refuses_every_revision_but_its_own_is_offered_that():
+    greeting = odd.GREETINGS["older"]["initialize"] | {"protocolVersion": "2025-03-26"}
+    refusal = '{"jsonrpc":"2.0","id":ID,"error":{"code":-32602,"message":"Unsupported protocol version"}}'
+    async with serving(odd.app({"initialize": refusal, "initialize 2025-03-26": greeting})) as url:
+        async with Client(url) as client:
+            assert client.protocol_version == "2025-03-26"
+        with pytest.raises(RemoteError, match="Unsupported protocol version"):
+            await Client(url, mode="2025-06-18").__aenter__()
+
+
+async def test_a_server_that_names_the_preview_and_no_version_of_its_own_speaks_the_first_revision():
+    greeting = {"protocolVersion": "2024-10-07", "capabilities": {}, "serverInfo": {"name": "old"}}
+    async with serving(odd.app({"initialize": greeting})) as url, Client(url) as client:
+        assert (client.protocol_version, client.server_info.name) == ("2024-11-05", "old")
+
+
+@pytest.mark.parametrize("status", [200, 204, 400, 500])
+async def test_a_server_is_used_whatever_it_says_to_the_handshakes_notification(status):
+    script = odd.GREETINGS["older"] | {"tools/list": {"tools": [A]}}
+    async with serving(odd.app(script, accepted=status)) as url, Client(url) as client:
+        assert len((await client.list_tools()).tools) == 1
+
+
 async def test_a_modern_servers_mishap_is_reported_as_that():
     async with serving(odd.app({"server/discover": 500})) as url:
         with pytest.raises(TransportError, match="500"):

@@ -147,6 +147,8 @@ async def test_a_name_that_stands_twice_is_listed_once():
         ({"content": [], "isError": "false"}, {"content": [], "isError": False}),
         ({"content": [], "isError": "It broke"}, {"content": [], "isError": True}),
         ({"structuredContent": {"a": 1}}, {"structuredContent": {"a": 1}, "content": [text('{"a":1}')]}),
+        ({"content": [{"type": "error", "text": "No"}]}, {"content": [text("No")], "isError": True}),
+        ({"toolResult": {"content": [text("a")], "isError": True}}, {"content": [text("a")], "isError": True}),
         ({"toolResult": 5}, {"toolResult": 5, "content": [text('{"toolResult":5}')]}),
         ({"error": "No"}, {"error": "No", "content": [text('{"error":"No"}')], "isError": True}),
         *(

@@ -4,6 +4,7 @@ from typing import Any
 
 from briskmcp.protocol.handler import JSON
 
+PREVIEW = "2024-10-07"  # never published, but some servers of the first revision give it as theirs
 FIRST = "2024-11-05"
 WITH_BATCHES = "2025-03-26"  # also brought Streamable HTTP, audio and tool annotations
 WITH_STRUCTURE = "2025-06-18"  # structured output, resource links, titles, elicitation

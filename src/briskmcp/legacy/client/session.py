@@ -7,21 +7,29 @@ from contextlib import suppress
 
 from briskmcp.legacy import revisions
 from briskmcp.legacy.client.calls import SessionCalls, wants_log
-from briskmcp.legacy.client.link import Link
+from briskmcp.legacy.client.link import Link, status_of
 from briskmcp.legacy.client.listeners import Listeners
 from briskmcp.legacy.revisions import without_tasks
 from briskmcp.protocol import errors, meta, methods
 from briskmcp.protocol.budget import Budget, Claim
 from briskmcp.protocol.codec import weight_of
-from briskmcp.protocol.errors import RemoteError, TransportError, clip
+from briskmcp.protocol.errors import MCPError, RemoteError, TransportError, clip
 from briskmcp.protocol.handler import JSON, Exchange, Request, RequestId, Result, TimeoutPause
 from briskmcp.protocol.jsonrpc import encode_error, encode_notification, encode_result, id_of
 from briskmcp.runtime.background import Background
 from briskmcp.transport.connection import ConnectOptions
+from briskmcp.transport.reading.oddities import Oddity
 from briskmcp.transport.reading.results import read_capabilities
 
 # A served session's callers are not known yet. Roots are left out: one caller's would become everybody's.
 _FOR_ANY_CALLER: JSON = {"elicitation": {"form": {}, "url": {}}, "sampling": {}}
+_REFUSALS_OF_A_NOTIFICATION = (400, 404, 422, 500, 501)
+
+
+def _refuses_the_revision(error: MCPError) -> bool:
+    """That era has no code of its own for this, so only the words tell. The modern code says that it is no use."""
+    is_refusal = isinstance(error, RemoteError) or status_of(error) == 400
+    return is_refusal and error.code != errors.UNSUPPORTED_PROTOCOL_VERSION and "version" in error.message.lower()
 
 
 class Session:
@@ -56,9 +64,10 @@ class Session:
     async def initialize(self, offered: str, pause: TimeoutPause) -> None:
         capabilities = without_tasks({**({} if self.calls.has_own_user else _FOR_ANY_CALLER), **self._own_capabilities})
         info = self._options.meta.get(meta.CLIENT_INFO) or {"name": "briskmcp", "version": meta.PACKAGE_VERSION}
-        params = {"protocolVersion": offered, "capabilities": capabilities, "clientInfo": info}
-        result = await self.link(Request(revisions.INITIALIZE, params), Exchange(pause_timeout=pause))
+        result = await self._greet(offered, {"capabilities": capabilities, "clientInfo": info}, pause)
         version, mode = result.get("protocolVersion"), self._options.mode
+        if version == revisions.PREVIEW:
+            version = revisions.FIRST
         if version not in revisions.REVISIONS or (mode in revisions.REVISIONS and version != mode):
             message = f"{self.link.address} speaks revision {clip(version)}, and was offered {offered}"
             data = {"supported": [version], "requested": offered}
@@ -69,8 +78,29 @@ class Session:
         if type(result.get("instructions")) is str:
             self.discovered["instructions"] = result["instructions"]
 
+    async def _greet(self, offered: str, params: JSON, pause: TimeoutPause) -> Result:
+        """A server should answer with the revision that it speaks. Some refuse any other, so each is offered."""
+        refusals: list[MCPError] = []
+        is_pinned = self._options.mode in revisions.REVISIONS
+        for revision in [offered] if is_pinned else [r for r in revisions.REVISIONS if r <= offered]:
+            request = Request(revisions.INITIALIZE, {"protocolVersion": revision, **params})
+            try:
+                return await self.link(request, Exchange(pause_timeout=pause))
+            except MCPError as error:
+                if not _refuses_the_revision(error):
+                    raise
+                refusals.append(error)
+        raise refusals[0]
+
     async def finish_handshake(self, pause: TimeoutPause) -> None:
-        await self.link.send(encode_notification(revisions.INITIALIZED, {}), pause)
+        try:
+            await self.link.send(encode_notification(revisions.INITIALIZED, {}), pause)
+        except TransportError as error:
+            # A server that takes every message for a request refuses this one, and serves all the same.
+            if error.status not in _REFUSALS_OF_A_NOTIFICATION:
+                raise
+            oddity = Oddity((), f"was answered with HTTP {error.status}, which was passed over")
+            self._options.oddities.add(revisions.INITIALIZED, [oddity])
         with suppress(TransportError):  # calls work without it, and a listener asks again
             await self.link.open_event_stream()
         await self.want_logs(self._options.meta, pause)

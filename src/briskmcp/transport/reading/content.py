@@ -61,7 +61,7 @@ def or_as_text(read_block: Reader) -> Reader:
         if type(value) is str:
             notes.repaired("is text, and was taken as a block of text")
             return text_block(value)
-        if type(value) is dict and value.get("type") is None and type(value.get("text")) is str:
+        if type(value) is dict and not value.get("type") and type(value.get("text")) is str:
             value["type"] = "text"
             notes.repaired("has no type, and was taken as a block of text")
         noted = len(notes)

@@ -29,8 +29,10 @@ def read_messages(data: bytes, limits: Limits, oddities: Oddities) -> list[JSON]
             raise
         value = parse(mended, limits)
         oddities.add("a message", notes)
-    items = value if type(value) is list else (value,)
-    return [item for item in items if type(item) is dict and _make_fit(item, oddities)]
+    if type(value) is dict:
+        return [value] if _make_fit(value, oddities) else []
+    batch = value if type(value) is list else ()
+    return [item for item in batch if type(item) is dict and _make_fit(item, oddities)]
 
 
 def _as_strict_json(data: bytes, notes: Notes) -> bytes | None:

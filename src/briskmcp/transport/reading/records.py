@@ -1,6 +1,6 @@
 """Readers for the protocol's objects, made from the classes of `briskmcp.types`, so that each shape is written once."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
 
@@ -32,21 +32,26 @@ class Record:
     def __init__(self, kind: type[msgspec.Struct], readers: "Readers") -> None:
         fields = msgspec.structs.fields(kind)
         self._readers = {field.encode_name: readers.for_member(kind, field) for field in fields}
-        self._fit = {name: _ALREADY_FIT.get(read) for name, read in self._readers.items()}
+        # By each member that can be wrong: the type that is right as it stands, if there is one.
+        self._checked = {
+            name: _ALREADY_FIT.get(read) for name, read in self._readers.items() if read is not values.read_anything
+        }
         self._required = {field.encode_name: field.type for field in fields if field.required}
         # A server that dumps its own classes writes `is_error` and `input_schema`.
         self._wire_names = {field.name: field.encode_name for field in fields if "_" in field.name}
+        self._has_no_python_name = frozenset(self._wire_names).isdisjoint
         self._prepare = readers.preparation_for(kind)
 
-    def __call__(self, value: Any, notes: Notes) -> JSON:
+    def read(self, value: Any, notes: Notes) -> JSON:
         record: JSON = value if type(value) is dict else read_object(value, notes)
-        if not self._wire_names.keys().isdisjoint(record):
+        if not self._has_no_python_name(record):
             self._respell(record, notes)
         if self._prepare is not None:
             self._prepare(record, notes)
-        fit = self._fit
-        for name in [name for name, member in record.items() if type(member) is not fit.get(name, type(member))]:
-            self._read_member(record, name, notes)
+        checked = self._checked
+        for name in tuple(record):
+            if name in checked and type(record[name]) is not checked[name]:
+                self._read_member(record, name, notes)
         for name in self._required:
             if name not in record:
                 self._supply(record, name, notes)
@@ -59,10 +64,10 @@ class Record:
                 notes.repaired(f"was taken as {name}", f".{written}")
 
     def _read_member(self, record: JSON, name: str, notes: Notes) -> None:
-        read, noted = self._readers[name], len(notes)
-        if record[name] is not None or read is values.read_anything:
+        noted = len(notes)
+        if (member := record[name]) is not None:
             try:
-                record[name] = read(record[name], notes)
+                record[name] = self._readers[name](member, notes)
             except UnfitError as error:
                 if name in self._required:
                     raise error.within(f".{name}") from None
@@ -85,35 +90,34 @@ class Record:
         notes.repaired("is missing, and was taken as an empty array", f".{name}")
 
 
-class Readers:
-    """Makes each reader on first need. What is given for a class holds for its subclasses too.
+class Readers(dict[Any, Reader]):
+    """The reader of each annotation, made on first need. What is given for a class holds for its subclasses.
 
-    Args:
+    Attributes:
         members: Readers by class and name on the wire, for the members whose annotation does not say all.
         preparations: By class.
     """
 
-    def __init__(self, members: Mapping[tuple[type, str], Reader], preparations: Mapping[type, Preparation]) -> None:
-        self._members = members
-        self._preparations = preparations
-        self._made: dict[Any, Reader] = dict(_PLAIN)
+    def __init__(self) -> None:
+        self.members: dict[tuple[type, str], Reader] = {}
+        self.preparations: dict[type, Preparation] = {}
+        super().__init__(_PLAIN)
 
-    def __getitem__(self, annotation: Any) -> Reader:
-        if (reader := self._made.get(annotation)) is None:
-            reader = self._made[annotation] = self._make(annotation)
+    def __missing__(self, annotation: Any) -> Reader:
+        reader = self[annotation] = self._make(annotation)
         return reader
 
     def for_member(self, kind: type, field: msgspec.structs.FieldInfo) -> Reader:
-        given = (self._members.get((base, field.encode_name)) for base in kind.__mro__)
+        given = (self.members.get((base, field.encode_name)) for base in kind.__mro__)
         return next(filter(None, given), None) or self[field.type]
 
     def preparation_for(self, kind: type) -> Preparation | None:
-        return next(filter(None, map(self._preparations.get, kind.__mro__)), None)
+        return next(filter(None, map(self.preparations.get, kind.__mro__)), None)
 
     def _make(self, annotation: Any) -> Reader:
         origin, arguments = get_origin(annotation), get_args(annotation)
         if origin is None:
-            return Record(annotation, self)
+            return Record(annotation, self).read
         if origin is Literal:
             return values.one_of(arguments)
         if origin is list:
@@ -132,7 +136,7 @@ class Readers:
         def read(value: Any, notes: Notes) -> Any:
             if array is not None and type(value) is list:
                 return self[array](value, notes)
-            tag = read_object(value, notes).get("type")
+            tag = (value if type(value) is dict else read_object(value, notes)).get("type")
             if type(tag) is not str or tag not in by_tag:
                 raise UnfitError(f"has the unknown type {clip(tag, 40)}" if type(tag) is str else "has no type")
             return self[by_tag[tag]](value, notes)

@@ -9,8 +9,8 @@ from briskmcp.protocol.errors import clip
 from briskmcp.protocol.handler import JSON
 from briskmcp.transport.reading import content, schemas, values
 from briskmcp.transport.reading.oddities import Notes
-from briskmcp.transport.reading.records import Preparation, Readers
-from briskmcp.transport.reading.values import Reader, UnfitError, read_object
+from briskmcp.transport.reading.records import Readers
+from briskmcp.transport.reading.values import UnfitError, read_object
 
 _MAX_COMPLETIONS = 100
 _OF_A_TOOL_RESULT = frozenset(types.CallToolResult.__struct_encode_fields__)
@@ -40,16 +40,14 @@ class _TaskStatus(types.Result, kw_only=True):
     result: types.CallToolResult | None = None
 
 
-def _reader_of(annotation: Any) -> Reader:
-    """For the tables below, which `READERS` is made from."""
-    return lambda value, notes: READERS[annotation](value, notes)
+READERS = Readers()
 
 
 # Members
 
 
 def _read_result_meta(value: Any, notes: Notes) -> JSON:
-    fields = read_object(value, notes)
+    fields: JSON = value if type(value) is dict else read_object(value, notes)
     if meta.SERVER_INFO in fields:
         noted = len(notes)
         try:
@@ -98,6 +96,10 @@ def _read_question(value: Any, notes: Notes) -> JSON:
     return question
 
 
+def _read_message(value: Any, notes: Notes) -> Any:
+    return READERS[types.PromptMessage](value, notes)
+
+
 def _read_level(value: Any, notes: Notes) -> Any:
     try:
         return values.one_of(meta.LOG_LEVELS, _OTHER_LEVELS)(value, notes) if value not in meta.LOG_LEVELS else value
@@ -106,11 +108,11 @@ def _read_level(value: Any, notes: Notes) -> Any:
         return "info"
 
 
-_read_block = content.or_as_text(_reader_of(types.ContentBlock))
+_read_block = content.or_as_text(READERS[types.ContentBlock])
 _read_questions = values.object_of(_read_question, may_leave_out=False)
 _read_fraction = values.within(0, 1, values.read_number)
 
-_MEMBERS: dict[tuple[type, str], Reader] = {
+READERS.members = {
     (types.Result, "_meta"): _read_result_meta,
     (types.CacheableResult, "ttlMs"): _read_lifetime,
     (types.InputRequiredResult, "_meta"): _read_result_meta,
@@ -136,7 +138,7 @@ _MEMBERS: dict[tuple[type, str], Reader] = {
     (types.BlobResourceContents, "blob"): content.read_base64,
     (types.EmbeddedResource, "resource"): _read_contents,
     (types.ReadResourceResult, "contents"): values.array_of(_read_contents, may_lose_all=False),
-    (types.GetPromptResult, "messages"): values.array_of(_reader_of(types.PromptMessage), may_lose_all=False),
+    (types.GetPromptResult, "messages"): values.array_of(_read_message, may_lose_all=False),
     (types.LoggingMessageNotificationParams, "level"): _read_level,
 }
 
@@ -179,8 +181,17 @@ def _prepare_discovery(result: JSON, notes: Notes) -> None:
 
 
 def _prepare_tool_result(result: JSON, notes: Notes) -> None:
-    """With no blocks, a model would be shown nothing of what the result does hold."""
-    if result.get("content") is not None:
+    """A failure must stay one. And with no blocks, a model would be shown nothing of what the result does hold."""
+    if type(wrapped := result.get("toolResult")) is dict and "content" in wrapped and not result.get("content"):
+        result |= result.pop("toolResult")
+        notes.repaired("holds the result, as before the first revision, and was unwrapped", ".toolResult")
+    if type(blocks := result.get("content")) is list:
+        for block in blocks:
+            if type(block) is dict and block.get("type") == "error":
+                block["type"], result["isError"] = "text", True
+                block.setdefault("text", block.get("error") or block.get("message"))
+                notes.repaired("has a block of the type 'error', and was taken as a failure", ".content")
+    if blocks is not None:
         return
     others = {name: value for name, value in result.items() if name not in _OF_A_TOOL_RESULT}
     if (data := others or result.get("structuredContent")) is not None:
@@ -225,7 +236,7 @@ def _prepare_log(params: JSON, notes: Notes) -> None:
         _supply(params, "data", params.pop("message"), "its message", notes)
 
 
-_PREPARATIONS: dict[type, Preparation] = {
+READERS.preparations = {
     types.Tool: _prepare_tool,
     types.Resource: _prepare_resource,
     types.ResourceTemplate: _prepare_resource,
@@ -240,8 +251,6 @@ _PREPARATIONS: dict[type, Preparation] = {
     types.ElicitRequestFormParams: _prepare_form,
     types.LoggingMessageNotificationParams: _prepare_log,
 }
-
-READERS = Readers(_MEMBERS, _PREPARATIONS)
 
 _RESULTS: dict[str, type] = {
     "server/discover": types.DiscoverResult,

@@ -123,12 +123,12 @@ def array_of(read_item: Reader, *, may_lose_all: bool = True) -> Reader:
     """An item that does not fit is left out. Without `may_lose_all`, an empty array would be a wrong answer."""
 
     def read(value: Any, notes: Notes) -> list[Any]:
-        if type(value) is dict and all(map(str.isdecimal, value)):
+        if type(value) is not list:
             # Lua has one empty thing for both, and PHP writes a filtered array with its indexes.
+            if type(value) is not dict or not all(map(str.isdecimal, value)):
+                return [_only_item(value, read_item, notes)]
             _taken_as("an array", value, notes)
             value = list(value.values())
-        elif type(value) is not list:
-            return [_only_item(value, read_item, notes)]
         kept, noted = [], len(notes)
         for index, item in enumerate(value):
             try:
