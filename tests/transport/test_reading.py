@@ -224,6 +224,7 @@ async def test_other_results_are_taken_as_they_were_meant(method, sent, meant):
     [
         ("resources/read", {"content": [{"uri": "a:b", "text": "Hi"}]}, "it has no contents"),
         ("resources/read", {"contents": [{"txt": "Hi"}]}, r"its contents\[0\] has no text"),
+        ("tools/list", {"tools": [1], "resultType": "partial"}, "a list with the resultType 'partial'"),
         ("prompts/list", {"prompts": "none"}, "its prompts is text, not an array"),
         ("tools/list", {"tools": [], "nextCursor": {"page": 2}}, "its nextCursor is not text"),
         ("tools/list", {"tools": [0] * 20_000}, "more than 10000 parts"),
@@ -252,7 +253,7 @@ async def test_a_form_as_pydantic_writes_it_is_asked_with_flat_fields():
     fields = {
         "age": {"anyOf": [{"type": "integer"}, {"type": "null"}], "default": None, "title": "Age"},
         "colour": {"$ref": "#/$defs/Colour", "default": "red"},
-        "id": {"type": "string", "format": "uuid"},
+        "id": {"format": "uuid"},
     }
     form = {"properties": fields, "$defs": {"Colour": {"type": "string", "enum": ["red"]}}}
     asked = []

@@ -52,6 +52,8 @@ class ResultReader:
             self._oddities.forget(request.method)
         if (mark := hash((request.method, encode(page)))) in self._fit_pages:
             return
+        if facts.items in page and page.get("resultType") not in (None, "complete"):
+            raise UnfitError(f"is a list with the resultType {clip(page['resultType'])}")
         # Anything but a string here would be left out, and the rest of the list with it.
         if type(page.get("nextCursor")) in (dict, list, bool) and page["nextCursor"]:
             raise UnfitError("is not text", ".nextCursor")

@@ -179,7 +179,7 @@ def _flattened(field: JSON, form: JSON) -> JSON:
         typed = [shape for shape in shapes_of(field, form) if shape.get("type", "null") != "null"]
         if len(typed) == 1:
             flat = {**typed[0], **{key: part for key, part in flat.items() if key not in ("$ref", "anyOf", "oneOf")}}
-        elif "oneOf" in flat or (flat.get("enum") and all(type(choice) is str for choice in flat["enum"])):
+        elif not typed and "$ref" not in flat and all(type(choice) is str for choice in flat.get("enum", ())):
             flat["type"] = "string"
     if type(flat.get("type")) is list and len(names := [name for name in flat["type"] if name != "null"]) == 1:
         flat["type"] = names[0]
