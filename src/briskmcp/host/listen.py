@@ -23,6 +23,7 @@ from briskmcp.protocol.errors import (
 from briskmcp.protocol.handler import JSON, Exchange, Request, Result
 from briskmcp.protocol.listen_filter import TASK_IDS, URIS, filter_of, lists_in, names_in
 from briskmcp.protocol.methods import RESOURCE, TASK
+from briskmcp.protocol.uris import Spellings
 from briskmcp.runtime.backoff import Backoff
 from briskmcp.runtime.event_queue import NotificationQueue
 
@@ -54,10 +55,11 @@ class _ServerStream:
 
     async def follow(self, events: _Events, request: Request, exchange: Exchange, send: Send) -> None:
         """It outlives the server's restarts, and reports every honoured resource as changed after one."""
+        subscribed = Spellings(self.wanted.get(URIS, ()))
 
         async def receive(method: str, params: JSON) -> None:
             if method != methods.ACKNOWLEDGED:
-                if (event := self._public(method, params)) is not None:
+                for event in self._public(method, params, subscribed):
                     events.report(method, event)
             elif not self.honoured.done():
                 agreed = params.get("notifications")
@@ -87,19 +89,24 @@ class _ServerStream:
             self.refusal = error
         self.honoured.set_result({})
 
-    def _public(self, method: str, params: JSON) -> JSON | None:
-        if self.label is None:
-            return params
+    def _public(self, method: str, params: JSON, subscribed: Spellings) -> list[JSON]:
         if method == methods.RESOURCE_UPDATED and type(uri := params.get("uri")) is str:
-            return {**params, "uri": self.spelling.get(uri) or names.public_uri(self.label, uri)}
-        return names.public_task(self.label, params) if "taskId" in params else None
+            return [{**params, "uri": self._public_uri(own)} for own in subscribed.of(uri) or [uri]]
+        if self.label is None:
+            return [params]
+        return [names.public_task(self.label, params)] if "taskId" in params else []
+
+    def _public_uri(self, uri: str) -> str:
+        return uri if self.label is None else self.spelling.get(uri) or names.public_uri(self.label, uri)
 
     def _answer(self) -> JSON:
         return self.honoured.result() if self.honoured.done() else self.wanted
 
     def _honoured_names(self, member: str) -> list[str]:
         given = self._answer().get(member)
-        honoured = {name for name in given if type(name) is str} if type(given) is list else ()
+        honoured = {name for name in given if type(name) is str} if type(given) is list else set()
+        if member == URIS:
+            honoured.update(*map(Spellings(self.wanted.get(URIS, ())).of, honoured))
         return [self.spelling.get(name, name) for name in self.wanted.get(member, ()) if name in honoured]
 
     def agreed(self) -> JSON:

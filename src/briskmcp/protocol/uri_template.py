@@ -5,12 +5,14 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 from urllib.parse import quote, unquote
 
-MAX_URI_LENGTH = 8192
+from briskmcp.lazy import computed_once
+from briskmcp.protocol.uris import MAX_URI_LENGTH, RESERVED, normal_escapes, normal_form
+
 Values = dict[str, str | list[str]]
 
 _EXPRESSION = re.compile(r"\{([^{}]*)\}")
 _VARIABLE = re.compile(r"(\w+(?:\.\w+)*)(?:(\*)|:([1-9][0-9]{0,3}))?", re.ASCII)
-_RESERVED = ":/?#[]@!$&'()*+,;="
+_SCHEME_AND_HOST = re.compile(r"(?:[A-Za-z][A-Za-z0-9+.-]*:(//[^/?#]*/)?)?")
 # By operator: what stands before an expression's first value, and what between its values.
 _PREFIXES = {"": "", "+": "", "#": "#", ".": ".", "/": "/", ";": ";", "?": "?", "&": "&"}
 _SEPARATORS = {"": ",", "+": ",", "#": ",", ".": ".", "/": "/", ";": ";", "?": "&", "&": "&"}
@@ -50,9 +52,24 @@ class UriTemplate:
         self.prefix = text.partition("{")[0]
         self._pattern = re.compile(_pattern(self._parts), re.DOTALL)
 
+    @computed_once
+    def normal_prefix(self) -> str:
+        """The fixed beginning, as it stands in the normal form of a URI."""
+        start = _SCHEME_AND_HOST.match(self.prefix)
+        assert start is not None
+        return (normal_form(start[0]) if start[1] else start[0].lower()) + normal_escapes(self.prefix[start.end() :])
+
+    @computed_once
+    def _normal_pattern(self) -> re.Pattern[str]:
+        rest = self._parts[1:] if self.prefix else self._parts
+        parts = [normal_escapes(part) if isinstance(part, str) else part for part in rest]
+        return re.compile(_pattern([self.normal_prefix, *parts]), re.DOTALL)
+
     def match(self, uri: str) -> Values | None:
-        """The variables, each decoded once; absent query variables are left out."""
-        found = self._pattern.fullmatch(uri) if len(uri) <= MAX_URI_LENGTH else None
+        """The variables of `uri`, or else of an equivalent URI, each decoded once. Absent ones are left out."""
+        if len(uri) > MAX_URI_LENGTH:
+            return None
+        found = self._pattern.fullmatch(uri) or self._normal_pattern.fullmatch(normal_form(uri))
         if found is None:
             return None
         try:
@@ -140,7 +157,7 @@ def _decode(variable: Variable, text: str) -> str | list[str]:
 
 
 def _encode(variable: Variable, value: str | Sequence[str]) -> str:
-    safe = _RESERVED if variable.operator in ("+", "#") else ""
+    safe = RESERVED if variable.operator in ("+", "#") else ""
     items = [quote(item[: variable.max_length], safe) for item in ([value] if isinstance(value, str) else value)]
     if not variable.explode:
         items = [",".join(items)]

@@ -17,7 +17,7 @@ from briskmcp.server.items.catalog import CacheHint, Catalog, Item
 from briskmcp.server.items.completions import Completer
 from briskmcp.server.items.options import ResourceOptions, definition
 from briskmcp.server.items.paths import ResourceSecurity
-from briskmcp.server.items.resources import Resource, TemplateIndex, not_found
+from briskmcp.server.items.resources import Resource, ResourceIndex, not_found
 from briskmcp.server.signature.function import Function
 from briskmcp.service.service import Service
 from briskmcp.worker.registry import ItemOptions, ListedResourceOptions, RegisteredTool, Registry, ToolOptions
@@ -44,7 +44,7 @@ class Items(Registry):
         self.resources: Catalog[Resource] = self._catalog("resources/list")
         self.templates: Catalog[Resource] = self._catalog("resources/templates/list")
         self.completer: Completer | None = None
-        self._template_index: TemplateIndex | None = None
+        self._resource_index: ResourceIndex | None = None
         self._unannounced: set[str] = set()
         self._announcing = Background()
 
@@ -151,7 +151,7 @@ class Items(Registry):
     def _resource_at(self, uri: str) -> Resource | None:
         if uri in self.resources.items:
             return self.resources.items[uri]
-        index = self._template_index = self._template_index or TemplateIndex(self.templates)
+        index = self._resource_index = self._resource_index or ResourceIndex(self.resources, self.templates)
         return index.find(uri)
 
     def may_read(self, uri: str, exchange: Exchange) -> bool:
@@ -184,7 +184,7 @@ class Items(Registry):
         self.resources.changed()
 
     def _changed(self, notification: str) -> None:
-        self._template_index = None
+        self._resource_index = None
         if (lifespan := self._worker.lifespan).running:
             lifespan.loop.call_soon_threadsafe(self._announce_soon, notification, context=contextvars.Context())
 

@@ -16,6 +16,7 @@ from briskmcp.protocol.budget import Budget
 from briskmcp.protocol.errors import MCPError
 from briskmcp.protocol.handler import JSON, Exchange, Request, Result
 from briskmcp.protocol.listen_filter import URIS, filter_of, lists_in, names_in
+from briskmcp.protocol.uris import Spellings, normal_form
 from briskmcp.runtime.background import Background, start_clean
 from briskmcp.runtime.event_queue import EventQueue
 
@@ -26,13 +27,16 @@ if TYPE_CHECKING:
 _RETRY_SECONDS = 0.5
 _BURST_SECONDS = 0.025
 _TOPIC_BYTES = 400
+_NO_URIS = Spellings()
 
 # Given the requested filter, returns the part of it that is honoured and the topics that this part stands for.
 Filter = Callable[[JSON, Request, Exchange], Awaitable[tuple[JSON, list[str]]]]
 
 
 def topic_of(method: str, name: str | None = None) -> str:
-    return method if name is None else f"{method} {name}"
+    if name is None:
+        return method
+    return f"{method} {normal_form(name) if method == methods.RESOURCE_UPDATED else name}"
 
 
 class _Event(NamedTuple):
@@ -90,7 +94,7 @@ class Subscriptions:
         topics = [methods.LIST_FILTERS[member] for member in honoured]
         if uris := [uri for uri in names_in(requested, URIS, self._worker.limits) if self.may_read(uri, exchange)]:
             honoured[URIS] = uris
-        return honoured, topics + [topic_of(methods.RESOURCE_UPDATED, uri) for uri in uris]
+        return honoured, topics + list({topic_of(methods.RESOURCE_UPDATED, uri) for uri in uris})
 
     async def _agree(self, request: Request, exchange: Exchange) -> tuple[JSON, list[str]]:
         requested, honoured, topics = filter_of(request), dict[str, object](), list[str]()
@@ -105,7 +109,8 @@ class Subscriptions:
     async def listen(self, request: Request, exchange: Exchange) -> Result:
         """Serve one stream, until its caller leaves or the worker drains."""
         honoured, topics = await self._agree(request, exchange)
-        exchange.claim.add(_TOPIC_BYTES * len(topics))
+        spellings = Spellings(honoured[URIS]) if URIS in honoured else _NO_URIS
+        exchange.claim.add(_TOPIC_BYTES * (len(topics) + len(honoured.get(URIS, ()))))
         self._places.take(exchange.account)
         stream: _Stream = EventQueue(most=math.inf)  # its topics are counted already
         tag = {meta.SUBSCRIPTION_ID: request.id}
@@ -120,8 +125,8 @@ class Subscriptions:
                 if not stream:
                     await stream.changed()
                 for method, params in stream.take():
-                    if method != methods.RESOURCE_UPDATED or self.may_read(params["uri"], exchange):
-                        await exchange.notify(method, {**params, "_meta": {**params.get("_meta", {}), **tag}})
+                    for event in self._as_subscribed(method, params, spellings, exchange):
+                        await exchange.notify(method, {**event, "_meta": {**event.get("_meta", {}), **tag}})
             return {"_meta": tag}
         finally:
             self._places.give_back(exchange.account)
@@ -130,6 +135,14 @@ class Subscriptions:
                 self._by_topic[topic].discard(stream)
                 if not self._by_topic[topic]:
                     del self._by_topic[topic]
+
+    def _as_subscribed(self, method: str, params: JSON, spellings: Spellings, exchange: Exchange) -> list[JSON]:
+        if method != methods.RESOURCE_UPDATED:
+            return [params]
+        # Two spellings may have been registered as two resources, each with its own scopes.
+        changed = params["uri"]
+        uris = spellings.of(changed) if self.may_read(changed, exchange) else ()
+        return [{**params, "uri": uri} for uri in uris if uri == changed or self.may_read(uri, exchange)]
 
     def deliver(self, method: str, params: JSON, name: str | None = None) -> None:
         """Tell the streams of this process. `name` is the URI or id that the event is about."""

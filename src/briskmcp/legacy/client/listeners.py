@@ -13,6 +13,7 @@ from briskmcp.protocol.errors import ConnectionClosedError, MCPError, RemoteErro
 from briskmcp.protocol.handler import JSON, Exchange, Request, Result, TimeoutPause
 from briskmcp.protocol.limits import Limits
 from briskmcp.protocol.listen_filter import URIS, filter_of, lists_in, names_in
+from briskmcp.protocol.uris import Spellings, normal_form
 from briskmcp.runtime.background import Background
 from briskmcp.runtime.event_queue import NotificationQueue
 
@@ -27,22 +28,31 @@ class _Listener:
         self.uris: dict[str, None] = {}
         self.unsent = NotificationQueue(exchange.claim)
         self.failure: TransportError | None = None
+        self._spellings = Spellings()
         self._folders: set[str] = set()
         self._folder_lengths: set[int] = set()
 
     def watch(self, uri: str) -> None:
         self.uris[uri] = None
-        self._folders.add(folder := uri.rstrip("/") + "/")
+        self._spellings.add(uri)
+        self._folders.add(folder := normal_form(uri).rstrip("/") + "/")
         self._folder_lengths.add(len(folder))
 
-    def _watches(self, uri: str) -> bool:
+    def _watches_part(self, uri: str) -> bool:
         # An update may name a part of the resource that was subscribed to.
-        return uri in self.uris or any(uri[:length] in self._folders for length in self._folder_lengths)
+        normal = normal_form(uri)
+        return any(normal[:length] in self._folders for length in self._folder_lengths)
 
     def offer(self, method: str, params: JSON) -> None:
-        uri = str(params.get("uri"))
-        is_wanted = method in self.lists or (method == methods.RESOURCE_UPDATED and self._watches(uri))
-        if is_wanted and not self.unsent.add((method, uri), method, params):
+        if method in self.lists:
+            self._add(method, params)
+        elif method == methods.RESOURCE_UPDATED and self.uris:
+            uri = str(params.get("uri"))
+            for own in self._spellings.of(uri) or [uri] * self._watches_part(uri):
+                self._add(method, {**params, "uri": own})
+
+    def _add(self, method: str, params: JSON) -> None:
+        if not self.unsent.add((method, str(params.get("uri"))), method, params):
             self.fail(ConnectionClosedError("notifications were not read in time"))
 
     def fail(self, error: TransportError) -> None:
@@ -59,7 +69,9 @@ class Listeners:
         self._limits = limits
         self._note_caller = note_caller
         self._listeners: set[_Listener] = set()
-        self._subscribed: Counter[str] = Counter()
+        # By normal form: how many listeners have each spelling. To the server these may be one subscription or
+        # several, so each is subscribed to, and none is given up while another is in use.
+        self._subscribed: dict[str, Counter[str]] = {}
         self._subscribing = asyncio.Lock()
         self._background = Background()
 
@@ -111,23 +123,25 @@ class Listeners:
                 self._background.spawn(self._unsubscribe(list(listener.uris)))
 
     async def _subscribe(self, listener: _Listener, uri: str, pause: TimeoutPause) -> None:
+        normal = normal_form(uri)
         async with self._subscribing:
             try:
-                if not self._subscribed[uri]:
+                if uri not in self._subscribed.get(normal, ()):
                     await self._link(Request(revisions.SUBSCRIBE, {"uri": uri}), Exchange(pause_timeout=pause))
             except RemoteError as error:
                 if error.code in (errors.UNAVAILABLE, errors.RATE_LIMITED):
                     raise
                 return  # the acknowledgement leaves it out
-            self._subscribed[uri] += 1
+            self._subscribed.setdefault(normal, Counter())[uri] += 1
             listener.watch(uri)
 
     async def _unsubscribe(self, uris: list[str]) -> None:
         for uri in uris:
+            normal = normal_form(uri)
             async with self._subscribing:
-                self._subscribed[uri] -= 1
-                if not self._subscribed[uri]:
-                    del self._subscribed[uri]
+                self._subscribed[normal] -= Counter([uri])
+                if not self._subscribed[normal]:
+                    del self._subscribed[normal]
                     with suppress(MCPError, TimeoutError):
                         async with asyncio.timeout(self._limits.read_timeout):
                             await self._link(Request(revisions.UNSUBSCRIBE, {"uri": uri}), Exchange())

@@ -14,6 +14,7 @@ from briskmcp.protocol import methods
 from briskmcp.protocol.errors import METHOD_NOT_FOUND, MCPError, is_temporary
 from briskmcp.protocol.handler import JSON, Exchange
 from briskmcp.protocol.listen_filter import URIS
+from briskmcp.protocol.uris import Spellings
 from briskmcp.runtime.background import Background
 from briskmcp.runtime.backoff import Backoff
 from briskmcp.worker.worker import Worker
@@ -113,13 +114,12 @@ class PageListen:
         """If it is refused, it goes on without the URIs that are the cause."""
         task, began = asyncio.current_task(), False
         refused: dict[str, MCPError] = {}
+        spellings = Spellings(page.uris)
 
         async def notify(method: str, params: JSON) -> None:
             nonlocal began
             if method != methods.ACKNOWLEDGED:
-                uri = str(params.get("uri"))
-                if uri not in page.uris or (self.page is not None and uri in self.page.uris):
-                    self._on_event(self, method, params)
+                self._pass_on(method, params, page, spellings)
             elif task is self._newest and not began:
                 began = True
                 self._put_in_force(task)
@@ -137,6 +137,16 @@ class PageListen:
                 refused |= await refused_among(worker, session, caller, uris)
                 allowed = [uri for uri in uris if uri not in refused]
                 await worker(session.listen_request(allowed, with_lists=self._with_lists), caller)
+
+    def _pass_on(self, method: str, params: JSON, page: Page, spellings: Spellings) -> None:
+        """An event of the listen for `page`, which may have been replaced since."""
+        uri = str(params.get("uri"))
+        subscribed = [uri] if uri in page.uris else spellings.of(uri)
+        if not subscribed:
+            self._on_event(self, method, params)
+        for own in subscribed:
+            if self.page is not None and own in self.page.uris:
+                self._on_event(self, method, {**params, "uri": own})
 
     def _put_in_force(self, task: asyncio.Task[None] | None) -> None:
         old, self._in_force = self._in_force, task

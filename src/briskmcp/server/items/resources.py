@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from briskmcp import types
+from briskmcp.lazy import computed_once
 from briskmcp.protocol.codec import base64_text
 from briskmcp.protocol.errors import (
     INTERNAL_ERROR,
@@ -17,6 +18,7 @@ from briskmcp.protocol.errors import (
 )
 from briskmcp.protocol.handler import JSON, Request, Result
 from briskmcp.protocol.uri_template import UriTemplate
+from briskmcp.protocol.uris import normal_form, parsable_form
 from briskmcp.runtime.rounds import is_retry
 from briskmcp.server.base_context import BaseContext
 from briskmcp.server.items.catalog import CacheHint, Item
@@ -46,7 +48,7 @@ class Resource(Item):
     ) -> None:
         from briskmcp.server.signature.arguments import Arguments
 
-        address = {"uriTemplate" if template.variables else "uri": template.text}
+        address = {"uriTemplate": template.text} if template.variables else {"uri": parsable_form(template.text)}
         super().__init__(template.text, {**address, **definition}, options)
         _check_signature(function, template)
         self.function = function
@@ -55,6 +57,10 @@ class Resource(Item):
         self._hint = hint
         self._security = security
         self._arguments = Arguments(function) if function.parameters or function.takes_extra else None
+
+    @computed_once
+    def normal_uri(self) -> str:
+        return normal_form(self.key)
 
     def _values(self, uri: str) -> dict[str, Any]:
         if self._arguments is None:
@@ -119,18 +125,25 @@ def _check_signature(function: Function, template: UriTemplate) -> None:
             )
 
 
-class TemplateIndex:
-    """Templates by their fixed beginning, so that a read tries few of them. The longest beginning wins."""
+class ResourceIndex:
+    """Finds a URI in any spelling. Templates stand by their fixed beginning, so that a read tries few of them."""
 
-    def __init__(self, templates: Iterable[Resource]) -> None:
+    def __init__(self, fixed: Iterable[Resource], templates: Iterable[Resource]) -> None:
+        self._fixed = {resource.normal_uri: resource for resource in reversed(list(fixed))}
         self._by_prefix: dict[str, list[Resource]] = {}
         for resource in templates:
-            self._by_prefix.setdefault(resource.template.prefix, []).append(resource)
-        self._lengths = sorted({len(prefix) for prefix in self._by_prefix}, reverse=True)
+            for prefix in {resource.template.prefix, resource.template.normal_prefix}:
+                self._by_prefix.setdefault(prefix, []).append(resource)
+        self._lengths = {len(prefix) for prefix in self._by_prefix}
 
     def find(self, uri: str) -> Resource | None:
-        for length in self._lengths:
-            for resource in self._by_prefix.get(uri[:length], ()):
-                if resource.template.match(uri) is not None:
-                    return resource
+        """A fixed URI wins, then the longest beginning, then what was added first."""
+        normal = normal_form(uri)
+        if normal in self._fixed:
+            return self._fixed[normal]
+        beginnings = {form[:length] for form in (uri, normal) for length in self._lengths}
+        candidates = {resource for beginning in beginnings for resource in self._by_prefix.get(beginning, ())}
+        for resource in sorted(candidates, key=lambda found: (-len(found.template.normal_prefix), found.position)):
+            if resource.template.match(uri) is not None:
+                return resource
         return None
