@@ -19,7 +19,7 @@ URL = "https://mcp.example.test/mcp"
 
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
-    for name in ("XDG_CONFIG_HOME", "CODEX_HOME", "CLAUDE_CONFIG_DIR", "APPDATA", "LOCALAPPDATA"):
+    for name in ("XDG_CONFIG_HOME", "CODEX_HOME", "CLAUDE_CONFIG_DIR", "GEMINI_CLI_HOME", "APPDATA", "LOCALAPPDATA"):
         monkeypatch.delenv(name, raising=False)
     for name in ("HOME", "USERPROFILE"):
         monkeypatch.setenv(name, str(tmp_path / "home"))
@@ -45,6 +45,7 @@ def read(path):
         ("vscode", ".config/Code/User/mcp.json", "servers", {"type": "http", "url": URL, "headers": {"K": "v"}}),
         ("codex", ".codex/config.toml", "mcp_servers", {"url": URL, "http_headers": {"K": "v"}}),
         ("gemini", ".gemini/settings.json", "mcpServers", {"httpUrl": URL, "headers": {"K": "v"}}),
+        ("opencode", ".config/opencode/opencode.json", "mcp", {"type": "remote", "url": URL, "headers": {"K": "v"}}),
     ],
 )
 def test_a_url_goes_into_each_hosts_file_in_its_spelling(home, host, file, section, entry):
@@ -55,6 +56,26 @@ def test_a_url_goes_into_each_hosts_file_in_its_spelling(home, host, file, secti
     assert shown.output == (home / file).read_text()
     assert (home / file).stat().st_mode & 0o777 == 0o600
     assert load_config(home / file).servers["example-test"].client_arguments() == (URL, {"headers": {"K": "v"}})
+
+
+def test_gemini_clis_home_is_where_its_variable_says(home, monkeypatch, tmp_path):
+    monkeypatch.setenv("GEMINI_CLI_HOME", str(tmp_path / "elsewhere"))
+    assert install("server.py", "--to", "gemini", "--name", "s").exit_code == 0 and not home.exists()
+    target, _ = load_config(tmp_path / "elsewhere/.gemini/settings.json").servers["s"].client_arguments()
+    assert target.cwd == tmp_path / "my tools"
+
+
+async def test_opencode_gets_one_list_for_a_command_in_the_file_that_it_has(tmp_path):
+    file = tmp_path / "my tools/opencode.jsonc"
+    file.write_text('{\n  // mine\n  "mcp": {"servers": {"old": {"type": "remote", "url": "http://a.test"}}}\n}\n')
+    assert "at mcp.servers" in install(URL, "--to", "opencode", "--project", "--name", "old", "--force").output
+    assert install("server.py", "--to", "opencode", "--project", "--name", "s", "-e", "A=1").exit_code == 0
+    servers = load_config(file).servers
+    assert sorted(servers) == ["old", "s"] and "// mine" in file.read_text()
+    command = [sys.executable, "-P", "-m", "briskmcp", "run", str(file.with_name("server.py"))]
+    assert servers["s"].raw == {"type": "local", "command": command, "environment": {"A": "1"}}
+    async with Client(servers["s"].client_arguments()[0]) as client:
+        assert (await client.call_tool("add", {"a": 1, "b": 2})).structured_content == {"result": 3}
 
 
 async def test_an_installed_file_runs_from_any_folder_with_no_path(home):

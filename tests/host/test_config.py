@@ -27,6 +27,14 @@ json_values = st.recursive(
 )
 
 
+@pytest.fixture(autouse=True, scope="module")
+def no_hosts_settings(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("CLAUDE_CONFIG_DIR", "GEMINI_CLI_HOME"):
+            patch.setenv(name, str(tmp_path_factory.mktemp("home")))
+        yield
+
+
 @pytest.fixture
 def load(tmp_path):
     def load(content, name="mcp.json"):
@@ -61,6 +69,7 @@ def arguments(config):
         ("settings.json", '{"mcp": ' + CLEAN.replace("mcpServers", "servers") + "}"),
         ("settings.json", CLEAN.replace('"url"', '"trust": true, "description": "x", "httpUrl"')),
         (".mcp.json", json.dumps(json.loads(CLEAN)["mcpServers"])),
+        ("opencode.jsonc", CLEAN.replace("mcpServers", "mcp").replace('"env"', '"environment"')),
         ("mcp.json5", CLEAN.replace('"command": "npx"', "command: 'npx'")),
         ("config.toml", TOML),
         ("Config.TOML", "\ufeff" + TOML.replace("\n", "\r\n")),
@@ -283,6 +292,7 @@ async def test_a_filtered_tool_is_neither_listed_nor_called(server, fields, rest
 
 FIELDS = (
     "type disabled command args cwd env env_vars url headers env_http_headers tools excludeTools timeout oauth".split()
+    + "auth scopes protocolVersion environment isActive caFile environment_id unknown".split()
 )
 
 

@@ -93,4 +93,4 @@ def _path(host: HostFormat, project: bool, file: Path | None) -> Path:
         return host.user_file()
     if host.project_file is None:
         raise click.UsageError(f"{host.title} has no config for a project: leave out --project")
-    return Path.cwd() / host.project_file
+    return host.project_file(Path.cwd())

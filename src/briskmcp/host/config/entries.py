@@ -5,46 +5,43 @@ import os
 import re
 import shlex
 import shutil
-from collections.abc import Iterable
 from urllib.parse import urlsplit
 
-from briskmcp.host.config.fields import EntryFields, fold
+from briskmcp.host.config.fields import EntryFields
 from briskmcp.host.config.login import EntryPlace, LoginSettings
-from briskmcp.host.config.syntax import ConfigError, read_text
+from briskmcp.host.config.restrictions import Restrictions
+from briskmcp.host.config.syntax import ConfigError, fold, read_text
+from briskmcp.host.config.timeouts import TIMEOUT_FIELDS, longest_silence
 from briskmcp.host.config.tool_filter import ToolFilter
+from briskmcp.host.config.unsupported import REFUSED_FIELDS, check_unsupported
+from briskmcp.legacy.revisions import REVISIONS
 from briskmcp.protocol.errors import clip
 from briskmcp.protocol.handler import JSON
+from briskmcp.protocol.meta import PROTOCOL_VERSION
 from briskmcp.transport.stdio.child import StdioServerParameters
 
-_URLS = ("httpUrl", "url", "serverUrl")
+_URLS = ("httpUrl", "url", "serverUrl", "baseUrl")
 _INCLUDES = ("includeTools", "enabled_tools", "allowedTools", "tools")
 _EXCLUDES = ("excludeTools", "disabled_tools")
-# To go on without one of these would run the server with less protection, or as somebody else.
-_REFUSED = {
-    "sandboxEnabled": "briskmcp has no sandbox; remove the field to run the server without one",
-    "headersHelper": "briskmcp runs no command for headers; write them under headers, with ${VARIABLE}",
-}
+_SWITCHES = ("enabled", "isActive", "active")
 _FIELDS = (
-    *("type", "transport", "disabled", "enabled", "command", "args", "cwd", "env", "envFile", "env_vars", "headers"),
-    *("http_headers", "env_http_headers", "bearer_token", "bearer_token_env_var", "timeout", "tool_timeout_sec"),
-    *("startup_timeout_sec", "startup_timeout_ms", "oauth", "auth", "shared", *_URLS, *_INCLUDES, *_EXCLUDES),
-    *_REFUSED,
+    *("type", "transport", "protocolVersion", "disabled", "shared", "command", "args", "cwd", "env", "environment"),
+    *("envFile", "env_vars", "headers", "http_headers", "env_http_headers", "bearer_token", "bearer_token_env_var"),
+    *("oauth", "auth", *_URLS, *_INCLUDES, *_EXCLUDES, *_SWITCHES, *TIMEOUT_FIELDS),
 )
 _LOCAL_TYPES = ("stdio", "local")
 _REMOTE_TYPES = ("http", "streamablehttp", "sse", "remote")
 
 
 def is_disabled(entry: EntryFields) -> bool:
-    return entry.flag("disabled") is True or entry.flag("enabled") is False
+    return entry.flag("disabled") is True or any(entry.flag(field) is False for field in _SWITCHES)
 
 
 def resolve(
-    entry: EntryFields, place: EntryPlace, excluded: Iterable[str], use_logins: bool
+    entry: EntryFields, place: EntryPlace, restrictions: Restrictions, use_logins: bool
 ) -> tuple[StdioServerParameters | str, JSON]:
-    entry.check_spelling(_FIELDS)
-    for field, why in _REFUSED.items():
-        if entry.get(field):
-            raise entry.fault(field, why)
+    entry.check_spelling([*_FIELDS, *REFUSED_FIELDS])
+    check_unsupported(entry, [*_FIELDS, "scopes"])
     url = next((field for field in _URLS if entry.get(field)), None)
     if bool(url) == bool(entry.get("command")):
         raise ConfigError("command, url: give one of the two" + (", not both" if url else ""))
@@ -53,21 +50,39 @@ def resolve(
         if kind and fold(kind) not in (_REMOTE_TYPES if url else _LOCAL_TYPES):
             fitting = "a url takes http or sse" if url else "a command takes stdio"
             raise entry.fault(field, f"{fitting}, not {clip(kind)}")
-    options: JSON = {"middleware": _filter(entry, excluded), "read_timeout_seconds": _timeout(entry)}
+    options: JSON = {
+        "middleware": _filter(entry, restrictions),
+        "read_timeout_seconds": longest_silence(entry),
+        "mode": _mode(entry),
+    }
     if url:
         options["headers"] = headers = _headers(entry)
         options["auth"] = None if "authorization" in map(str.lower, headers) else _login(entry, place, use_logins)
     return _url(entry, url) if url else _process(entry), {key: value for key, value in options.items() if value}
 
 
+def _mode(entry: EntryFields) -> str:
+    mode = entry.text("protocolVersion").strip().lower()
+    if mode not in ("", "auto", "legacy", PROTOCOL_VERSION, *REVISIONS):
+        raise entry.fault(
+            "protocolVersion", f"it is auto, legacy or one of {', '.join([PROTOCOL_VERSION, *REVISIONS])}"
+        )
+    return mode
+
+
 def _process(entry: EntryFields) -> StdioServerParameters:
     env = _environment(entry)
-    command = entry.text("command").strip()
-    args = [entry.as_text("args", item, own=env) for item in entry.items("args")]
+    is_list = isinstance(entry.get("command"), list)  # opencode's, with the arguments in it
+    program, *words = entry.get("command") if is_list else [entry.get("command")]
+    command = entry.as_text("command", program).strip()
+    if not command:
+        raise entry.fault("command", "it is empty")
+    args = [entry.as_text("command", word, own=env) for word in words]
+    args += [entry.as_text("args", item, own=env) for item in entry.items("args")]
     cwd = entry.path("cwd") or entry.variables.workspace
     if not os.path.isdir(cwd):
         raise entry.fault("cwd", f"{cwd} is not a folder")
-    if not args and " " in command and not os.path.exists(cwd / os.path.expanduser(command)):
+    if not (args or is_list) and " " in command and not os.path.exists(cwd / os.path.expanduser(command)):
         first, *rest = _command_line(entry)  # Cursor takes one
         program = os.path.expanduser(first)
         if shutil.which(program, path=env.get("PATH")) or os.path.isfile(cwd / program):
@@ -96,7 +111,9 @@ def _environment(entry: EntryFields) -> dict[str, str]:
         except ConfigError as error:
             raise entry.fault("envFile", str(error)) from None
         env |= {k: v for k, v in dotenv_values(stream=lines, interpolate=False).items() if v is not None}
-    env |= entry.table("env")
+    if os.path.isdir(entry.variables.plugin_root / ".claude-plugin"):
+        env["CLAUDE_PLUGIN_ROOT"] = str(entry.variables.plugin_root)
+    env |= entry.table("environment") | entry.table("env")
     for name, value in env.items():
         if not name or "=" in name or "\0" in name + value:
             raise entry.fault("env", f"{clip(name.partition('=')[0])} cannot be put in an environment")
@@ -135,35 +152,33 @@ def _login(entry: EntryFields, place: EntryPlace, by_default: bool) -> LoginSett
     field = "auth" if isinstance(entry.get("auth"), dict) and entry.get("oauth") is None else "oauth"
     given = entry.get(field)
     if not isinstance(given, dict):
-        wanted = entry.flag(field)
-        return LoginSettings(place) if wanted or (wanted is None and by_default) else None
+        wanted = False if entry.get("auth") in (False, "none") else entry.flag(field)
+        if wanted is False or (wanted is None and not by_default):
+            return None
+        given = {}
     try:
         members = {fold(key): value for key, value in entry.variables.expand(given).items()}
+        # Codex has them beside `oauth`. Without them a login would ask for all that the server offers.
+        if entry.get("scopes") and not (members.get("scopes") or members.get("scope")):
+            members["scopes"] = entry.variables.expand(entry.get("scopes"))
         return None if members.get("enabled") is False else LoginSettings.read(place, members)
     except ValueError as error:
         raise entry.fault(field, str(error)) from None
 
 
-def _filter(entry: EntryFields, excluded: Iterable[str]) -> list[ToolFilter]:
+def _filter(entry: EntryFields, restrictions: Restrictions) -> list[ToolFilter]:
     def names(field: str) -> frozenset[str]:
         return frozenset(entry.as_text(field, item).strip() for item in entry.items(field))
 
     fields = [field for field in _INCLUDES if entry.get(field) is not None]
-    # To Codex, `tools` is a table of settings for each tool.
-    if isinstance(each := entry.get("tools"), dict) and all(isinstance(tool, dict) for tool in each.values()):
+    each = entry.tool_settings()
+    if entry.get("tools") == each:
         fields.remove("tools")
-        excluded = [*excluded, *(name for name, tool in each.items() if tool.get("enabled") is False)]
+    excluded = [*restrictions.hidden_tools, *(name for name, tool in each.items() if tool.get("enabled") is False)]
     lists = [names(field) for field in fields if "*" not in names(field)]
     for field in _EXCLUDES:
         if any("*" in name for name in names(field)):
             raise entry.fault(field, "write each tool's whole name; * is no pattern here")
     hidden = frozenset(excluded).union(*map(names, _EXCLUDES))
-    return [ToolFilter(frozenset.intersection(*lists) if lists else None, hidden)] if lists or hidden else []
-
-
-def _timeout(entry: EntryFields) -> float | None:
-    # `timeout` is milliseconds to Gemini CLI and Claude Code; hosts that mean seconds have small numbers there.
-    timeout = entry.number("timeout")
-    call = entry.number("tool_timeout_sec") or (timeout / 1000 if timeout >= 1000 else timeout)
-    start = entry.number("startup_timeout_sec") or entry.number("startup_timeout_ms") / 1000
-    return max(call or 60, start) if call or start else None
+    tool_filter = ToolFilter(frozenset.intersection(*lists) if lists else None, hidden, tuple(restrictions.tool_rules))
+    return [] if tool_filter == ToolFilter() else [tool_filter]

@@ -8,14 +8,9 @@ from collections.abc import Container, Iterable
 from pathlib import Path
 from typing import Any
 
-from briskmcp.host.config.syntax import ConfigError, is_note
+from briskmcp.host.config.syntax import ConfigError, fold, is_note
 from briskmcp.host.config.variables import Variables
 from briskmcp.protocol.errors import clip
-
-
-def fold(key: str) -> str:
-    """The same for `disabledTools`, `disabled_tools` and `Disabled-Tools`."""
-    return key if is_note(key) else re.sub(r"[-_\s]", "", key).lower()
 
 
 class EntryFields:
@@ -25,11 +20,17 @@ class EntryFields:
         if not isinstance(raw, dict):
             raise ConfigError("the entry must be an object with a command or a url")
         self.variables = variables
+        self.warnings: list[str] = []
         self._raw = {key: value for key, value in raw.items() if not is_note(key)}
         self._keys = {fold(key): key for key, value in raw.items() if value is not None}
 
+    @property
+    def keys(self) -> list[str]:
+        """Those that have a value, as they are written."""
+        return [key for key in self._keys.values() if not is_note(key)]
+
     def check_spelling(self, fields: Iterable[str]) -> None:
-        """EntryFields of other hosts are let be, but a misspelt "disabled" or "excludeTools" must not be."""
+        """A misspelt "disabled" or "excludeTools" must not pass for another host's field."""
         known = {fold(field): field for field in fields}
         for key in self._raw:
             if self._keys.get(fold(key), key) != key:
@@ -74,6 +75,11 @@ class EntryFields:
         if not isinstance(items := self.get(field), list | None):
             raise self.fault(field, 'it must be a list, such as ["a", "b"]')
         return items or []
+
+    def tool_settings(self) -> dict[str, dict[str, Any]]:
+        """To Codex, `tools` is no list but a table of settings for each tool."""
+        each = self.get("tools")
+        return each if isinstance(each, dict) and all(isinstance(tool, dict) for tool in each.values()) else {}
 
     def table(self, field: str) -> dict[str, str]:
         if not isinstance(table := self.get(field) or {}, dict):

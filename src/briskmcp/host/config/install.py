@@ -1,4 +1,4 @@
-"""Where each host keeps its servers, how it spells an entry, and adding one safely."""
+"""How each host spells an entry, and adding one safely."""
 
 import os
 import shutil
@@ -10,33 +10,18 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from briskmcp.host.config.install_edit import edit_json, edit_toml
-from briskmcp.host.config.load import server_sections
+from briskmcp.host.config.places import USER_FILES, opencode_file
+from briskmcp.host.config.sections import server_sections
 from briskmcp.host.config.syntax import ConfigError, is_toml, parse, read_text
 from briskmcp.protocol.errors import clip
 from briskmcp.protocol.handler import JSON
-
-
-def _folder(variable: str, *in_home: str) -> Path:
-    return Path(os.environ.get(variable) or Path.home().joinpath(*in_home))
-
-
-def _application_data() -> Path:
-    if sys.platform == "darwin":
-        return Path.home() / "Library/Application Support"
-    return _folder("APPDATA", "AppData/Roaming") if sys.platform == "win32" else _folder("XDG_CONFIG_HOME", ".config")
-
-
-def _claude_desktop() -> Path:
-    # Installed as a Windows package, it reads a private copy of the usual folder.
-    packaged = _folder("LOCALAPPDATA", "AppData/Local").glob("Packages/Claude_*/LocalCache/Roaming/Claude")
-    return next(packaged, _application_data() / "Claude") / "claude_desktop_config.json"
 
 
 @dataclass(frozen=True)
 class HostFormat:
     title: str
     user_file: Callable[[], Path]
-    project_file: str | None
+    project_file: Callable[[Path], Path] | None
     section: str = "mcpServers"
     typed: bool = False
     url_field: str | None = "url"  # None: the file takes only commands
@@ -57,33 +42,38 @@ class HostFormat:
         return entry | ({self.headers_field: headers} if headers else {})
 
 
+class _OpencodeFormat(HostFormat):
+    def local_entry(self, arguments: list[str], env: dict[str, str]) -> JSON:
+        usual = super().local_entry(arguments, {})
+        return {"type": "local", "command": [usual["command"], *usual["args"]]} | ({"environment": env} if env else {})
+
+    def remote_entry(self, url: str, headers: dict[str, str]) -> JSON:
+        return {"type": "remote"} | super().remote_entry(url, headers)
+
+
+def _in_project(name: str) -> Callable[[Path], Path]:
+    return lambda folder: folder / name
+
+
 BRIDGE_HEADERS = "BRISKMCP_BRIDGE_HEADERS"
 HOSTS = {
-    "claude-desktop": HostFormat("Claude Desktop", _claude_desktop, None, url_field=None),
-    "claude-code": HostFormat(
-        "Claude Code", lambda: _folder("CLAUDE_CONFIG_DIR") / ".claude.json", ".mcp.json", typed=True
-    ),
-    "cursor": HostFormat("Cursor", lambda: Path.home() / ".cursor/mcp.json", ".cursor/mcp.json"),
-    "vscode": HostFormat(
-        "VS Code", lambda: _application_data() / "Code/User/mcp.json", ".vscode/mcp.json", "servers", typed=True
-    ),
+    "claude-desktop": HostFormat("Claude Desktop", USER_FILES["claude-desktop"], None, url_field=None),
+    "claude-code": HostFormat("Claude Code", USER_FILES["claude-code"], _in_project(".mcp.json"), typed=True),
+    "cursor": HostFormat("Cursor", USER_FILES["cursor"], _in_project(".cursor/mcp.json")),
+    "vscode": HostFormat("VS Code", USER_FILES["vscode"], _in_project(".vscode/mcp.json"), "servers", typed=True),
     "codex": HostFormat(
-        "Codex",
-        lambda: _folder("CODEX_HOME", ".codex") / "config.toml",
-        ".codex/config.toml",
-        "mcp_servers",
-        headers_field="http_headers",
+        "Codex", USER_FILES["codex"], _in_project(".codex/config.toml"), "mcp_servers", headers_field="http_headers"
     ),
-    "gemini": HostFormat(
-        "Gemini CLI", lambda: Path.home() / ".gemini/settings.json", ".gemini/settings.json", url_field="httpUrl"
-    ),
+    "gemini": HostFormat("Gemini CLI", USER_FILES["gemini"], _in_project(".gemini/settings.json"), url_field="httpUrl"),
+    "opencode": _OpencodeFormat("opencode", USER_FILES["opencode"], opencode_file, "mcp"),
 }
 
 
 def with_server(text: str, path: Path, section: str, name: str, entry: JSON, *, replace: bool = False) -> str:
     """The text of the file at `path`, with the entry in it."""
     before = parse(text, path)
-    if section not in before and (other := next(iter(server_sections(before)), None)):
+    sections = server_sections(before)
+    if section not in before and (other := next((key for key in sections if key != "mcp" or sections[key]), None)):
         # A second section would hide the first, or be passed over.
         raise ConfigError(
             f"{path} has its servers at {other}, not {section}: check --to, or paste in what --print shows"
@@ -91,6 +81,8 @@ def with_server(text: str, path: Path, section: str, name: str, entry: JSON, *, 
     servers = before.get(section, {})
     if not isinstance(servers, dict):
         raise ConfigError(f"{path}: {section} must be an object that has each server under its name")
+    if section == "mcp" and isinstance(nested := sections.get("mcp.servers"), dict) and name in (*nested, "servers"):
+        raise ConfigError(f"{path} has {clip(name)} at mcp.servers: choose a --name, or paste in what --print shows")
     if servers.get(name) == entry:
         return text
     if name in servers and not replace:

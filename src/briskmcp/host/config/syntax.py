@@ -72,6 +72,19 @@ def is_note(key: str) -> bool:
     return key.startswith(("/", "_"))
 
 
+def fold(key: str) -> str:
+    """The same for `disabledTools`, `disabled_tools` and `Disabled-Tools`."""
+    return key if is_note(key) else re.sub(r"[-_\s]", "", key).lower()
+
+
+def member_at(value: Any, *keys: str) -> Any:
+    """What stands under these keys, however they are spelt, or None."""
+    for key in keys:
+        members = value.items() if isinstance(value, dict) else ()
+        value = next((member for name, member in members if fold(name) == fold(key)), None)
+    return value
+
+
 def _unambiguous(pairs: Iterable[tuple[str, Any]]) -> JSON:
     members: JSON = {}
     for key, value in pairs:

@@ -1,46 +1,43 @@
 """The `${...}` references of every host's config files."""
 
+import json
 import os
 import re
 from collections.abc import Container
 from pathlib import Path
 from typing import Any
 
-from briskmcp.host.config.syntax import ConfigError
+from briskmcp.host.config.places import Dialect, plugin_root, workspace_of
+from briskmcp.host.config.syntax import ConfigError, read_text
 from briskmcp.protocol.errors import clip
 
 _REFERENCE = re.compile(
-    r"""\$\{ (?: (?P<kind>input|command|config|workspaceFolder) : (?!-) (?P<id>[^{}]*)
+    r"""\$\{ (?: (?P<kind>(?:input|command|config|workspaceFolder) : (?!-) | user_config\.) (?P<id>[^{}]*)
                | (?:env:)? (?P<name>[A-Za-z_]\w*|/) (?: :- (?P<default>(?:\$\{[^{}]*\}|[^{}])*+) )? ) \}
-      | \$ (?P<bare>[A-Za-z_]\w*)""",
+      | \$ (?P<bare>[A-Za-z_]\w*)
+      | \{ (?P<source>env|file) : (?P<key>(?:\{env:[^{}]+\}|[^{}])++) \}""",
     re.VERBOSE | re.ASCII,
 )
-_PROJECT_FOLDERS = (".vscode", ".cursor", ".gemini", ".codex")
-
-
-def workspace_of(path: Path) -> Path:
-    """The project that a config file belongs to. A user's own file serves every project, so that is the current one."""
-    if path.parent.name in _PROJECT_FOLDERS:
-        project = path.parent.parent
-        return Path.cwd() if project == Path(os.path.expanduser("~")) else project
-    personal = path.name in (".claude.json", "claude_desktop_config.json") or path.parent.name == "User"
-    return Path.cwd() if personal else path.parent
 
 
 class Variables:
-    def __init__(self, path: Path, inputs: Any) -> None:
+    """`defaults` has the default of each value that a host would ask its user for."""
+
+    def __init__(self, path: Path, dialect: Dialect, defaults: dict[str, Any]) -> None:
         self.workspace = workspace_of(path)
-        # Only Gemini CLI reads $NAME. Anywhere else it is part of a password or a shell script.
-        self._reads_bare = path.parent.name == ".gemini"
-        listed = inputs if isinstance(inputs, list) else []
-        self._inputs = {str(item.get("id")): item.get("default") for item in listed if isinstance(item, dict)}
+        self.plugin_root = plugin_root(path)
+        self.dialect = dialect
+        self._folder = path.parent
+        self._defaults = defaults
         self._predefined = {
             "userHome": os.path.expanduser("~"),
             "workspaceFolder": str(self.workspace),
             "workspaceRoot": str(self.workspace),
             "workspaceFolderBasename": self.workspace.name,
             "CLAUDE_PROJECT_DIR": str(self.workspace),
-            "CLAUDE_PLUGIN_ROOT": str(path.parent),
+            "CLAUDE_PLUGIN_ROOT": str(self.plugin_root),
+            "extensionPath": str(path.parent),
+            "workspacePath": str(self.workspace),
             "cwd": os.getcwd(),
             "pathSeparator": os.sep,
             "/": os.sep,
@@ -57,14 +54,14 @@ class Variables:
         return value
 
     def _value_of(self, found: re.Match[str], own: Container[str]) -> str:
+        # These two are one host's each. Anywhere else they are part of a password or a shell script.
         if found["bare"]:
-            return os.environ.get(found["bare"], found[0]) if self._reads_bare else found[0]
-        if found["kind"] == "input":
-            name = "BRISKMCP_INPUT_" + re.sub(r"\W", "_", found["id"]).upper()
-            answer = os.environ.get(name, self._inputs.get(found["id"]))
-            if not isinstance(answer, str):
-                raise ConfigError(f"{clip(found[0])} is a value that VS Code asks for: set the variable {name} to it")
-            return answer
+            return os.environ.get(found["bare"], found[0]) if self.dialect == "gemini" else found[0]
+        if found["source"]:
+            source, key = found["source"], self.expand(found["key"], own)
+            return self._opencode_value(source, key) if self.dialect == "opencode" else f"{{{source}:{key}}}"
+        if found["kind"] in ("input:", "user_config."):
+            return self._answer(found[0], found["id"])
         if found["kind"]:
             raise ConfigError(f"only the editor can fill in {clip(found[0])}: write the value, or ${{VARIABLE}}")
         name = found["name"]
@@ -74,3 +71,15 @@ class Variables:
         if value is None and name not in own:
             raise ConfigError(f"the variable {name} is not set: set it, or write ${{{name}:-default}}")
         return found[0] if value is None else value
+
+    def _answer(self, reference: str, question: str) -> str:
+        name = "BRISKMCP_INPUT_" + re.sub(r"\W", "_", question).upper()
+        answer = os.environ.get(name, self._defaults.get(question))
+        if not isinstance(answer, str | int | float):
+            raise ConfigError(f"{clip(reference)} is a value that its host asks for: set the variable {name} to it")
+        return answer if isinstance(answer, str) else json.dumps(answer)
+
+    def _opencode_value(self, source: str, key: str) -> str:
+        if source == "env":
+            return os.environ.get(key, "")
+        return read_text(self._folder / os.path.expanduser(key)).removeprefix("\ufeff").strip()

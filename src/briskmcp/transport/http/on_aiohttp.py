@@ -51,7 +51,7 @@ def _why_not_connected(error: Exception) -> object:
     else:
         return f"no answer within {_CONNECT_SECONDS} s"
     if isinstance(cause, ssl.SSLCertVerificationError):
-        return f"{cause}; to trust a private authority, name its certificate in SSL_CERT_FILE"
+        return f"{cause}; to trust a private authority, name its certificate in $NODE_EXTRA_CA_CERTS"
     return cause
 
 
