@@ -2,14 +2,23 @@
 
 import importlib
 import pkgutil
+import sys
+from typing import Any
 
 import click
 
 from briskmcp.cli import commands
 from briskmcp.protocol.meta import PACKAGE_VERSION
+from briskmcp.transport.stdio.standard_streams import use_utf8
 
 
 class _Commands(click.Group):
+    def main(self, *args: Any, **options: Any) -> Any:
+        for stream in (sys.stdin, sys.stdout, sys.stderr):
+            use_utf8(stream)
+        # On Windows, click would fill in `${TOKEN}` and `*` in every argument, quoted or not.
+        return super().main(*args, windows_expand_args=False, **options)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return sorted(module.name for module in pkgutil.iter_modules(commands.__path__))
 

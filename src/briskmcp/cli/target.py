@@ -3,7 +3,6 @@
 import functools
 import os
 import re
-import shlex
 import sys
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
@@ -16,6 +15,7 @@ from briskmcp.cli.exits import usage_errors
 from briskmcp.cli.server_file import existing_spec, split_spec
 from briskmcp.protocol.errors import clip
 from briskmcp.transport.stdio.child import StdioServerParameters
+from briskmcp.transport.stdio.command_line import split_command
 
 if TYPE_CHECKING:
     from briskmcp.auth.login.oauth import OAuth
@@ -85,7 +85,7 @@ class Target:
             existing_spec(self.text)
             return [sys.executable, "-m", "briskmcp", "run", self.text]
         try:
-            words = [self.text] if os.path.isfile(self.text) else shlex.split(self.text, posix=os.name != "nt")
+            words = [self.text] if os.path.isfile(self.text) else split_command(self.text)
         except ValueError as error:
             raise click.UsageError(f"The command cannot be read: {error}") from None
         if not words or re.match(r"[\w.-]+:\d+(/|$)", words[0]):

@@ -21,8 +21,10 @@ from briskmcp.protocol.limits import MiB
 
 # Signals
 
-_EXIT_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _PYTHONS_OWN = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: signal.SIG_DFL}
+if sys.platform == "win32":  # where no other process can send SIGTERM
+    _PYTHONS_OWN[signal.SIGBREAK] = signal.SIG_DFL
+_EXIT_SIGNALS = tuple(_PYTHONS_OWN)
 _Handlers = Mapping[signal.Signals, Any]
 
 
@@ -138,11 +140,13 @@ def _watch_forks() -> None:
 
 def _before_fork() -> None:
     # Python would drop a signal that reached the child before its handlers are put back, so that one has to wait.
-    _forking.blocked = set(_EXIT_SIGNALS) - signal.pthread_sigmask(signal.SIG_BLOCK, _EXIT_SIGNALS)
+    if sys.platform != "win32":
+        _forking.blocked = set(_EXIT_SIGNALS) - signal.pthread_sigmask(signal.SIG_BLOCK, _EXIT_SIGNALS)
 
 
 def _after_fork() -> None:
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, vars(_forking).pop("blocked", ()))
+    if sys.platform != "win32":
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, vars(_forking).pop("blocked", ()))
 
 
 def _in_child() -> None:
@@ -219,6 +223,8 @@ class FreedMemory:
 
 
 def _page_faults() -> int:
+    if sys.platform != "linux":
+        return 0
     import resource
 
     return resource.getrusage(resource.RUSAGE_SELF).ru_minflt

@@ -20,7 +20,8 @@ def say(text: str, *, err: bool = False, **style: Any) -> None:
 
 
 def show_json(value: Any, *, indent: int | None = 2) -> None:
-    text = json.dumps(value, indent=indent, ensure_ascii=False)
+    # PowerShell reads a pipe in the console's code page, and ASCII is the same in each.
+    text = json.dumps(value, indent=indent, ensure_ascii=sys.platform == "win32" and not sys.stdout.isatty())
     # JSON leaves some control characters as they are; its own escapes keep the output both safe and valid.
     click.echo(text if text.replace("\n", "").isprintable() else json.dumps(value, indent=indent))
 

@@ -55,8 +55,9 @@ class Listener:
         return False
 
     def _reuses_port(self) -> bool:
-        with suppress(OSError), _borrowed(next(iter(self.inodes))) as sock:
-            return bool(sock.getsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT))
+        if sys.platform == "linux":
+            with suppress(OSError), _borrowed(next(iter(self.inodes))) as sock:
+                return bool(sock.getsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT))
         return False
 
 
@@ -98,6 +99,8 @@ def _listens_on(descriptor: int, place: int | str) -> bool:
 
 @contextmanager
 def _borrowed(descriptor: int) -> Iterator[socket.socket]:
+    if sys.platform != "linux":
+        raise OSError("only Linux shows its sockets")
     # Without the flag, a default timeout would make Python change the blocking mode of somebody else's socket.
     sock = socket.socket(type=socket.SOCK_STREAM | socket.SOCK_NONBLOCK, fileno=descriptor)
     try:

@@ -6,7 +6,6 @@ import codecs
 import contextvars
 import os
 import shlex
-import shutil
 import signal
 import subprocess
 import sys
@@ -21,12 +20,20 @@ from briskmcp.runtime.background import run_in, start_clean
 from briskmcp.transport.stdio.lines import LineSplitter
 from briskmcp.transport.stdio.stderr import Unblocked
 
+if sys.platform == "win32":
+    from briskmcp.transport.stdio.windows.process import WindowsProcess, which
+else:
+    from shutil import which
+
 # What a program needs in order to run, and none of the host's secrets.
 _INHERITED = (
     *("HOME", "LANG", "LC_ALL", "LC_CTYPE", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "TZ", "USER"),
     *("XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME"),
     *("APPDATA", "COMSPEC", "HOMEDRIVE", "HOMEPATH", "LOCALAPPDATA", "PATHEXT", "PROCESSOR_ARCHITECTURE"),
     *("PROGRAMFILES", "SYSTEMDRIVE", "SYSTEMROOT", "TEMP", "USERNAME", "USERPROFILE"),
+    # Windows' ssh, Docker and PowerShell fail without these, and do not say why.
+    *("ALLUSERSPROFILE", "COMMONPROGRAMFILES", "COMPUTERNAME", "NUMBER_OF_PROCESSORS", "OS", "PROGRAMDATA"),
+    *("PROGRAMFILES(X86)", "PROGRAMW6432", "TMP", "USERDOMAIN", "WINDIR"),
 )
 _STDERR_TAIL = 2000
 _STEP_SECONDS = 2
@@ -39,7 +46,7 @@ class StdioServerParameters:
 
     Attributes:
         command: A path, or a name that is looked up in the child's `PATH`. No shell is involved.
-        args: Passed as they are.
+        args: Passed as they are. On Windows, one that a batch file such as `npx.cmd` would change is refused.
         env: Added to a small safe environment (`PATH`, `HOME`, the locale and the like); nothing else is inherited.
         cwd: Its working directory; by default this process's.
         errlog: Gets its stderr; by default this process's own does.
@@ -63,11 +70,19 @@ def get_default_environment() -> dict[str, str]:
     return {name: os.environ[name] for name in _INHERITED if name in os.environ}
 
 
+def _environment(parameters: StdioServerParameters) -> dict[str, str]:
+    environment = {**get_default_environment(), **(parameters.env or {})}
+    if sys.platform == "win32":  # where `Path` is the same variable as `PATH`
+        last_spellings = {name.upper(): name for name in [*environment, *(parameters.env or {})]}
+        return {"PATH" if key == "PATH" else name: environment[name] for key, name in last_spellings.items()}
+    return environment
+
+
 def _locate(parameters: StdioServerParameters, environment: dict[str, str]) -> str:
     command, search = os.path.expanduser(parameters.command), environment.get("PATH", os.defpath)
     if os.path.dirname(command):
         command = os.path.abspath(os.path.join(parameters.cwd or "", command))
-    found = shutil.which(command, path=search)
+    found = which(command, path=search)
     if found is None:
         where = f"{command} is no executable file" if os.path.dirname(command) else f"looked in {search}"
         raise TransportError(
@@ -100,24 +115,28 @@ class ChildProcess(asyncio.SubprocessProtocol):
         self.ended = False
 
     async def start(self) -> None:
-        parameters = self._parameters
-        environment = {**get_default_environment(), **(parameters.env or {})}
+        parameters, environment = self._parameters, _environment(self._parameters)
+        words = [_locate(parameters, environment), *map(str, parameters.args)]
         try:
-            starting = asyncio.get_running_loop().subprocess_exec(
+            # The pipes' callbacks keep the context that they were made in, and serve every caller.
+            await run_in(contextvars.Context(), self._spawn(words, environment))
+        except (OSError, ValueError) as error:
+            raise TransportError(f"could not start: {error}", address=str(parameters), may_have_run=False) from None
+
+    async def _spawn(self, words: list[str], environment: dict[str, str]) -> None:
+        if sys.platform == "win32":
+            self._job = WindowsProcess(self, words, environment, self._parameters.cwd).job
+        else:
+            await asyncio.get_running_loop().subprocess_exec(
                 lambda: self,
-                _locate(parameters, environment),
-                *map(str, parameters.args),
+                *words,
                 env=environment,
-                cwd=parameters.cwd,
+                cwd=self._parameters.cwd,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
                 start_new_session=True,  # a process group of its own, so that grandchildren can be ended too
             )
-            # The pipes' callbacks keep the context that they were made in, and serve every caller.
-            await run_in(contextvars.Context(), starting)
-        except OSError as error:
-            raise TransportError(f"could not start: {error}", address=str(parameters), may_have_run=False) from None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.SubprocessTransport, transport)
@@ -209,9 +228,9 @@ class ChildProcess(asyncio.SubprocessProtocol):
     def _signal(self, action: Literal["ask", "terminate", "kill"]) -> bool:
         """Signal the process group, and tell whether anything was there."""
         if sys.platform == "win32":
-            if action != "ask" and not self._exited.is_set():
-                subprocess.run(["taskkill", "/F", "/T", "/PID", str(self.pid)], capture_output=True, check=False)
-            return not self._exited.is_set()
+            if (was_there := self._job.has_processes()) and action != "ask":
+                self._job.terminate()
+            return was_there
         try:
             os.killpg(self.pid, {"ask": 0, "terminate": signal.SIGTERM, "kill": signal.SIGKILL}[action])
         except (ProcessLookupError, PermissionError):

@@ -2,10 +2,10 @@
 
 import asyncio
 import functools
+import io
 import os
 import stat
 import sys
-import threading
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -25,7 +25,15 @@ def claim() -> tuple[int, int]:
     # What was printed and not yet flushed lands on stderr too.
     sys.stdout.flush()
     sys.stdout = sys.stderr
+    use_utf8(sys.stderr)
     return wire
+
+
+def use_utf8(stream: object) -> None:
+    """For a standard stream that is no terminal. On Windows it would have a code page, which lacks most characters."""
+    if isinstance(stream, io.TextIOWrapper) and not stream.isatty():
+        with suppress(io.UnsupportedOperation):  # it has been read from
+            stream.reconfigure(encoding="utf-8", errors=stream.errors)
 
 
 def _widen_pipe(descriptor: int) -> None:
@@ -52,7 +60,7 @@ class _Reader(asyncio.Protocol):
 
 
 class StandardStreams(asyncio.Protocol):
-    """Pipes and sockets are polled; files, terminals and Windows handles get a thread and blocking writes."""
+    """Pipes and sockets are polled; files, terminals and Windows handles get a thread each."""
 
     def __init__(self, on_data: Callable[[bytes], None], on_end: Callable[[], None], memory: Budget) -> None:
         self._memory = memory
@@ -68,38 +76,26 @@ class StandardStreams(asyncio.Protocol):
 
     async def open(self) -> None:
         loop = asyncio.get_running_loop()
+        output, source = os.fdopen(self._output, "wb", 0), os.fdopen(self._input, "rb", 0)
+        reader = _Reader(self._on_data, self._on_end)
         if _can_poll(self._output):
-            self._writer, _ = await loop.connect_write_pipe(lambda: self, os.fdopen(self._output, "wb", 0))
-        if _can_poll(self._input):
-            reader = _Reader(self._on_data, self._on_end)
-            self._reader, _ = await loop.connect_read_pipe(lambda: reader, os.fdopen(self._input, "rb", 0))
+            self._writer, _ = await loop.connect_write_pipe(lambda: self, output)
         else:
-            threading.Thread(target=self._read_blocking, args=(loop,), daemon=True).start()
+            from briskmcp.transport.stdio.blocking import BlockingWriter
 
-    def _read_blocking(self, loop: asyncio.AbstractEventLoop) -> None:
-        async def feed(chunk: bytes) -> None:
-            self._on_data(chunk)
+            self._writer = BlockingWriter(output, self)
+        if _can_poll(self._input):
+            self._reader, _ = await loop.connect_read_pipe(lambda: reader, source)
+        else:
+            from briskmcp.transport.stdio.blocking import BlockingReader
 
-        with suppress(RuntimeError):  # the loop has closed
-            with suppress(OSError):
-                while chunk := os.read(self._input, 65536):
-                    asyncio.run_coroutine_threadsafe(feed(chunk), loop).result()
-            loop.call_soon_threadsafe(self._on_end)
+            self._reader = BlockingReader(source, reader)
 
     def write_line(self, data: bytes) -> None:
-        if self._closed.is_set():
-            return
-        if self._writer is not None:
+        if self._writer is not None and not self._closed.is_set():
             self._writer.writelines((data, b"\n"))
             if not self._writable.is_set():
                 self._count_unread(self._writer.get_write_buffer_size())
-            return
-        rest = memoryview(data + b"\n")
-        try:
-            while rest:
-                rest = rest[os.write(self._output, rest) :]
-        except OSError as error:
-            self.connection_lost(error)
 
     def _count_unread(self, size: int) -> None:
         self._memory.give_back("", self._unread - size)
