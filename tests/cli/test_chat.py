@@ -75,6 +75,16 @@ async def test_a_servers_question_is_put_to_the_user(chat):
     assert "desk asks: Who?" in done.stderr and results(api) == ["Hello world"]
 
 
+async def test_reasoning_goes_back_unshown_and_a_rate_limit_runs_no_tool_twice(chat, notes):
+    call = completion(NOTE)["choices"][0]["message"]
+    first = stream({"reasoning_content": "Let me "}, {"reasoning_content": "write"}, call, finish_reason="tool_calls")
+    answer = completion(text=[{"type": "thinking", "thinking": "Well"}, {"type": "text", "text": "Done"}])
+    async with model_api(first, JSONResponse({"error": "slow down"}, 429, {"Retry-After": "0"}), answer) as api:
+        done = await chat(api, "-m", "Write", "--allow", "desk__note")
+    assert (done.returncode, done.stdout, len(notes)) == (0, "Done\n", 1) and "HTTP 429; trying again" in done.stderr
+    assert api.bodies[1] == api.bodies[2] and api.bodies[2]["messages"][1]["reasoning_content"] == "Let me write"
+
+
 async def test_a_model_that_never_stops_calling_is_stopped(chat):
     async with model_api(*[completion(("absent", "{}"))] * 3) as api:
         done = await chat(api, "-m", "Go", "--max-rounds", "2")

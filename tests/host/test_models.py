@@ -1,7 +1,12 @@
 import asyncio
+import base64
 import copy
+import email.utils
+import io
 import json
+import random
 import re
+import time
 from collections.abc import Iterator
 
 import anthropic
@@ -9,29 +14,42 @@ import jsonschema_rs
 import openai
 import pytest
 from hypothesis import given, strategies as st
+from PIL import Image
 from pydantic import TypeAdapter
 from starlette.responses import Response
 
 from briskmcp import Client, TransportError, types
 from briskmcp.host.models.anthropic import AnthropicTools
 from briskmcp.host.models.chat_endpoint import ChatEndpoint
+from briskmcp.host.models.images import fit_image
 from briskmcp.host.models.openai import OpenAIChatTools, OpenAIResponsesTools
-from briskmcp.host.models.schemas import portable
+from briskmcp.host.models.schemas import portable, with_plain_patterns
+from briskmcp.protocol.subschemas import walk
 from briskmcp.transport.http.on_aiohttp import AiohttpClient
 from tests.servers.model_api import completion, message, model_api, response, stream
 from tests.support.docs import runs
+from tests.support.processes import eventually
 from tests.support.programs import npm_command
 
 FORMATS = [OpenAIChatTools, OpenAIResponsesTools, AnthropicTools]
 OBJECT = {"type": "object"}
+
+
+def encoded(image, kind="PNG", **options):
+    image.save(saved := io.BytesIO(), kind, **options)
+    return base64.b64encode(saved.getvalue()).decode()
+
+
+PNG = encoded(Image.new("RGB", (2, 1)))
+PDF = base64.b64encode(b"%PDF-1").decode()
 MIXED = [
     {"type": "text", "text": "A chart"},
     {"type": "text", "text": " "},
-    {"type": "image", "mimeType": "image/png", "data": "UE5H"},
+    {"type": "image", "mimeType": "image/png", "data": PNG},
     {"type": "image", "mimeType": "image/svg+xml", "data": "U1ZH"},
     {"type": "resource_link", "uri": "a://link", "name": "Link"},
     {"type": "resource", "resource": {"uri": "a://text", "text": "Inside"}},
-    {"type": "resource", "resource": {"uri": "a://pdf", "mimeType": "application/pdf", "blob": "UERG"}},
+    {"type": "resource", "resource": {"uri": "a://pdf", "mimeType": "application/pdf", "blob": PDF}},
 ]
 RESULTS = {
     "mixed": {"content": MIXED, "_meta": {"key": "for the host only"}},
@@ -98,14 +116,14 @@ async def test_chat_completions_through_openais_package():
         "[Resource a://text]",
         "Inside",
         "[Resource a://pdf]",
-        "[application/pdf content of 3 bytes, which cannot be shown here]",
+        "[application/pdf content of 6 bytes, which cannot be shown here]",
     ]
     assert [(other["tool_call_id"], other["content"]) for other in others] == [
         ("c1", '{"n": 3}'),
         ("c2", "The tool failed:\nNo such sprint"),
         ("c3", "[The tool returned nothing]"),
     ]
-    assert images["content"][1]["image_url"]["url"] == "data:image/png;base64,UE5H"
+    assert images["content"][1]["image_url"]["url"] == f"data:image/png;base64,{PNG}"
 
 
 async def test_responses_through_openais_package():
@@ -124,8 +142,8 @@ async def test_responses_through_openais_package():
     assert_fits(openai.types.responses.response_input_param.FunctionCallOutput, sent["input"])
     assert sent["tools"][0]["strict"] is False
     assert [part for part in sent["input"][0]["output"] if part["type"] != "input_text"] == [
-        {"type": "input_image", "image_url": "data:image/png;base64,UE5H"},
-        {"type": "input_file", "filename": "result.pdf", "file_data": "data:application/pdf;base64,UERG"},
+        {"type": "input_image", "image_url": f"data:image/png;base64,{PNG}"},
+        {"type": "input_file", "filename": "result.pdf", "file_data": f"data:application/pdf;base64,{PDF}"},
     ]
     assert sent["input"][1] == {"type": "function_call_output", "call_id": "c1", "output": '{"n": 3}'}
 
@@ -217,7 +235,94 @@ async def test_a_call_that_was_cut_off_does_not_run(kind, reply):
 @pytest.mark.parametrize(("kind", "reply"), list(zip(FORMATS, [completion, response, message], strict=True)))
 async def test_a_text_only_model_gets_no_media(kind, reply):
     sent = json.dumps(await kind(Source(), media=False).run(reply(("mixed", "{}"))))
-    assert "[image/png content of 3 bytes" in sent and "UE5H" not in sent
+    assert "[image/png content of" in sent and PNG not in sent
+
+
+async def shown_to_anthropic(monkeypatch, data, mime_type="image/png"):
+    monkeypatch.setitem(RESULTS, "mixed", {"content": [{"type": "image", "mimeType": mime_type, "data": data}]})
+    [user] = await AnthropicTools(Source()).run(message(("mixed", "{}")))
+    return user["content"][0]["content"]
+
+
+def opened(block):
+    return Image.open(io.BytesIO(base64.b64decode(block["source"]["data"], validate=True)))
+
+
+@pytest.mark.parametrize(
+    ("size", "kind", "shown"),
+    [((400, 8001), "PNG", (100, 2000)), ((2500, 1000), "JPEG", (2000, 800)), ((9000, 1), "GIF", (2000, 1))],
+)
+async def test_an_image_that_anthropic_would_refuse_is_scaled_and_the_model_is_told(monkeypatch, size, kind, shown):
+    note, image = await shown_to_anthropic(monkeypatch, encoded(Image.new("RGB", size, "red"), kind))
+    assert opened(image).size == shown and opened(image).get_format_mimetype() == image["source"]["media_type"]
+    assert opened(image).getpixel((0, 0))[0] > 250 and "{}x{} pixels".format(*size) in note["text"]
+
+
+async def test_an_image_of_too_many_bytes_is_scaled_until_it_fits(monkeypatch):
+    noise = Image.frombytes("RGB", (1200, 1200), random.Random(1).randbytes(1200 * 1200 * 3))
+    _, image = await shown_to_anthropic(monkeypatch, encoded(noise, compress_level=0))
+    assert len(image["source"]["data"]) <= 5 * 1024 * 1024 and opened(image).size == (800, 800)
+
+
+async def test_an_animation_goes_as_its_first_frame(monkeypatch):
+    first, second = (Image.new("RGB", (2, 2), colour) for colour in ("red", "blue"))
+    note, image = await shown_to_anthropic(monkeypatch, encoded(first, "GIF", save_all=True, append_images=[second]))
+    assert "first frame" in note["text"] and opened(image).getpixel((0, 0))[:3] == (255, 0, 0)
+
+
+@pytest.mark.parametrize("data", [PNG, f"data:image/png;base64,{PNG}", f"{PNG[:8]}\n{PNG[8:]}", PNG.rstrip("=")])
+async def test_an_image_that_fits_keeps_its_bytes_and_goes_under_its_true_type(monkeypatch, data):
+    [image] = await shown_to_anthropic(monkeypatch, data, "image/jpeg")
+    assert image["source"] == {"type": "base64", "media_type": "image/png", "data": PNG}
+
+
+@pytest.mark.parametrize("mime_type", ["image/png", "application/pdf"])
+@pytest.mark.parametrize("data", ["", "A", "é", "UE5H", PNG[:56], encoded(Image.new("1", (9000, 9000)))], ids=len)
+async def test_media_that_is_broken_or_vast_is_named_instead(monkeypatch, data, mime_type):
+    [note] = await shown_to_anthropic(monkeypatch, data, mime_type)
+    assert "cannot be shown here" in note["text"]
+
+
+@given(st.sampled_from(["PNG", "JPEG", "GIF", "WEBP"]), st.integers(0, 200), st.binary(max_size=3))
+def test_a_damaged_image_is_left_out_or_can_be_read(kind, position, junk):
+    data = base64.b64decode(encoded(Image.effect_mandelbrot((12, 12), (-2, -1, 1, 1), 9), kind))
+    if fitted := fit_image(data[:position] + junk + data[position + 1 :], 10_000, 8):
+        with Image.open(io.BytesIO(fitted.data)) as image:
+            assert image.load() and max(image.size) <= 8 and image.get_format_mimetype() == fitted.mime_type
+
+
+@pytest.mark.parametrize("kind", [OpenAIChatTools, OpenAIResponsesTools])
+@pytest.mark.parametrize("pattern", [r"^(?!\.)\S+@\S+$", "^a(?<=a)$", r"^(a)\1$", "[a-z]+", "^a"])
+async def test_a_pattern_that_an_openai_endpoint_refuses_becomes_a_description(kind, pattern):
+    properties = {"to": {"items": {"description": "Who", "pattern": pattern}}, "pattern": {"pattern": "^(?:a|b)+$"}}
+    [definition] = await kind(Source({"name": "a", "inputSchema": {"properties": properties}})).definitions()
+    described = {"description": f"Who\nMust match the regular expression {pattern}"}
+    assert definition.get("function", definition)["parameters"]["properties"] == properties | {
+        "to": {"items": described}
+    }
+
+
+with_patterns = st.recursive(
+    st.sampled_from([{"pattern": "^(?!a)"}, {"pattern": "^(?=a).$"}, {"pattern": "^b$"}, {"type": "string"}]),
+    lambda inner: st.one_of(
+        st.fixed_dictionaries({"not": inner}),
+        st.fixed_dictionaries({"oneOf": st.lists(inner, min_size=1, max_size=2)}),
+        st.fixed_dictionaries({"if": inner, "then": inner}),
+        st.fixed_dictionaries({"contains": inner, "maxContains": st.just(1)}),
+        inner.map(lambda value: {"patternProperties": {"^(?!a)": value}, "additionalProperties": False}),
+    ),
+    max_leaves=3,
+)
+
+
+@given(with_patterns)
+def test_a_schema_without_lookaround_accepts_all_that_it_did(schema):
+    plain = with_plain_patterns(schema)
+    assert not any(
+        "(?" in json.dumps([inner.get("pattern"), *inner.get("patternProperties", ())]) for _, inner in walk(plain)
+    )
+    for value in ("a", "b", "c", ["a", "b"], {"a": "a"}, {"b": "b"}):
+        assert jsonschema_rs.is_valid(plain, value) or not jsonschema_rs.is_valid(schema, value)
 
 
 older_schemas = st.recursive(
@@ -244,10 +349,10 @@ def test_a_portable_schema_accepts_the_same_arguments(inner, value):
     assert schema == before
 
 
-async def ask(reply, timeout=60):
+async def ask(*replies, timeout=60):
     http = AiohttpClient()
     try:
-        async with model_api(reply) as api:
+        async with model_api(*replies) as api:
             return await ChatEndpoint(http, api.url, "m", timeout=timeout).reply([], [], lambda text: None)
     finally:
         await http.close()
@@ -282,6 +387,53 @@ async def test_a_chunk_with_only_usage_is_passed_over_and_no_arguments_go_back_a
     body = reply.body.replace(b'"choices": []', b'"usage": {}')
     choice = await ask(Response(body, media_type=reply.media_type))
     assert choice["message"] == completion(("a", "{}"))["choices"][0]["message"]
+
+
+def thinking(text, **more):
+    return {"type": "thinking", "thinking": [{"type": "text", "text": text}], **more}
+
+
+def detail(**members):
+    return {"reasoning_details": [{"type": "reasoning.text", "index": 0, **members}]}
+
+
+@pytest.mark.parametrize(
+    ("deltas", "members"),
+    [
+        ([{"content": [{"type": "text", "text": "A"}]}, {"content": "b", "reasoning": None}], {"content": "Ab"}),
+        ([{"reasoning_content": "", "content": None}], {"content": "", "reasoning_content": ""}),
+        (
+            [{"content": [thinking("H")]}, {"content": [thinking("m", closed=True)]}, {"content": "A"}],
+            {"content": [thinking("Hm", closed=True), {"type": "text", "text": "A"}]},
+        ),
+        (
+            [detail(text="H", signature=""), detail(text="m"), detail(signature="s"), {"content": "A"}],
+            {"content": "A", **detail(text="Hm", signature="s")},
+        ),
+    ],
+)
+async def test_content_in_parts_and_reasoning_are_put_together_as_they_go_back(deltas, members):
+    assert (await ask(stream(*deltas)))["message"] == {"role": "assistant", **members}
+
+
+@pytest.mark.parametrize(("status", "wait"), [(429, "40"), (429, "a date"), (503, "40.0"), (429, "nan"), (529, "")])
+async def test_a_busy_endpoint_is_asked_again_no_sooner_than_it_says(clock, caplog, status, wait):
+    began = time.time()
+    header = email.utils.formatdate(began + 41, usegmt=True) if wait == "a date" else wait
+    asking = asyncio.create_task(ask(Response("Busy", status, {"Retry-After": header}), completion(text="Done")))
+    await eventually(lambda: "trying again" in caplog.text)
+    await clock.until(asking.done, step=0.5)
+    assert (await asking)["message"]["content"] == "Done" and (time.time() - began >= 40 or wait in ("nan", ""))
+
+
+async def test_an_endpoint_that_stays_busy_is_given_up(clock, caplog):
+    with pytest.raises(TransportError, match="HTTP 429.*Tomorrow"):
+        await ask(Response("Tomorrow", 429, {"Retry-After": "86400"}))
+    assert "another 86400 s" in caplog.text
+    asking = asyncio.create_task(ask(*(Response(f"No {number}", 429) for number in range(1, 9)), timeout=1000))
+    await clock.until(asking.done, step=0.5)
+    with pytest.raises(TransportError, match="No 6"):
+        await asking
 
 
 async def test_a_silent_endpoint_is_given_up():

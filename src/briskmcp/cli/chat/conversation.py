@@ -31,7 +31,7 @@ class _ShownTools:
             result = await self._host.call_tool(name, arguments, progress_callback=self._progress)
         finally:
             self._progress.stop()
-        text = " ".join(" ".join(map(str, parts_of(result, (), 0))).split())
+        text = " ".join(" ".join(map(str, parts_of(result))).split())
         text = text if len(text) <= _RESULT_SHOWN else text[:_RESULT_SHOWN] + "..."
         say(f"  {'Failed: ' if result.is_error else ''}{text}", err=True, dim=True)
         return result

@@ -110,7 +110,7 @@ def load_config(path: str | os.PathLike[str], *, use_logins: bool = False) -> Co
             entries with `oauth` do.
 
     Raises:
-        ConfigError: The file cannot be read, or another in which its host switches servers off. A bad entry only gets an `error`.
+        ConfigError: The file, or one with its host's settings, cannot be read. A bad entry only gets an `error`.
     """
     file = Path(os.path.abspath(os.path.expanduser(path)))
     document = parse(read_text(file), file)

@@ -1,12 +1,15 @@
 """Asking an endpoint that is compatible with OpenAI's Chat Completions for one reply."""
 
 import asyncio
-import os
+import logging
+import time
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field
+from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 from urllib.parse import urlsplit
 
+from briskmcp.host.models.streamed_message import StreamedMessage
 from briskmcp.protocol.codec import encode, parse
 from briskmcp.protocol.errors import (
     ConnectionClosedError,
@@ -19,42 +22,25 @@ from briskmcp.protocol.errors import (
 from briskmcp.protocol.handler import JSON
 from briskmcp.protocol.limits import DEFAULT_LIMITS
 from briskmcp.protocol.sse import EventParser
+from briskmcp.runtime.backoff import Backoff
 from briskmcp.transport.http.client import HttpClient, HttpResponse, read_body, send_following, shown, status_error
 from briskmcp.transport.http.reply import POST_HEADERS, is_event_stream
 
+logger = logging.getLogger("briskmcp.host")
+
 _MAX_REPLY_SIZE = 128 * 1024 * 1024  # with the framing, which a stream repeats for each token
+_BUSY = (429, 502, 503, 529)
+_MAX_RETRIES = 5
+_MAX_WAIT_SECONDS = 120  # for all retries of one request
 
 
-class _StreamedMessage:
-    """A message, put together from a stream's deltas."""
-
-    def __init__(self) -> None:
-        self.text: list[str] = []
-        self.calls: list[JSON] = []
-        self.finish_reason: str | None = None
-        self._by_index: dict[Any, JSON] = {}
-
-    def add_call(self, delta: JSON) -> None:
-        call = self._by_index.get(delta.get("index"))
-        function = delta.get("function") or {}
-        # Some endpoints give every call the same index, or none; then a new id with a name begins the next.
-        if call is None or (function.get("name") and delta.get("id") not in (None, "", call["id"])):
-            call = {"id": f"call_{os.urandom(8).hex()}", "type": "function", "function": {"name": "", "arguments": ""}}
-            self.calls.append(call)
-            self._by_index[delta.get("index")] = call
-        # Members that we do not know go back as they came: Gemini signs its calls in one.
-        call |= {key: value for key, value in delta.items() if value and key not in ("index", "function")}
-        arguments = function.get("arguments") or ""
-        call["function"]["name"] = function.get("name") or call["function"]["name"]
-        call["function"]["arguments"] += arguments if isinstance(arguments, str) else encode(arguments).decode()
-
-    def as_choice(self) -> JSON:
-        message: JSON = {"role": "assistant", "content": "".join(self.text)}
-        for call in self.calls:  # an endpoint's chat template parses these when they come back
-            call["function"]["arguments"] = call["function"]["arguments"] or "{}"
-        if self.calls:
-            message |= {"content": message["content"] or None, "tool_calls": self.calls}
-        return {"message": message, "finish_reason": self.finish_reason}
+def _asked_wait(error: TransportError) -> float:
+    """The seconds of its Retry-After, which may be a date; 0 without one that can be read."""
+    text = error.headers.get("retry-after", "").strip()
+    try:
+        return max(0, mktime_tz(date) - time.time() if (date := parsedate_tz(text)) else float(text))
+    except (ValueError, OverflowError):
+        return 0
 
 
 @dataclass
@@ -75,12 +61,27 @@ class ChatEndpoint:
         ).geturl()
 
     async def reply(self, messages: list[JSON], tools: list[JSON], on_text: Callable[[str], None]) -> JSON:
-        """The completion's one choice. Raises TransportError."""
+        """The completion's one choice, after a few retries if the endpoint is busy. Raises TransportError."""
         body = {"model": self.model, "messages": messages, "stream": True} | ({"tools": tools} if tools else {})
+        backoff, waited = Backoff(longest=16, shortest=1), 0.0
+        while True:
+            try:
+                return await self._ask(encode(body), on_text)
+            except TransportError as error:
+                if error.status not in _BUSY or backoff.failures == _MAX_RETRIES:
+                    raise
+                pause = max(backoff.next_pause(worked=False), _asked_wait(error))
+                if (waited := waited + pause) > _MAX_WAIT_SECONDS:
+                    logger.warning("The model's endpoint needs another %.0f s, which is too long to wait", pause)
+                    raise
+                logger.warning("The model's endpoint answered HTTP %s; trying again in %.0f s", error.status, pause)
+            await asyncio.sleep(pause)
+
+    async def _ask(self, body: bytes, on_text: Callable[[str], None]) -> JSON:
         headers = POST_HEADERS | ({"Authorization": f"Bearer {self.api_key}"} if self.api_key else {})
         try:
             async with asyncio.timeout(self.timeout) as deadline:
-                response = await send_following(self.http, "POST", self.url, headers, encode(body))
+                response = await send_following(self.http, "POST", self.url, headers, body)
                 try:
                     return await self._read(self._chunks(response, deadline), on_text)
                 finally:
@@ -112,7 +113,7 @@ class ChatEndpoint:
                     yield None if event.data.strip() == b"[DONE]" else parse(event.data, DEFAULT_LIMITS)
 
     async def _read(self, chunks: AsyncIterator[Any], on_text: Callable[[str], None]) -> JSON:
-        reply = _StreamedMessage()
+        reply = StreamedMessage()
         async for chunk in chunks:
             if chunk is None:
                 return reply.as_choice()
@@ -121,12 +122,8 @@ class ChatEndpoint:
             if "usage" in chunk and not chunk.get("choices"):
                 continue
             for choice in chunk["choices"][:1]:
-                delta = choice.get("delta") or choice.get("message") or {}
-                if text := delta.get("content") or delta.get("refusal"):
-                    reply.text.append(text)
+                if text := reply.add(choice.get("delta") or choice.get("message") or {}):
                     on_text(text)
-                for position, call in enumerate(delta.get("tool_calls") or ()):
-                    reply.add_call({"index": position, **call})
                 reply.finish_reason = choice.get("finish_reason") or reply.finish_reason
         if reply.finish_reason is None:
             raise ConnectionClosedError("the reply broke off", address=shown(self.url))

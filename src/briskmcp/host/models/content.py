@@ -1,5 +1,7 @@
 """A tool's result as text and media. What an API cannot take is named in its place, never dropped in silence."""
 
+import asyncio
+import base64
 import json
 from collections.abc import Container
 from typing import NamedTuple
@@ -19,14 +21,49 @@ class Media(NamedTuple):
         return f"data:{self.mime_type};base64,{self.data}"
 
 
-def parts_of(result: types.CallToolResult, accepted: Container[str], max_size: int) -> list[str | Media]:
-    """Never empty, and with no blank text. `max_size` is the longest Base64 that the API takes."""
+class MediaLimits(NamedTuple):
+    max_size: int  # of the Base64
+    max_side: int  # in pixels
+
+
+def _named(media: Media) -> str:
+    return f"[{media.mime_type} content of {len(media.data.rstrip('=')) * 3 // 4} bytes, which cannot be shown here]"
+
+
+def _fitted(media: Media, limits: MediaLimits) -> list[str | Media]:
+    from briskmcp.host.models.images import fit_image
+
+    max_bytes = limits.max_size // 4 * 3
+    try:
+        # Some servers send a data URL, break the lines or leave the padding out, and the APIs take none of that.
+        data = base64.b64decode(media.data.rpartition(",")[2] + "==")
+    except ValueError:
+        return [_named(media)]
+    if media.mime_type == PDF:
+        fits = len(data) <= max_bytes and b"%PDF-" in data[:1024]
+        return [Media(PDF, base64.b64encode(data).decode()) if fits else _named(media)]
+    if (image := fit_image(data, max_bytes, limits.max_side)) is None:
+        return [_named(media)]
+    shown = Media(image.mime_type, base64.b64encode(image.data).decode())
+    return [image.change, shown] if image.change else [shown]
+
+
+async def parts_within(
+    result: types.CallToolResult, accepted: Container[str], limits: MediaLimits
+) -> list[str | Media]:
+    """As `parts_of`, with each image and file checked, and made to fit if it can be."""
+    parts: list[str | Media] = []
+    for part in parts_of(result, accepted):
+        parts += [part] if isinstance(part, str) else await asyncio.to_thread(_fitted, part, limits)
+    return parts
+
+
+def parts_of(result: types.CallToolResult, accepted: Container[str] = ()) -> list[str | Media]:
+    """Never empty, and with no blank text."""
 
     def media(mime_type: str | None, data: str) -> str | Media:
         kind = (mime_type or "binary").partition(";")[0].strip().lower().replace("image/jpg", "image/jpeg")
-        if kind in accepted and 0 < len(data) <= max_size:
-            return Media(kind, data)
-        return f"[{kind} content of {len(data.rstrip('=')) * 3 // 4} bytes, which cannot be shown here]"
+        return Media(kind, data) if kind in accepted else _named(Media(kind, data))
 
     parts: list[str | Media] = []
     for block in result.content:

@@ -3,18 +3,18 @@
 from typing import Any
 
 from briskmcp import types
-from briskmcp.host.models.content import IMAGES, PDF, Media, parts_of
-from briskmcp.host.models.schemas import openai_refusal
+from briskmcp.host.models.content import IMAGES, PDF, Media, MediaLimits, parts_within
+from briskmcp.host.models.schemas import openai_refusal, with_plain_patterns
 from briskmcp.host.models.tools import ModelTools, as_json
 from briskmcp.protocol.handler import JSON
 
 MAX_CHAT_TOOLS = 128
-_MAX_MEDIA_SIZE = 20 * 1024 * 1024
+_LIMITS = MediaLimits(max_size=20 * 1024 * 1024, max_side=8000)
 
 
-def _parts(result: types.CallToolResult, accepted: tuple[str, ...]) -> list[str | Media]:
+async def _parts(result: types.CallToolResult, accepted: tuple[str, ...]) -> list[str | Media]:
     # These APIs have no flag for a call that failed.
-    return (["The tool failed:"] if result.is_error else []) + parts_of(result, accepted, _MAX_MEDIA_SIZE)
+    return (["The tool failed:"] if result.is_error else []) + await parts_within(result, accepted, _LIMITS)
 
 
 class OpenAIChatTools(ModelTools):
@@ -23,7 +23,7 @@ class OpenAIChatTools(ModelTools):
     _refusal = staticmethod(openai_refusal)
 
     def _define(self, heading: JSON, schema: JSON) -> JSON:
-        return {"type": "function", "function": {**heading, "parameters": schema}}
+        return {"type": "function", "function": {**heading, "parameters": with_plain_patterns(schema)}}
 
     async def run(self, reply: Any) -> list[Any]:
         """Run the model's calls in order. Each gets a result, even one that fails.
@@ -44,7 +44,7 @@ class OpenAIChatTools(ModelTools):
                 continue
             result = await self._call(function.get("name"), function.get("arguments"), cut_off=cut_off)
             lines = []
-            for part in _parts(result, IMAGES if self._media else ()):
+            for part in await _parts(result, IMAGES if self._media else ()):
                 if isinstance(part, Media):
                     images.append({"type": "image_url", "image_url": {"url": part.url}})
                 lines.append(part if isinstance(part, str) else f"[Image {len(images)} of the next user message]")
@@ -62,7 +62,7 @@ class OpenAIResponsesTools(ModelTools):
 
     def _define(self, heading: JSON, schema: JSON) -> JSON:
         # Left out, `strict` is on in this API, and makes every optional argument a required one.
-        return {"type": "function", **heading, "parameters": schema, "strict": False}
+        return {"type": "function", **heading, "parameters": with_plain_patterns(schema), "strict": False}
 
     async def run(self, reply: Any) -> list[Any]:
         """Run the model's calls in order. Each gets a result, even one that fails.
@@ -79,7 +79,7 @@ class OpenAIResponsesTools(ModelTools):
             if call.get("type") == "function_call":
                 cut_off = call.get("status") == "incomplete"
                 result = await self._call(call.get("name"), call.get("arguments"), cut_off=cut_off)
-                parts = _parts(result, (*IMAGES, PDF) if self._media else ())
+                parts = await _parts(result, (*IMAGES, PDF) if self._media else ())
                 texts = [part for part in parts if isinstance(part, str)]
                 output = "\n".join(texts) if texts == parts else [_input_part(part) for part in parts]
                 items.append({"type": "function_call_output", "call_id": call["call_id"], "output": output})

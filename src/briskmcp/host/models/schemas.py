@@ -1,14 +1,17 @@
 """A tool's input schema as model APIs take it. One schema that an API refuses fails the whole request."""
 
+import json
 import re
 
 import msgspec
 
 from briskmcp.protocol.errors import clip
 from briskmcp.protocol.handler import JSON
-from briskmcp.protocol.subschemas import rewrite
+from briskmcp.protocol.subschemas import rewrite, walk
 
 _COMBINATORS = ("oneOf", "anyOf", "allOf")
+# OpenAI refuses lookaround and backreferences; llama.cpp, which speaks its API, refuses a pattern with no anchors.
+_NOT_PLAIN = re.compile(r"\(\?(?!:)|\\[1-9kpP]|\A(?!\^)|(?<!\$)\Z")
 
 
 def lacks_items(schema: JSON) -> bool:
@@ -39,6 +42,40 @@ def _modernise(schema: JSON) -> None:
             is_exclusive = schema.pop(exclusive)
             if is_exclusive and bound in schema:
                 schema[exclusive] = schema.pop(bound)
+
+
+def with_plain_patterns(schema: JSON) -> JSON:
+    """A copy that accepts at least the same arguments. A pattern that an endpoint may refuse becomes a description."""
+    return rewrite(schema, before=_describe_patterns)
+
+
+def _odd_patterns(schema: JSON) -> list[str]:
+    patterns = [schema.get("pattern"), *schema.get("patternProperties", ())]
+    return [pattern for pattern in patterns if isinstance(pattern, str) and _NOT_PLAIN.search(pattern)]
+
+
+def _describe_patterns(schema: JSON) -> None:
+    def holds_odd(keyword: str) -> bool:
+        return keyword in schema and any(_odd_patterns(inner) for _, inner in walk({keyword: schema[keyword]}))
+
+    odd, notes = _odd_patterns(schema), [schema.get("description", "")]
+    if schema.get("pattern") in odd:
+        notes.append(f"Must match the regular expression {schema.pop('pattern')}")
+    dropped = []
+    if any(pattern in odd for pattern in schema.get("patternProperties", ())):
+        notes.append(f"Has members by the patterns of their names: {json.dumps(schema['patternProperties'])}")
+        dropped += ["patternProperties", "additionalProperties", "unevaluatedProperties"]
+    # Under these keywords, a looser schema would accept less.
+    for keywords in (["not"], ["if", "then", "else"], ["contains", "minContains", "maxContains"]):
+        if holds_odd(keywords[0]):
+            notes.append(f"Must also fit {json.dumps({key: schema[key] for key in keywords if key in schema})}")
+            dropped += keywords
+    for keyword in dropped:
+        schema.pop(keyword, None)
+    if holds_odd("oneOf"):
+        schema.setdefault("anyOf", schema.pop("oneOf"))
+    if notes[1:]:
+        schema["description"] = "\n".join(filter(None, notes))
 
 
 def _refusal(schema: JSON, not_at_top: tuple[str, ...]) -> str | None:
