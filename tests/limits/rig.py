@@ -28,7 +28,14 @@ class Post:
     async def reply(self):
         if not hasattr(self, "status"):
             await self.head()
-        return json.loads(await self.reader.readexactly(int(self.headers["content-length"])))
+        if "content-length" in self.headers:
+            return json.loads(await self.reader.readexactly(int(self.headers["content-length"])))
+        # A call that takes a few seconds is answered with a stream.
+        stream = bytearray()
+        while size := int(await self.reader.readline(), 16):
+            stream += (await self.reader.readexactly(size + 2))[:-2]
+        await self.reader.readline()
+        return json.loads(stream.rpartition(b"\ndata: ")[2])
 
 
 class Rig:

@@ -35,3 +35,23 @@ def test_a_function_that_outlives_its_loop_hands_its_thread_to_the_next_loop():
 
     asyncio.run(give_up())
     assert asyncio.run(go_on(), debug=True) == ("done", False)
+
+
+async def test_a_call_fails_and_does_not_hang_while_the_system_has_no_thread_to_give(monkeypatch):
+    mcp, release = MCPServer(store="memory://", limits=Limits(threads=500)), threading.Event()
+    mcp.add_tool(lambda: release.wait(60), "work")
+
+    def refuse(thread):
+        raise RuntimeError("can't start new thread")
+
+    async with Client(mcp) as client:
+        await client.list_tools()
+        with monkeypatch.context() as patch:
+            patch.setattr(threading.Thread, "start", refuse)
+            # More than the threads that earlier tests have left idle.
+            calls = [asyncio.ensure_future(client.call_tool("work")) for _ in range(300)]
+            done, _ = await asyncio.wait(calls, timeout=30, return_when=asyncio.FIRST_COMPLETED)
+            assert done and all(call.result().is_error for call in done)
+        release.set()
+        await asyncio.wait_for(asyncio.gather(*calls), 30)
+        assert not (await client.call_tool("work")).is_error

@@ -1,6 +1,7 @@
 """One HTTP request as an ASGI server hands it over, with the ways in which a connection ends."""
 
 import asyncio
+import contextlib
 import json
 
 import pytest
@@ -97,3 +98,16 @@ async def test_large_and_small_notifications_sent_together_each_arrive_whole_bef
         assert text_of(await client.call_tool("shout")) == "done"
         assert sorted(hash(log.data) for log in logs) == sorted(map(hash, texts))
         await eventually(lambda: mcp.worker.memory.used == 0)
+
+
+async def test_a_lifespan_that_fails_stops_the_asgi_server_from_starting():
+    @contextlib.asynccontextmanager
+    async def lifespan(server):
+        raise OSError("no database")
+        yield
+
+    inbox, outbox = asyncio.Queue(), asyncio.Queue()
+    inbox.put_nowait({"type": "lifespan.startup"})
+    app = MCPServer(store="memory://", lifespan=lifespan).streamable_http_app()
+    await app({"type": "lifespan"}, inbox.get, outbox.put)
+    assert outbox.get_nowait() == {"type": "lifespan.startup.failed", "message": "OSError('no database')"}
