@@ -305,6 +305,7 @@ async def test_a_registration_that_the_issuer_dropped_is_made_again(issuer, serv
     with pytest.raises(LoginRequiredError):
         await use(server, OAuth(interactive=False))
     issuer.replies.clear()
+    issuer.grants.clear()
     assert await use(server, browser()) == "ann"
     assert len(issuer.seen("registration")) == 2
 

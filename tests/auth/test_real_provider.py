@@ -101,6 +101,17 @@ async def test_the_providers_id_token_is_no_access_token(provider, http):
     assert await JWTVerifier(issuer=provider.origin, audience="desk").verify_token(token) is None
 
 
+async def test_of_a_login_with_no_resource_only_the_access_token_gets_in_from_a_listed_client(provider):
+    async with protected(provider.origin) as server, person("ann") as log_in:
+        auth = OAuth(client_id="desk", scope="openid", send_resource=False, redirect_handler=log_in, save=False)
+        login = await auth.login(server.url)
+    settings = {"issuer": provider.origin, "audience": server.url, **ROBOT}
+    assert await IntrospectionVerifier(**settings).verify_token(login.access_token) is None
+    verifier = IntrospectionVerifier(**settings, allow_no_audience_from=["desk"])
+    assert (await verifier.verify_token(login.access_token)).subject == "ann"
+    assert await verifier.verify_token(login.refresh_token) is None
+
+
 class Storage:
     tokens = client = None
 

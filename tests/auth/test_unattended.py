@@ -25,7 +25,7 @@ async def test_a_secret_goes_to_its_own_issuer_only(issuer, server):
         auth = ClientCredentials(issuer=own.url, client_id="robot", client_secret="hidden")
         with pytest.raises(AuthorizationError, match="credentials belong to"):
             await Client(server.url, auth=auth).__aenter__()
-    assert issuer.requests == []
+    assert issuer.seen("token") == []
     assert "hidden" not in repr(auth)
 
 

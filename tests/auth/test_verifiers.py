@@ -39,7 +39,7 @@ async def test_a_token_that_is_not_for_this_server_now_is_refused_and_the_log_sa
         ("audience", issuer.token("https://other.example.test/mcp")),
         ("audience", issuer.token(HERE + "/more")),
         ("audience", issuer.token(None)),
-        ("issuer", issuer.token(HERE, iss=issuer.url + "/")),
+        ("issuer", issuer.token(HERE, iss=issuer.url + "/other")),
         ("expired", issuer.token(HERE, exp=now - 1)),
         ("no expiry", issuer.token(HERE, exp=None)),
         ("not a time", issuer.token(HERE, exp="tomorrow")),
@@ -126,12 +126,11 @@ def test_a_malformed_token_is_refused_without_asking_the_issuer(token):
 
 
 @pytest.mark.parametrize("path", ["", "/", "/realms/demo", "/realms/demo/"])
-async def test_an_issuer_is_used_exactly_as_written(path):
+async def test_an_issuer_may_be_written_with_or_without_a_trailing_slash(path):
     async with running_issuer(path) as issuer:
-        assert await JWTVerifier(issuer=issuer.url, audience=HERE).verify_token(issuer.token(HERE))
-        misspelt = issuer.url[:-1] if path.endswith("/") else issuer.url + "/"
-        with pytest.raises(TransportError, match="trailing slash"):
-            await JWTVerifier(issuer=misspelt, audience=HERE).verify_token(issuer.token(HERE))
+        names = issuer.url, issuer.url[:-1] if path.endswith("/") else issuer.url + "/"
+        one, other = [await JWTVerifier(issuer=name, audience=HERE).verify_token(issuer.token(HERE)) for name in names]
+    assert one.identity == other.identity
 
 
 async def test_a_failed_discovery_lists_each_address(issuer):

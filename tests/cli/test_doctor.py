@@ -198,7 +198,8 @@ class OneToken:
     ("changes", "start", "words"),
     [
         ({}, None, ""),
-        ({"issuer": "https://issuer.invalid"}, "error [auth]", "must be identical"),
+        ({"issuer": "https://issuer.invalid"}, "error [auth]", "names another issuer"),
+        ({"issuer": "{url}/"}, "error [auth]", "spells that otherwise"),
         (None, "error [auth]", "/.well-known/openid-configuration"),
         ({"code_challenge_methods_supported": []}, "error [auth]", "PKCE"),
         ({"registration_endpoint": None}, "warning [auth]", "become its client"),
@@ -213,7 +214,9 @@ async def test_authorization_metadata_must_resolve_and_nobody_logs_in(changes, s
         methods.append(scope["method"])
         endpoints = {f"{name}_endpoint": f"{issuer_url}/{name}" for name in ("authorization", "token", "registration")}
         metadata = {"issuer": issuer_url, "code_challenge_methods_supported": ["S256"], **endpoints}
-        await (Response(status_code=404) if changes is None else JSONResponse(metadata | changes))(scope, receive, send)
+        metadata |= changes or {}
+        metadata["issuer"] = metadata["issuer"].format(url=issuer_url)
+        await (Response(status_code=404) if changes is None else JSONResponse(metadata))(scope, receive, send)
 
     async with serving(issuer, lifespan="off") as issuer_url:
         port, path = free_port(), (changes or {}).get("resource", "/mcp")

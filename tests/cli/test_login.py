@@ -5,9 +5,10 @@ import sys
 import pytest
 
 from tests.auth.conftest import issuer, own_logins, server  # noqa: F401
-from tests.auth.issuer import saved_files, visit
+from tests.auth.issuer import edit_saved, saved_files, visit
+from tests.auth.providers import Entra, listing, running
 from tests.support.docs import runs
-from tests.support.processes import run
+from tests.support.processes import free_port, run
 from tests.support.programs import BRISKMCP
 
 # ruff: noqa: F811
@@ -67,6 +68,27 @@ async def test_with_nothing_to_paste_a_browser_on_this_machine_ends_the_login(se
     await visit(address.decode().strip())
     output, errors = await login.communicate()
     assert output.startswith(b"Logged in"), errors
+
+
+@runs("docs/login.md", "--assume-pkce")
+async def test_a_login_at_entra_is_made_and_refreshed_by_commands(example, browser):
+    async with running(Entra) as entra, listing(entra.for_all_tenants, entra) as server:
+        example.replace("https://mcp.example.com/mcp", server.url)
+        example.replace("https://login.microsoftonline.com/TENANT_ID/v2.0", entra.url)
+        example.replace("8976", str(free_port()))
+        assert (await example.run_next()).stdout.startswith(f"Logged in to {server.url} at {entra.url}")
+        edit_saved(refresh_at=1, access_token="expired")
+        assert (await run(*BRISKMCP, "call", server.url, "whoami")).stdout == "ann\n"
+    assert len(entra.refreshes()) == 1
+
+
+async def test_parameters_are_added_to_the_authorization_request_or_left_out(issuer, server, browser, tmp_path):
+    issuer.metadata["scopes_supported"] = ["offline_access"]
+    config = write_entries(tmp_path / "mcp.json", notes={"url": server.url, "oauth": {"parameters": {"hd": "a.test"}}})
+    assert "NAME=VALUE" in (await run(*BRISKMCP, "login", config, "--parameter", "prompt")).stderr
+    await run(*BRISKMCP, "login", config, "--parameter", "prompt=", "--parameter", "hint=a=b&state=c")
+    (said,) = issuer.seen("authorization", hd="a.test", hint="a=b&state=c")
+    assert "prompt" not in said
 
 
 async def test_a_login_that_the_server_does_not_take_is_no_success(issuer, server, browser):

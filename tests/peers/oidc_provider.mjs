@@ -11,7 +11,13 @@ const provider = new Provider(`http://127.0.0.1:${port}`, {
   cookies: { keys: ["a key for tests"] },
   scopes: ["openid", "offline_access"],
   clients: [
-    { client_id: "desk", application_type: "native", token_endpoint_auth_method: "none", redirect_uris: ["http://127.0.0.1/callback"] },
+    {
+      client_id: "desk",
+      application_type: "native",
+      token_endpoint_auth_method: "none",
+      grant_types: ["authorization_code", "refresh_token"],
+      redirect_uris: ["http://127.0.0.1/callback"],
+    },
     { ...machine, client_id: "robot:1", client_secret: "a secret: 100% + more" },
     { ...machine, client_id: "signer", token_endpoint_auth_method: "private_key_jwt", jwks: { keys: [JSON.parse(robotKey)] } },
   ],

@@ -4,14 +4,18 @@ from collections.abc import Sequence
 from urllib.parse import urlsplit
 
 import msgspec
+from msgspec.structs import replace
 
 from briskmcp.auth.addresses import check_referral, covers, origin_text
 from briskmcp.auth.documents import Reply, request_json
 from briskmcp.auth.errors import AuthorizationError
+from briskmcp.auth.issuers import IssuerMetadata, same_issuer
 from briskmcp.protocol.errors import TransportError, clip
 from briskmcp.transport.http.client import HttpClient, shown
 
 RESOURCE_METADATA = "/.well-known/oauth-protected-resource"
+# How many of a server's issuers are asked whether they stand for the one that the user named.
+_MAX_STAND_INS = 3
 
 
 class ResourceMetadata(msgspec.Struct):
@@ -19,21 +23,6 @@ class ResourceMetadata(msgspec.Struct):
     authorization_servers: list[str] = []
     scopes_supported: list[str] = []
     dpop_bound_access_tokens_required: bool = False
-
-
-class IssuerMetadata(msgspec.Struct, omit_defaults=True):
-    issuer: str
-    authorization_endpoint: str = ""
-    token_endpoint: str = ""
-    registration_endpoint: str = ""
-    revocation_endpoint: str = ""
-    introspection_endpoint: str = ""
-    jwks_uri: str = ""
-    scopes_supported: list[str] = []
-    code_challenge_methods_supported: list[str] = []
-    token_endpoint_auth_methods_supported: list[str] = []
-    client_id_metadata_document_supported: bool = False
-    authorization_response_iss_parameter_supported: bool = False
 
 
 class NotPublished(AuthorizationError):
@@ -67,20 +56,21 @@ async def _published_metadata(http: HttpClient, issuer: str) -> IssuerMetadata:
         f"{origin}{path}/.well-known/openid-configuration",
     ]
     reply = await _first_found(http, urls, "issuer", f"metadata of the issuer {issuer}")
-    return reply.read(IssuerMetadata, "discovery")
+    found = reply.read(IssuerMetadata, "discovery")
+    if same_issuer(found.issuer, issuer):
+        return replace(found, claimed_name="")
+    return replace(found, issuer=issuer, claimed_name=found.issuer)
 
 
-def _named(metadata: IssuerMetadata, *names: str) -> IssuerMetadata:
-    if metadata.issuer not in names:
+async def issuer_metadata(http: HttpClient, issuer: str, *, vouched_for: bool = False) -> IssuerMetadata:
+    """A document that names another issuer is refused, unless the user has `vouched_for` its address."""
+    found = await _published_metadata(http, issuer)
+    if found.claimed_name and not vouched_for:
         raise AuthorizationError(
-            f"the metadata of the issuer {names[0]!r} names the issuer {clip(metadata.issuer)}; "
-            "the two must be identical, down to a trailing slash"
+            f"the metadata of the issuer {issuer!r} names another issuer, {clip(found.claimed_name)}; "
+            "if you trust one of them, name it in issuer= or --issuer"
         )
-    return metadata
-
-
-async def issuer_metadata(http: HttpClient, issuer: str) -> IssuerMetadata:
-    return _named(await _published_metadata(http, issuer), issuer)
+    return found
 
 
 async def resource_metadata(http: HttpClient, server: str, advertised: str | None) -> ResourceMetadata | None:
@@ -94,43 +84,77 @@ async def resource_metadata(http: HttpClient, server: str, advertised: str | Non
         if advertised:
             raise
         return None
-    found = reply.read(ResourceMetadata, "discovery")
-    if not covers(found.resource, server):
-        message = (
-            f"its metadata is for another resource, {clip(found.resource)}; connect to that address if it is right"
-        )
+    named = (reply.document or {})["resource"]
+    # GitLab gives a list.
+    fitting = [name for name in (named if isinstance(named, list) else [named]) if covers(str(name), server)]
+    if not fitting:
+        message = f"its metadata is for another resource, {clip(named)}; connect to that address if it is right"
         raise AuthorizationError(message, address=shown(server))
-    return found
+    document = {**(reply.document or {}), "resource": max(fitting, key=len)}
+    return reply._replace(document=document).read(ResourceMetadata, "discovery")
 
 
-async def _own_issuer(http: HttpClient, origin: str) -> IssuerMetadata:
+async def _behind_stand_in(http: HttpClient, server: str, listed: list[str], wanted: str) -> IssuerMetadata | None:
+    """`wanted`, if a listed issuer claims to be it. That gives a server no more than listing `wanted` would."""
+    for name in listed[:_MAX_STAND_INS]:
+        try:
+            await check_referral(name, server, wanted)
+            stand_in = await _published_metadata(http, name)
+        except AuthorizationError:
+            continue
+        if stand_in.is_named(wanted):
+            return stand_in
+        if stand_in.claims_to_be(wanted):
+            await check_referral(wanted, server, wanted)
+            return await issuer_metadata(http, wanted)  # its own endpoints, never the stand-in's
+    return None
+
+
+async def _chosen_issuer(
+    http: HttpClient, server: str, listed: list[str], required: str | None, known: IssuerMetadata | None
+) -> IssuerMetadata:
+    wanted = required or (known.issuer if known else None)
+    if wanted is not None:
+        for name in listed:
+            if same_issuer(name, wanted):
+                await check_referral(name, server, wanted)
+                return await issuer_metadata(http, name, vouched_for=bool(required or (known and known.claimed_name)))
+        if found := await _behind_stand_in(http, server, listed, wanted):
+            return found
+    if required or not listed:
+        belonging = f", and these credentials belong to {required!r}" if required else ""
+        raise AuthorizationError(f"its issuers are {clip(listed, 300)}{belonging}", address=shown(server))
+    await check_referral(listed[0], server, wanted)
+    return await issuer_metadata(http, listed[0])
+
+
+async def _own_issuer(http: HttpClient, server: str, known: IssuerMetadata | None) -> IssuerMetadata:
     """Servers from before resource metadata are their own issuer, with fixed paths unless they publish others."""
+    origin = origin_text(server)
     try:
-        return _named(await _published_metadata(http, origin), origin, origin + "/")
+        return await _chosen_issuer(http, server, [origin], None, known)
     except NotPublished:
-        paths = (f"{origin}/authorize", f"{origin}/token", f"{origin}/register")
-        return IssuerMetadata(origin, *paths, code_challenge_methods_supported=["S256"])
+        if known is not None and not same_issuer(known.issuer, origin):
+            return await _chosen_issuer(http, server, [known.issuer], None, known)  # better than a guess
+    paths = (f"{origin}/authorize", f"{origin}/token", f"{origin}/register")
+    return IssuerMetadata(origin, *paths, code_challenge_methods_supported=["S256"])
 
 
 async def discover(
-    http: HttpClient, server: str, advertised: str | None, required: str | None, preferred: str | None
+    http: HttpClient, server: str, advertised: str | None, required: str | None, known: IssuerMetadata | None
 ) -> tuple[ResourceMetadata, IssuerMetadata]:
     """The server's metadata and its issuer's, with every endpoint checked.
 
-    `required` is the issuer that the user named, and `preferred` one that they have logged in at before.
+    `required` is the issuer that the user named, and `known` one that they have logged in at before.
     """
     await check_referral(origin_text(server), server)
     resource = await resource_metadata(http, server, advertised)
-    if resource is None and required is None:
-        issuer = await _own_issuer(http, origin_text(server))
+    if resource is not None:
+        issuer = await _chosen_issuer(http, server, resource.authorization_servers, required, known)
+    elif required is not None:
+        issuer = await _chosen_issuer(http, server, [required], required, known)
     else:
-        listed = [str(required)] if resource is None else resource.authorization_servers
-        name = required or (preferred if preferred in listed else next(iter(listed), None))
-        if name is None or name not in listed:
-            wanted = f", and these credentials belong to {name!r}" if name else ""
-            raise AuthorizationError(f"its issuers are {clip(listed, 300)}{wanted}", address=shown(server))
-        await check_referral(name, server, required or preferred)
-        issuer = await issuer_metadata(http, name)
+        issuer = await _own_issuer(http, server, known)
     if not issuer.token_endpoint:
         raise AuthorizationError("its metadata has no token_endpoint", address=issuer.issuer)
     endpoints = issuer.authorization_endpoint, issuer.registration_endpoint, issuer.revocation_endpoint

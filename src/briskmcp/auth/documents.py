@@ -29,7 +29,7 @@ class Reply(NamedTuple):
 
     def read(self, kind: type[T], what: str) -> T:
         """The document of a successful reply. An error never quotes the body, which may hold tokens."""
-        if not 200 <= self.status < 300 or self.document is None or "error" in self.document:
+        if not 200 <= self.status < 300 or self.document is None or self.document.get("error"):
             raise self._refusal(what)
         try:
             return msgspec.convert({k: v for k, v in self.document.items() if v is not None}, kind, strict=False)
@@ -41,7 +41,7 @@ class Reply(NamedTuple):
         said = ", ".join(clip(document[name], 300) for name in ("error", "error_description") if name in document)
         message = f"{what} failed with HTTP {self.status}{' and no JSON object' if self.document is None else ''}"
         error = AuthorizationError(message, address=shown(self.url), status=self.status, excerpt=said)
-        error.oauth_error = str(document["error"]) if "error" in document else None
+        error.oauth_error = str(document["error"]) if document.get("error") else None
         return error
 
 

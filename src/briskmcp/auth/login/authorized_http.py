@@ -1,18 +1,22 @@
 """The HttpClient that adds a login's token to requests, and answers the server's challenges."""
 
 import asyncio
+import logging
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from briskmcp.auth.challenges import Challenge, read_challenge
+from briskmcp.auth.errors import AuthorizationError
 from briskmcp.auth.login.logins import Login, Logins
-from briskmcp.auth.login.tokens import refresh
+from briskmcp.auth.login.tokens import is_refusal, refresh
 from briskmcp.protocol.errors import TransportError
 from briskmcp.protocol.handler import NO_PAUSE, TimeoutPause
 from briskmcp.runtime.background import Background
 from briskmcp.transport.http.client import HttpClient, HttpResponse, may_get_credentials
+
+logger = logging.getLogger("briskmcp.auth")
 
 _MAX_SENDS = 8
 _MAX_STEP_UPS = 2
@@ -176,8 +180,15 @@ class AuthorizedHttp:
         elif saved and saved.refresh_token and not tried.refresh:
             tried.refresh = True
             if not await self._source.issuer_changed(self._http, self._url, challenge, saved):
-                await self._refresh(saved)
-                return True
+                try:
+                    await self._refresh(saved)
+                    return True
+                except AuthorizationError as error:
+                    if not is_refusal(error):
+                        raise
+                    # Issuers have many words for a token that has run out, so a new login must stay possible.
+                    logger.warning("The login for %s could not be refreshed: %s", saved.resource, error)
+                    saved = await self._source.saved(self._url)
         tried.logins += 1
         self._login = await self._source.authorize(self._http, self._url, challenge, saved)
         self._asked_scopes = set(self._login.scopes)

@@ -49,7 +49,8 @@ class Grant(ABC):
     def accepts(self, login: Login) -> bool:
         """Tell whether a login is still there, and fits these settings."""
         is_bound_enough = not self.dpop or login.token_type == "DPoP"
-        return not login.is_ended and self.issuer in (None, login.issuer.issuer) and is_bound_enough
+        is_from_issuer = self.issuer is None or login.issuer.is_named(self.issuer)
+        return not login.is_ended and is_from_issuer and is_bound_enough
 
     async def saved(self, url: str) -> Login | None:
         """Find the login that a request to `url` would use, without asking anybody."""
@@ -61,14 +62,14 @@ class Grant(ABC):
 
     async def issuer_changed(self, http: HttpClient, url: str, challenge: Challenge, login: Login) -> bool:
         """Tell whether the server now names another issuer or resource than `login` is for."""
-        resource, issuer = await discover(http, url, challenge.resource_metadata, self.issuer, login.issuer.issuer)
-        return (issuer.issuer, resource.resource) != (login.issuer.issuer, login.resource)
+        resource, issuer = await discover(http, url, challenge.resource_metadata, self.issuer, login.issuer)
+        return not login.is_from(issuer) or resource.resource != login.resource
 
     async def authorize(self, http: HttpClient, url: str, challenge: Challenge, known: Login | None) -> Login:
         """Make and keep a new login that answers the challenge, with the scopes of the `known` one as well."""
-        preferred = known.issuer.issuer if known else None
-        resource, issuer = await discover(http, url, challenge.resource_metadata, self.issuer, preferred)
-        previous = known if preferred == issuer.issuer else None
+        known_issuer = known.issuer if known else None
+        resource, issuer = await discover(http, url, challenge.resource_metadata, self.issuer, known_issuer)
+        previous = known if known and known.is_from(issuer) else None
         if challenge.wants_scopes:
             needed = scope_list(self.scope, challenge.scopes)
         else:

@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from briskmcp.auth.addresses import covers
-from briskmcp.auth.discovery import IssuerMetadata
+from briskmcp.auth.issuers import IssuerMetadata, same_issuer
 from briskmcp.auth.login.credentials import Credentials
 from briskmcp.protocol.codec import encode
 from briskmcp.protocol.handler import JSON
@@ -56,6 +56,7 @@ class Login(msgspec.Struct, kw_only=True):
     # The parameters that tell the issuer what the token is for.
     target: dict[str, str]
     scopes: list[str]  # those that were asked for
+    parameters: dict[str, str | None] | None = None  # the user's own, for the authorization request
     dpop_key: JSON | None = None
     token_type: str = "Bearer"
     access_token: str = ""
@@ -84,9 +85,14 @@ class Login(msgspec.Struct, kw_only=True):
     def is_ended(self) -> bool:
         return not self.access_token
 
+    def is_from(self, issuer: IssuerMetadata) -> bool:
+        return same_issuer(self.issuer.issuer, issuer.issuer)
+
     def ended(self) -> "Login":
         """What remains of it after a logout, which holds no secret."""
-        return msgspec.structs.replace(self, client=Credentials(""), dpop_key=None, access_token="", refresh_token=None)
+        return msgspec.structs.replace(
+            self, client=Credentials(""), parameters=None, dpop_key=None, access_token="", refresh_token=None
+        )
 
     def describe(self) -> str:
         return f"{self.resource} at {self.issuer.issuer}" + (f" for {self.owner}" if self.owner else "")

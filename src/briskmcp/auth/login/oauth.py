@@ -17,12 +17,14 @@ from briskmcp.auth.addresses import is_secure, is_web_address
 from briskmcp.auth.challenges import Challenge, read_challenge, scope_list
 from briskmcp.auth.discovery import resource_metadata
 from briskmcp.auth.errors import AuthorizationError, LoginRequiredError
+from briskmcp.auth.issuers import IssuerMetadata
 from briskmcp.auth.login.credentials import Credentials
 from briskmcp.auth.login.entry import Entry
 from briskmcp.auth.login.grant import Grant
 from briskmcp.auth.login.logins import Login, Owner, UsableLogins
 from briskmcp.auth.login.logout import log_out, log_out_all
 from briskmcp.auth.login.probe import probe
+from briskmcp.auth.login.providers import OFFLINE_ACCESS, REFUSED_SCOPE, offline_parameters
 from briskmcp.auth.login.registration import register
 from briskmcp.auth.login.saved_logins import SavedLogins
 from briskmcp.auth.login.tokens import request_token
@@ -38,7 +40,8 @@ class OAuth(Grant):
     them. A failure raises `AuthorizationError` from the call that needed the token, which has not run.
 
     Attributes:
-        issuer: Use this authorization server and no other. It may be on a private network.
+        issuer: Use this authorization server and no other. It may be on a private network, and its metadata may
+            give it another name.
         scope: Asked for at first, in place of what the server suggests: a list, or names with spaces between.
         audience: For an issuer that takes `audience`.
         send_resource: False for an issuer that refuses `resource`.
@@ -56,7 +59,7 @@ class OAuth(Grant):
         redirect_handler: Shows the user the issuer's address; the default opens a browser.
         callback_handler: Gives the whole address that the user was sent back to, where the browser cannot reach this
             machine. An https:// `redirect_uri` needs it.
-        parameters: More parameters of the authorization request; None leaves one out.
+        parameters: More parameters of the authorization request; None leaves one out. A login remembers them.
         assume_pkce: For an issuer that enforces PKCE, but does not say so in its metadata.
         login_timeout: Seconds to wait for the person. They do not count against `read_timeout_seconds`.
     """
@@ -99,6 +102,13 @@ class OAuth(Grant):
     def accepts(self, login: Login) -> bool:
         """Tell whether a login is still there, and fits these settings and this `client_id`."""
         return super().accepts(login) and self.client_id in (None, login.client.client_id)
+
+    async def saved(self, url: str) -> Login | None:
+        """Find the login that a request to `url` would use, with today's `client_secret` if it had one."""
+        login = await super().saved(url)
+        if login and login.client.client_secret and self.client_secret:
+            return replace(login, client=replace(login.client, client_secret=self.client_secret))
+        return login
 
     async def logins_at(self, url: str) -> UsableLogins:
         """Find the logins at `url` of this `account` or config entry, or else the URL's own."""
@@ -155,36 +165,45 @@ class OAuth(Grant):
 
     async def _obtain(self, http: HttpClient, draft: Login, known: Login | None) -> Login:
         issuer = draft.issuer
-        previous = known if known and known.issuer.issuer == issuer.issuer else None
+        previous = known if known and known.is_from(issuer) else None
         if self.client_id and not self.issuer:
-            self._check_issuer(issuer.issuer, known)
+            self._check_issuer(issuer, known)
         if not issuer.authorization_endpoint:
             raise AuthorizationError("its metadata has no authorization_endpoint", address=issuer.issuer)
         assumed = self.assume_pkce or (previous and not previous.issuer.code_challenge_methods_supported)
         if "S256" not in issuer.code_challenge_methods_supported and not assumed:
             message = "its metadata does not offer PKCE with S256; if it has it, pass assume_pkce or --assume-pkce"
             raise AuthorizationError(message, address=issuer.issuer)
-        if "offline_access" in issuer.scopes_supported:
-            draft.scopes = scope_list(draft.scopes, "offline_access")
+        draft.parameters = dict(self.parameters) or (previous.parameters if previous else None)
         self._choose_client(draft, previous)
-        reused = previous if draft.registration == "dynamic" and draft.client.client_id else None
-        try:
-            return await self._ask_user(http, draft)
-        except AuthorizationError as error:
-            if reused is None or error.oauth_error not in ("invalid_scope", "invalid_client", "unauthorized_client"):
-                raise
-        # The registration was for fewer scopes, or is gone.
-        return await self._ask_user(http, replace(draft, client=Credentials("")))
+        return await self._ask_until_granted(http, draft)
 
-    def _check_issuer(self, named: str, known: Login | None) -> None:
+    async def _ask_until_granted(self, http: HttpClient, draft: Login) -> Login:
+        """Ask again only where the refusal may be of something that we chose, and not the user or the server."""
+        needed = draft.scopes
+        if OFFLINE_ACCESS in draft.issuer.scopes_supported:
+            draft.scopes = scope_list(needed, OFFLINE_ACCESS)
+        is_reused = draft.registration == "dynamic" and bool(draft.client.client_id)
+        while True:
+            try:
+                return await self._ask_user(http, draft)
+            except AuthorizationError as error:
+                if is_reused and error.oauth_error in ("invalid_scope", "invalid_client", "unauthorized_client"):
+                    draft.client, is_reused = Credentials(""), False  # it was for fewer scopes, or is gone
+                elif draft.scopes != needed and error.oauth_error in REFUSED_SCOPE:
+                    draft.scopes = needed  # the issuer has offline access, but not for this client or user
+                else:
+                    raise
+
+    def _check_issuer(self, named: IssuerMetadata, known: Login | None) -> None:
         """The server chooses the issuer that it names, so only a saved login can vouch for that one."""
-        if known and known.issuer.issuer != named:
+        if known and not known.is_from(named):
             problem = f"is registered at {known.issuer.issuer!r}, and the server now names another issuer"
         elif self.client_secret and not (known and known.client.client_secret):
             problem = "has a secret, which goes only to an issuer that you name"
         else:
             return
-        fix = f"if it is registered at {named!r}, pass that as issuer= or --issuer"
+        fix = f"if it is registered at {named.issuer!r}, pass that as issuer= or --issuer"
         raise AuthorizationError(f"the client {self.client_id!r} {problem}; {fix}")
 
     def _choose_client(self, draft: Login, previous: Login | None) -> None:
@@ -226,10 +245,9 @@ class OAuth(Grant):
     def _address(self, draft: Login, state: str, verifier: str) -> str:
         query = {
             "scope": " ".join(draft.scopes),
-            # OpenID providers give no refresh token without it.
-            "prompt": "consent" if "offline_access" in draft.scopes else None,
+            **offline_parameters(draft.issuer, draft.scopes),
             **draft.target,
-            **self.parameters,
+            **(draft.parameters or {}),
             "response_type": "code",
             "client_id": draft.client.client_id,
             "redirect_uri": draft.redirect_uri,

@@ -11,8 +11,8 @@ from urllib.parse import parse_qsl, urlsplit
 
 from aiohttp import web
 
-from briskmcp.auth.discovery import IssuerMetadata
 from briskmcp.auth.errors import AuthorizationError
+from briskmcp.auth.issuers import IssuerMetadata
 from briskmcp.protocol.errors import clip
 from briskmcp.transport.http.client import is_loopback
 
@@ -71,7 +71,7 @@ def authorization_code(address: str, state: str, issuer: IssuerMetadata) -> str:
     if said.get("state") != state or len(said) != len(pairs):
         raise AuthorizationError("the address that came back is not from this login: use the whole of the newest one")
     expected = "iss" in said or issuer.authorization_response_iss_parameter_supported
-    if expected and said.get("iss") != issuer.issuer:
+    if expected and not issuer.may_answer_as(said.get("iss", "")):
         raise AuthorizationError(f"the login was answered by {clip(said.get('iss'))}, not by {issuer.issuer!r} (iss)")
     if "error" in said or not said.get("code"):
         reason = ", ".join(clip(said[name], 300) for name in ("error", "error_description") if name in said)

@@ -10,7 +10,8 @@ from briskmcp.auth.login.logins import Login
 from briskmcp.protocol.codec import encode
 from briskmcp.transport.http.client import HttpClient, is_loopback
 
-_METHODS = ("none", "client_secret_basic", "client_secret_post")
+# The official Python SDK 1.x offers Basic too, but then refuses a request that has no client_id in its body.
+_METHODS = ("none", "client_secret_post", "client_secret_basic")
 
 
 async def register(http: HttpClient, draft: Login, client_metadata: Mapping[str, Any]) -> Credentials:

@@ -102,7 +102,7 @@ class SavedLogins(Logins):
 
 def _write(path: Path, login: Login) -> None:
     record = {"version": _OWNED_FORMAT if login.owner else _URL_FORMAT, **msgspec.to_builtins(login)}
-    for member in ("owner", "first_id"):
+    for member in ("owner", "first_id", "parameters"):
         if record[member] is None:
             del record[member]
     descriptor, draft = tempfile.mkstemp(".draft", dir=path.parent)  # with mode 0600

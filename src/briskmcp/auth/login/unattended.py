@@ -11,9 +11,10 @@ from pathlib import Path
 
 from briskmcp.auth.addresses import check_referral, secure_setting
 from briskmcp.auth.challenges import Challenge
-from briskmcp.auth.discovery import IssuerMetadata, issuer_metadata
+from briskmcp.auth.discovery import issuer_metadata
 from briskmcp.auth.errors import AuthorizationError
-from briskmcp.auth.login.credentials import Credentials, KeyCredentials
+from briskmcp.auth.issuers import IssuerMetadata
+from briskmcp.auth.login.credentials import Credentials, FederatedCredentials, KeyCredentials
 from briskmcp.auth.login.grant import Grant
 from briskmcp.auth.login.logins import Login, Logins
 from briskmcp.auth.login.tokens import TokenReply, request_token
@@ -47,6 +48,8 @@ class _Unattended(Grant):
         private_key: In place of a secret, the PEM text of an RSA, EC or Ed25519 key to sign assertions with.
         key_id: The `kid` of those assertions.
         algorithm: Their `alg`; by default the usual one for the key.
+        client_assertion: In place of a secret, a JWT from your platform that the issuer takes as the client's proof:
+            the JWT, the `Path` of its file, or a plain or async function that gives it. It is read anew for each token.
     """
 
     # Required: with nobody watching, a server could otherwise name an issuer of its own, and collect the credentials.
@@ -56,13 +59,14 @@ class _Unattended(Grant):
     private_key: str | bytes | None = None
     key_id: str | None = None
     algorithm: str | None = None
+    client_assertion: Assertion | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if not self.issuer or not self.client_id:
             raise ValueError(f"{type(self).__name__} needs issuer= and client_id=")
-        if self.client_secret and self.private_key:
-            raise ValueError("Give client_secret= or private_key=, not both")
+        if sum(map(bool, (self.client_secret, self.private_key, self.client_assertion))) > 1:
+            raise ValueError("Give only one of client_secret=, private_key= and client_assertion=")
         self._client = Credentials(self.client_id, self.client_secret)
         if self.private_key:
             from briskmcp.auth.signatures import MALFORMED, private_key, sign
@@ -97,6 +101,8 @@ class _Unattended(Grant):
 
     async def _obtain(self, http: HttpClient, draft: Login, known: Login | None) -> Login:
         draft.client = self._client
+        if self.client_assertion:
+            draft.client = FederatedCredentials(self.client_id, assertion=await _read(self.client_assertion))
         scope = {"scope": " ".join(draft.scopes)} if draft.scopes else {}
         return await request_token(http, draft, await self._grant(http, draft, scope))
 
@@ -109,15 +115,15 @@ class _Unattended(Grant):
 class ClientCredentials(_Unattended):
     """The login of a program that acts for itself, for `Client(url, auth=...)`.
 
-    It needs `issuer`, `client_id`, and a `client_secret` or a `private_key` (PEM text). Tokens are kept in memory, and
-    a new one is fetched when the server refuses the old. `scope`, `audience`, `send_resource` and `dpop` are as in
-    `OAuth`.
+    It needs `issuer`, `client_id`, and a `client_secret`, a `private_key` (PEM text) or a `client_assertion` (your
+    platform's JWT, its `Path`, or a function). Tokens are kept in memory, and a new one is fetched when the server
+    refuses the old. `scope`, `audience`, `send_resource` and `dpop` are as in `OAuth`.
     """
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not self.client_secret and not self.private_key:
-            raise ValueError("ClientCredentials needs client_secret= or private_key=")
+        if not (self.client_secret or self.private_key or self.client_assertion):
+            raise ValueError("ClientCredentials needs client_secret=, private_key= or client_assertion=")
 
     async def _grant(self, http: HttpClient, draft: Login, scope: dict[str, str]) -> dict[str, str]:
         return {"grant_type": "client_credentials", **scope}

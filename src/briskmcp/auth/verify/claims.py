@@ -12,6 +12,8 @@ from typing import NamedTuple
 from briskmcp.auth.addresses import secure_setting
 from briskmcp.auth.challenges import Scopes, scope_list
 from briskmcp.auth.errors import Refused
+from briskmcp.auth.issuers import same_issuer
+from briskmcp.auth.verify.subjects import NoSubject, first_name, subject_of
 from briskmcp.protocol.errors import clip
 from briskmcp.protocol.handler import JSON, AccessToken
 from briskmcp.protocol.weight import weigh
@@ -36,16 +38,34 @@ class ClaimsVerifier(ABC):
     """Checks the claims that an issuer makes about a token, and remembers the tokens that passed.
 
     Attributes:
-        issuer: What a token's `iss` must be.
+        issuer: Who is asked for keys or about tokens.
+        token_issuers: A token's `iss` must be one of them, or `issuer`.
         audiences: A token's `aud` must hold one of them.
     """
 
-    def __init__(self, issuer: str, audience: str | Sequence[str], scope_claims: Sequence[str]) -> None:
+    def __init__(
+        self,
+        *,
+        issuer: str,
+        audience: str | Sequence[str],
+        scope_claims: Sequence[str],
+        token_issuers: Sequence[str],
+        allow_no_audience_from: Sequence[str],
+        subject_claim: str | None,
+        machine_clients: Sequence[str],
+    ) -> None:
         self.issuer = secure_setting(issuer, "issuer")
         self.audiences = [str(name) for name in (audience if isinstance(audience, list | tuple) else [audience])]
         if not audience or not all(self.audiences):
             raise ValueError("audience= is required: without it, a token issued for another server would be accepted")
+        if subject_claim is not None and not (isinstance(subject_claim, str) and subject_claim):
+            raise ValueError("subject_claim must be the name of one claim, such as 'upn'")
+        self.token_issuers = _names(token_issuers, "token_issuers")
         self._scope_claims = scope_list(scope_claims)
+        self._no_audience_clients = _names(allow_no_audience_from, "allow_no_audience_from")
+        self._subject_claim = subject_claim
+        self._machine_clients = _names(machine_clients, "machine_clients")
+        self._has_warned = False
         self._verified: OrderedDict[str, _Verified] = OrderedDict()
         self._size = 0
 
@@ -66,6 +86,12 @@ class ClaimsVerifier(ABC):
         try:
             claims, trusted_until = await self._claims_of(token)
             caller = self._caller(token, claims)
+        except NoSubject as reason:
+            # Whoever runs the server has to act, so the first time is not kept for those who look.
+            fix = "name the users' claim in subject_claim=, or list a client that has no users in machine_clients="
+            logger.log(logging.INFO if self._has_warned else logging.WARNING, "Refused a token: %s; %s", reason, fix)
+            self._has_warned = True
+            return None
         except Refused as reason:
             logger.info("Refused a token: %s", reason)
             return None
@@ -86,12 +112,22 @@ class ClaimsVerifier(ABC):
         self._verified.clear()
         self._size = 0
 
+    def _audience(self, claims: JSON, client_id: str | None) -> str | None:
+        if not has_no_audience(claims):
+            for name in self.audiences:
+                if name in audiences_of(claims):
+                    return name
+            raise Refused(f"its audience is {clip(claims['aud'])}, not one of {self.audiences}")
+        if client_id not in self._no_audience_clients:
+            raise Refused(f"it has no audience, and its client {clip(client_id)} is not in allow_no_audience_from=")
+        return None
+
     def _caller(self, token: str, claims: JSON) -> AccessToken:
-        if claims.get("iss") != self.issuer:
-            raise Refused(f"its issuer is {clip(claims.get('iss'))}, not {self.issuer!r}")
-        audience = next((name for name in self.audiences if name in audiences_of(claims)), None)
-        if audience is None:
-            raise Refused(f"its audience is {clip(claims.get('aud'))}, not one of {self.audiences}")
+        iss = claims.get("iss")
+        if not (isinstance(iss, str) and (same_issuer(iss, self.issuer) or iss in self.token_issuers)):
+            raise Refused(f"its issuer is {clip(iss)}, which is not {self.issuer!r} or in token_issuers=")
+        client_id = first_name(claims, "client_id", "azp", "cid", "appid")
+        audience = self._audience(claims, client_id)
         if _is_another_kind(claims):
             raise Refused("it is not an access token")
         expires_at, not_before = _time(claims, "exp"), _time(claims, "nbf")
@@ -99,20 +135,30 @@ class ClaimsVerifier(ABC):
             raise Refused("it has expired")
         if not_before is not None and not_before > time.time() + _CLOCK_SKEW_SECONDS:
             raise Refused("it is not valid yet")
-        client_id = _first(claims, "client_id", "azp", "cid", "appid")
-        # Where an issuer leaves `sub` out, the users of one client must still not share what they own.
-        subject = _first(claims, "sub", "username", "preferred_username", "sid")
+        scopes = scope_list(*(_scopes(claims.get(name)) for name in self._scope_claims))
+        subject = subject_of(claims, scopes, self._subject_claim, client_id in self._machine_clients)
         if client_id is None and subject is None:
             raise Refused("it names neither a subject nor a client")
         return AccessToken(
             token=token,
             client_id=client_id or "",
-            scopes=scope_list(*(_scopes(claims.get(name)) for name in self._scope_claims)),
+            scopes=scopes,
             expires_at=expires_at,
             resource=audience,
             subject=subject,
             claims=claims,
         )
+
+
+def _names(given: Sequence[str], setting: str) -> list[str]:
+    names = [given] if isinstance(given, str) else given
+    if not isinstance(names, list | tuple) or not all(isinstance(name, str) and name for name in names):
+        raise ValueError(f"{setting} must be a list of names, and none of them empty")
+    return list(names)
+
+
+def has_no_audience(claims: JSON) -> bool:
+    return claims.get("aud") in (None, "", [])
 
 
 def audiences_of(claims: JSON) -> list[object]:
@@ -134,10 +180,6 @@ def _time(claims: JSON, name: str) -> int | None:
     if type(claims[name]) not in (int, float) or not 0 <= claims[name] < 2**53:
         raise Refused(f"its {name} is not a time")
     return int(claims[name])
-
-
-def _first(claims: JSON, *names: str) -> str | None:
-    return next((str(claims[name]) for name in names if claims.get(name) not in (None, "")), None)
 
 
 def _scopes(claim: object) -> Scopes:

@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from contextlib import aclosing
 
 from briskmcp.auth.addresses import check_referral, secure_setting
-from briskmcp.auth.discovery import IssuerMetadata, issuer_metadata
+from briskmcp.auth.discovery import issuer_metadata
 from briskmcp.auth.errors import AuthorizationError, Refused
+from briskmcp.auth.issuers import IssuerMetadata
 from briskmcp.auth.login.credentials import Credentials
-from briskmcp.auth.verify.claims import ClaimsVerifier
+from briskmcp.auth.verify.claims import ClaimsVerifier, has_no_audience
 from briskmcp.protocol.handler import JSON
 from briskmcp.runtime.background import Background
 
@@ -21,12 +22,17 @@ class IntrospectionVerifier(ClaimsVerifier):
     """Checks opaque access tokens by asking their issuer (RFC 7662).
 
     Args:
-        issuer: Compared exactly with a token's `iss`, so a trailing slash matters. HTTPS, or HTTP on loopback.
+        issuer: A token's `iss`, with or without a trailing slash. HTTPS, or HTTP on loopback.
         audience: A token's `aud` must hold this name, or one of these. Mostly it is the server's URL.
         client_id: The client that this server asks as.
         client_secret: That client's secret.
         introspection_url: Where to ask. By default it is discovered from the issuer.
         scope_claims: The claims that hold scopes, each a string or a list.
+        token_issuers: Other values of `iss` that this issuer puts in its access tokens.
+        allow_no_audience_from: Client ids whose tokens may lack `aud`. Use them for this server alone.
+        subject_claim: The claim that names the user, in place of `sub`. A token that lacks it is refused.
+        machine_clients: Client ids that act for no user, so that their tokens need no subject.
+        allow_unmarked: Accept an answer with no `aud` that nothing tells apart from one about a refresh token.
         cache_seconds: For how long an answer is trusted. A revoked token works for up to this much longer.
         verify: An `ssl.SSLContext`, for an issuer with a private certificate authority.
 
@@ -43,15 +49,29 @@ class IntrospectionVerifier(ClaimsVerifier):
         client_secret: str,
         introspection_url: str | None = None,
         scope_claims: Sequence[str] = ("scope", "scp"),
+        token_issuers: Sequence[str] = (),
+        allow_no_audience_from: Sequence[str] = (),
+        subject_claim: str | None = None,
+        machine_clients: Sequence[str] = (),
+        allow_unmarked: bool = False,
         cache_seconds: float = 30,
         verify: ssl.SSLContext | bool = True,
     ) -> None:
-        super().__init__(issuer, audience, scope_claims)
+        super().__init__(
+            issuer=issuer,
+            audience=audience,
+            scope_claims=scope_claims,
+            token_issuers=token_issuers,
+            allow_no_audience_from=allow_no_audience_from,
+            subject_claim=subject_claim,
+            machine_clients=machine_clients,
+        )
         self._credentials = Credentials(client_id, client_secret)
         self._metadata: IssuerMetadata | None = None
         if introspection_url is not None:
             url = secure_setting(introspection_url, "introspection_url")
             self._metadata = IssuerMetadata(self.issuer, introspection_endpoint=url)
+        self._allow_unmarked = allow_unmarked
         self._cache_seconds = cache_seconds
         self._verify = verify
         self._background = Background()
@@ -74,6 +94,10 @@ class IntrospectionVerifier(ClaimsVerifier):
         # Issuers answer for their other tokens too.
         if str(claims.get("token_type", "bearer")).lower() not in ("bearer", "dpop", "access_token"):
             raise Refused("it is not an access token")
+        # Elsewhere it is the audience that keeps out a refresh token with no type.
+        is_marked = any(claims.get(name) for name in ("token_type", "token_use", "typ"))
+        if self._no_audience_clients and has_no_audience(claims) and not (is_marked or self._allow_unmarked):
+            raise Refused("it has no audience and no token_type, so it may be a refresh token; see allow_unmarked=")
         return {"iss": self.issuer, **claims}, time.time() + self._cache_seconds
 
     async def _ask(self, token: str) -> JSON:
@@ -81,7 +105,7 @@ class IntrospectionVerifier(ClaimsVerifier):
 
         async with aclosing(AiohttpClient(self._verify)) as http:
             if self._metadata is None:
-                found = await issuer_metadata(http, self.issuer)
+                found = await issuer_metadata(http, self.issuer, vouched_for=bool(self.token_issuers))
                 if not found.introspection_endpoint:
                     raise AuthorizationError("it names no introspection_endpoint: pass introspection_url=")
                 await check_referral(found.introspection_endpoint, self.issuer)

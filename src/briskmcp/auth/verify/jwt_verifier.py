@@ -33,11 +33,15 @@ class JWTVerifier(ClaimsVerifier):
     """Checks access tokens that are JWTs against their issuer's published keys. One is valid until it expires.
 
     Args:
-        issuer: Compared exactly with a token's `iss`, so a trailing slash matters. HTTPS, or HTTP on loopback.
+        issuer: A token's `iss`, with or without a trailing slash. HTTPS, or HTTP on loopback.
         audience: A token's `aud` must hold this name, or one of these. Mostly it is the server's URL.
         jwks_url: Where the keys are. By default it is discovered from the issuer.
         algorithms: Those that a token may be signed with. `none` and HMAC cannot be allowed.
         scope_claims: The claims that hold scopes, each a string or a list.
+        token_issuers: Other values of `iss` that this issuer puts in its access tokens.
+        allow_no_audience_from: Client ids whose tokens may lack `aud`. Use them for this server alone.
+        subject_claim: The claim that names the user, in place of `sub`. A token that lacks it is refused.
+        machine_clients: Client ids that act for no user, so that their tokens need no subject.
         allow_unmarked: Accept a JWT that nothing tells apart from an ID token.
         cache_seconds: For how long the keys are trusted. They are also fetched when a token names a new one.
         verify: An `ssl.SSLContext`, for an issuer with a private certificate authority.
@@ -54,11 +58,23 @@ class JWTVerifier(ClaimsVerifier):
         jwks_url: str | None = None,
         algorithms: Sequence[str] = ALGORITHMS,
         scope_claims: Sequence[str] = ("scope", "scp"),
+        token_issuers: Sequence[str] = (),
+        allow_no_audience_from: Sequence[str] = (),
+        subject_claim: str | None = None,
+        machine_clients: Sequence[str] = (),
         allow_unmarked: bool = False,
         cache_seconds: float = 300,
         verify: ssl.SSLContext | bool = True,
     ) -> None:
-        super().__init__(issuer, audience, scope_claims)
+        super().__init__(
+            issuer=issuer,
+            audience=audience,
+            scope_claims=scope_claims,
+            token_issuers=token_issuers,
+            allow_no_audience_from=allow_no_audience_from,
+            subject_claim=subject_claim,
+            machine_clients=machine_clients,
+        )
         if not algorithms or not set(algorithms) <= set(ALGORITHMS):
             raise ValueError(f"algorithms must be a list from {', '.join(ALGORITHMS)}")
         self._algorithms = frozenset(algorithms)
@@ -104,7 +120,7 @@ class JWTVerifier(ClaimsVerifier):
         async with aclosing(AiohttpClient(self._verify)) as http:
             url = self._jwks_url
             if url is None:
-                url = (await issuer_metadata(http, self.issuer)).jwks_uri
+                url = (await issuer_metadata(http, self.issuer, vouched_for=bool(self.token_issuers))).jwks_uri
                 await check_referral(url, self.issuer)
             published = (await request_json(http, url)).read(_KeySet, "fetching the issuer's keys").keys
         keys = []

@@ -26,6 +26,13 @@ def _list_logins(context: click.Context, option: click.Parameter, wanted: bool) 
         run_command(show())
 
 
+def _read_parameters(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
+    parts = [text.partition("=") for text in given]
+    if not all(name and equals for name, equals, _ in parts):
+        raise click.BadParameter("write it as NAME=VALUE, or as NAME= to leave a parameter out")
+    return {name: value for name, _, value in parts}
+
+
 @click.command("login")
 @takes_target
 @click.option("--account", metavar="NAME", help="Keep the login under this name, beside other users' of that URL.")
@@ -46,11 +53,20 @@ def _list_logins(context: click.Context, option: click.Parameter, wanted: bool) 
 @click.option("--audience", help="For an issuer that takes `audience`.")
 @click.option("--no-resource", is_flag=True, help="For an issuer that refuses `resource`.")
 @click.option("--assume-pkce", is_flag=True, help="For an issuer that has PKCE, but does not say so.")
+@click.option(
+    "--parameter",
+    "parameters",
+    metavar="NAME=VALUE",
+    multiple=True,
+    callback=_read_parameters,
+    help="One more parameter of the authorization request. With no value, it is left out.",
+)
 @click.option("--dpop", is_flag=True, help="Bind the tokens to a key, even if the server does not demand it.")
 def command(target: Target, account: str | None, no_browser: bool, no_resource: bool, **given: Any) -> None:
     """Log in to a URL, or for one entry of a config file. The other commands then use that login."""
     url, saved = target.login(account)
     changes = {name: value for name, value in given.items() if value}
+    changes["parameters"] = {**saved.parameters, **given["parameters"]}
     if no_resource:
         changes["send_resource"] = False
     if no_browser:

@@ -90,6 +90,9 @@ async def check_authorization(report: Report, url: str) -> None:
         report.error("auth", "The server wants a token but has no protected resource metadata", fix)
         return
     report.facts["authorization"] = f"required, from {issuer.issuer}"
+    if issuer.issuer not in resource.authorization_servers:
+        message = f"The issuer calls itself {issuer.issuer!r} and the server spells that otherwise, which hosts refuse"
+        report.error("auth", message, "List the issuer exactly as its metadata has it, down to a trailing slash.")
     if issuer.authorization_endpoint and "S256" not in issuer.code_challenge_methods_supported:
         fix = "Turn on PKCE at the issuer, and list S256 in its code_challenge_methods_supported."
         report.error("auth", "The issuer does not declare PKCE, so hosts must refuse to log in", fix)

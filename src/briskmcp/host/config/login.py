@@ -1,10 +1,16 @@
 """A config entry's `oauth` settings, and the place that its login belongs to."""
 
+import logging
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
+from briskmcp.host.config.syntax import is_note
+from briskmcp.protocol.errors import clip
 from briskmcp.protocol.handler import JSON
 from briskmcp.transport.http.client import Auth
+
+logger = logging.getLogger("briskmcp.auth")
 
 # By folded name, as Claude Code, Cursor, VS Code, Codex and Gemini CLI spell them.
 _SETTINGS = {
@@ -17,7 +23,15 @@ _SETTINGS = {
     "callbackurl": "redirect_uri",
     "issuer": "issuer",
     "audience": "audience",
+    "clientmetadataurl": "client_metadata_url",
+    "privatekey": "private_key",
+    "keyid": "key_id",
+    "clientassertionfile": "client_assertion",
 }
+_FLAGS = {"sendresource": "send_resource", "assumepkce": "assume_pkce", "dpop": "dpop"}
+_KNOWN = {*_SETTINGS, *_FLAGS, "parameters", "callbackport", "granttype", "enabled"}
+_PERSONS_ONLY = ("client_metadata_url", "assume_pkce", "parameters")
+_PROGRAMS_ONLY = ("private_key", "key_id", "client_assertion")
 
 
 @dataclass(frozen=True)
@@ -41,6 +55,8 @@ class LoginSettings:
     @classmethod
     def read(cls, place: EntryPlace, members: dict[str, Any]) -> "LoginSettings":
         """Raises ValueError. `members` has folded names."""
+        if unused := [name for name, value in members.items() if value and name not in _KNOWN and not is_note(name)]:
+            logger.warning("The login of %s goes without these settings: %s", clip(place.name), clip(unused, 300))
         settings = {_SETTINGS[name]: value for name, value in members.items() if name in _SETTINGS and value}
         if port := members.get("callbackport"):
             settings.setdefault("redirect_uri", f"http://localhost:{port}/callback")
@@ -48,14 +64,14 @@ class LoginSettings:
             parts = value if name == "scope" and isinstance(value, list) else [value]
             if not all(isinstance(part, str) for part in parts):
                 raise ValueError(f"{name} must be text, in quotes")
+        settings |= _flags(members) | _parameters(members)
+        if "client_assertion" in settings:
+            settings["client_assertion"] = Path(place.file).parent / Path(settings["client_assertion"]).expanduser()
         grant = members.get("granttype", "authorization_code")
         if grant not in ("authorization_code", "client_credentials"):
             raise ValueError("grantType is authorization_code or client_credentials")
         login = cls(place, settings, unattended=grant == "client_credentials")
-        if login.unattended and ("redirect_uri" in settings or not {"issuer", "client_id"} <= settings.keys()):
-            raise ValueError("client_credentials takes an issuer, a clientId and a clientSecret, and no redirect")
-        if login.unattended and "account" in settings:
-            raise ValueError("account names a person's login, and client_credentials has none")
+        _check_fit(settings, login.unattended)
         login.auth()
         return login
 
@@ -72,3 +88,32 @@ class LoginSettings:
         entry = Entry(Owner(place.name, place.file, place.project), place.names)
         # A host starts its servers in the background, where no browser may open.
         return OAuth(interactive=False, entry=entry, **self.settings)
+
+
+def _flags(members: dict[str, Any]) -> JSON:
+    flags = {}
+    for member, name in _FLAGS.items():
+        if (value := members.get(member)) is not None:
+            if str(value).lower() not in ("true", "false"):  # a variable's value is text
+                raise ValueError(f"{name} must be true or false")
+            flags[name] = str(value).lower() == "true"
+    return flags
+
+
+def _parameters(members: dict[str, Any]) -> JSON:
+    given = members.get("parameters") or {}
+    if not isinstance(given, dict) or not all(isinstance(value, str | None) for value in given.values()):
+        raise ValueError("parameters must be an object whose values are text, or null to leave a parameter out")
+    return {"parameters": given} if given else {}
+
+
+def _check_fit(settings: JSON, unattended: bool) -> None:
+    if not unattended:
+        if misplaced := [name for name in _PROGRAMS_ONLY if name in settings]:
+            raise ValueError(f'{misplaced[0]} goes with "grantType": "client_credentials"')
+    elif "redirect_uri" in settings or not {"issuer", "client_id"} <= settings.keys():
+        raise ValueError("client_credentials takes an issuer, a clientId and a clientSecret, and no redirect")
+    elif "account" in settings:
+        raise ValueError("account names a person's login, and client_credentials has none")
+    elif misplaced := [name for name in _PERSONS_ONLY if name in settings]:
+        raise ValueError(f"{misplaced[0]} is for a person's login, and client_credentials has none")
