@@ -275,7 +275,7 @@ def test_a_setting_of_an_entry_that_cannot_take_effect_is_refused(tmp_path, oaut
 
 def test_a_setting_of_an_entry_that_is_not_used_is_named(tmp_path, caplog):
     entry_auth(tmp_path, "https://mcp.example.test/mcp", clientId="a", isuer="https://id.example.test", _comment="x")
-    assert caplog.messages == ["The login of 'notes' goes without these settings: ['isuer']"]
+    assert caplog.messages == ["In the config of the server 'notes', briskmcp does not act on 'oauth.isuer'"]
 
 
 async def test_a_server_on_the_official_sdk_1_with_its_own_auth_from_login_to_logout(http, caplog):

@@ -117,6 +117,18 @@ def test_any_other_field_is_named_once_on_use_unless_it_is_known_to_be_harmless(
 
 
 @pytest.mark.parametrize(
+    ("fields", "named"),
+    [
+        ({"oauth": {"isuer": URL, "usePkce": False, "_note": "x", "scopes": []}}, "'oauth.isuer', 'oauth.usePkce'"),
+        ({"auth": {"type": "bearer", "token": "s3cret"}}, "'auth.type', 'auth.token'"),
+        ({"oauth": True, "auth": {"scopes": ["read"]}}, "'auth'"),
+    ],
+)
+def test_what_a_login_goes_without_is_among_the_entrys_warnings(fields, named):
+    assert server(REMOTE | fields).warnings == (f"briskmcp does not act on {named}",)
+
+
+@pytest.mark.parametrize(
     ("file", "other", "settings"),
     [
         ("~/.gemini/settings.json", "~/.gemini/mcp-server-enablement.json", {"db": {"enabled": False}}),
@@ -144,6 +156,27 @@ def test_a_server_that_its_host_switched_off_in_another_file_is_off(file, other,
 def test_gemini_clis_switches_are_in_the_home_that_its_variable_names(monkeypatch, tmp_path):
     monkeypatch.setenv("GEMINI_CLI_HOME", str(tmp_path / "elsewhere"))
     write(tmp_path / "elsewhere/.gemini/mcp-server-enablement.json", {"s": {"enabled": False}})
+    assert server(REMOTE, ".gemini/settings.json").disabled
+
+
+@pytest.mark.parametrize(
+    ("excluded", "tools"),
+    [
+        (["drop_row", "s__drop.table"], ["read"]),
+        (["s__*"], []),
+        (["mcp_s_*"], []),
+        (["mcp_*"], []),
+        (["*"], []),
+        (["s2__*", "mcp_t_*", "run_shell_command(rm *)"], TOOLS),
+    ],
+)
+def test_a_tool_that_gemini_cli_excludes_by_name_or_by_wildcard_is_hidden(excluded, tools):
+    write("~/.gemini/settings.json", {"tools": {"exclude": excluded}})
+    assert offered(server(REMOTE, ".gemini/settings.json")) == tools
+
+
+def test_gemini_cli_can_exclude_every_server():
+    write("~/.gemini/settings.json", {"mcp": {"excluded": ["*"]}})
     assert server(REMOTE, ".gemini/settings.json").disabled
 
 
@@ -229,6 +262,15 @@ def test_a_plugins_manifest_gives_its_servers_with_the_plugins_root(tmp_path, li
     target, _ = found.client_arguments()
     assert (target.command, target.args) == (f"{root}/serve", [str(Path.cwd()), "80"])
     assert target.env == {"CLAUDE_PLUGIN_ROOT": str(root)} and offered(found) == ["read"]
+
+
+@pytest.mark.parametrize("allowed", ["s", "plugin:p:s"])
+def test_a_plugins_own_mcp_json_is_restricted_as_the_plugins_and_as_a_projects(allowed):
+    write(".claude-plugin/plugin.json", {"name": "p"})
+    denied = ["mcp__plugin_p_s__drop_table", "mcp__s__drop_row"]
+    write("~/.claude/settings.json", {"permissions": {"deny": denied}, "allowedMcpServers": [{"serverName": allowed}]})
+    found, other = load_config(write(".mcp.json", {"s": REMOTE, "other": REMOTE})).servers.values()
+    assert offered(found) == ["read"] and other.disabled
 
 
 def test_a_value_that_a_plugin_asks_for_is_never_sent_as_its_reference():

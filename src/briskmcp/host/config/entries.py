@@ -149,7 +149,7 @@ def _headers(entry: EntryFields) -> dict[str, str]:
 
 
 def _login(entry: EntryFields, place: EntryPlace, by_default: bool) -> LoginSettings | None:
-    field = "auth" if isinstance(entry.get("auth"), dict) and entry.get("oauth") is None else "oauth"
+    field = entry.login_field
     given = entry.get(field)
     if not isinstance(given, dict):
         wanted = False if entry.get("auth") in (False, "none") else entry.flag(field)

@@ -29,6 +29,10 @@ class EntryFields:
         """Those that have a value, as they are written."""
         return [key for key in self._keys.values() if not is_note(key)]
 
+    @property
+    def login_field(self) -> str:
+        return "auth" if isinstance(self.get("auth"), dict) and self.get("oauth") is None else "oauth"
+
     def check_spelling(self, fields: Iterable[str]) -> None:
         """A misspelt "disabled" or "excludeTools" must not pass for another host's field."""
         known = {fold(field): field for field in fields}

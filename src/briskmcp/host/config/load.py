@@ -145,7 +145,7 @@ def _server(
         if restrictions.is_off or is_disabled(entry):
             return ServerConfig(name, disabled=True, raw=raw)
         target, options = resolve(entry, place, restrictions, use_logins)
-        warnings = tuple(map(printable, entry.warnings + restrictions.warnings))
+        warnings = tuple(map(printable, dict.fromkeys(entry.warnings + restrictions.warnings)))
         return ServerConfig(name, False, None, raw, target, options, bool(entry.flag("shared")), warnings)
     except ConfigError as error:
         return ServerConfig(name, error=printable(str(error)), raw=raw)

@@ -1,16 +1,11 @@
 """A config entry's `oauth` settings, and the place that its login belongs to."""
 
-import logging
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from briskmcp.host.config.syntax import is_note
-from briskmcp.protocol.errors import clip
 from briskmcp.protocol.handler import JSON
 from briskmcp.transport.http.client import Auth
-
-logger = logging.getLogger("briskmcp.auth")
 
 # By folded name, as Claude Code, Cursor, VS Code, Codex and Gemini CLI spell them.
 _SETTINGS = {
@@ -29,7 +24,7 @@ _SETTINGS = {
     "clientassertionfile": "client_assertion",
 }
 _FLAGS = {"sendresource": "send_resource", "assumepkce": "assume_pkce", "dpop": "dpop"}
-_KNOWN = {*_SETTINGS, *_FLAGS, "parameters", "callbackport", "granttype", "enabled"}
+LOGIN_FIELDS = {*_SETTINGS, *_FLAGS, "parameters", "callbackport", "granttype", "enabled"}
 _PERSONS_ONLY = ("client_metadata_url", "assume_pkce", "parameters")
 _PROGRAMS_ONLY = ("private_key", "key_id", "client_assertion")
 
@@ -55,8 +50,6 @@ class LoginSettings:
     @classmethod
     def read(cls, place: EntryPlace, members: dict[str, Any]) -> "LoginSettings":
         """Raises ValueError. `members` has folded names."""
-        if unused := [name for name, value in members.items() if value and name not in _KNOWN and not is_note(name)]:
-            logger.warning("The login of %s goes without these settings: %s", clip(place.name), clip(unused, 300))
         settings = {_SETTINGS[name]: value for name, value in members.items() if name in _SETTINGS and value}
         if port := members.get("callbackport"):
             settings.setdefault("redirect_uri", f"http://localhost:{port}/callback")

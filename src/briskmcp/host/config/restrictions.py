@@ -18,7 +18,7 @@ from briskmcp.protocol.handler import JSON
 _Rules = list[tuple[str, str]]  # a pattern for tools' names, and allow, ask or deny
 
 
-@dataclass
+@dataclass(eq=False)
 class Restrictions:
     """Those of one server."""
 
@@ -103,10 +103,12 @@ def _apply_gemini(servers: dict[str, Restrictions], settings: JSON) -> None:
     allowed = set(map(_gemini_id, _names(settings, "mcp", "allowed") or _names(settings, "allowMCPServers")))
     tools = _names(settings, "excludeTools") + _names(settings, "tools", "exclude")
     for name, server in servers.items():
-        if _gemini_id(name) in excluded or (allowed and _gemini_id(name) not in allowed):
+        if excluded & {_gemini_id(name), "*"} or (allowed and _gemini_id(name) not in allowed):
             server.is_off = True
         # The list for all servers has a tool by its own name or behind its server's.
-        server.hidden_tools |= {tool.removeprefix(prefix) for tool in tools for prefix in (f"{name}__", f"mcp_{name}_")}
+        for prefix in (f"{name}__", f"mcp_{name}_"):
+            server.hidden_tools |= {tool.removeprefix(prefix) for tool in tools}
+            server.add_rules(prefix, [(tool, "deny") for tool in tools if "*" in tool])
 
 
 def _apply_other_gemini_files(servers: dict[str, Restrictions], file: Path, workspace: Path) -> None:
@@ -118,9 +120,15 @@ def _apply_other_gemini_files(servers: dict[str, Restrictions], file: Path, work
     _switch_off(servers, [name for name in servers if member_at(states.get(_gemini_id(name)), "enabled") is False])
 
 
+def _as_plugins(servers: dict[str, Restrictions], manifest: JSON) -> dict[str, Restrictions]:
+    return {f"plugin:{manifest.get('name')}:{name}": server for name, server in servers.items()}
+
+
 def _apply_other_claude_files(servers: dict[str, Restrictions], file: Path, document: JSON, workspace: Path) -> None:
     if places.is_plugin_manifest(file):
-        servers = {f"plugin:{document.get('name')}:{name}": server for name, server in servers.items()}
+        servers = _as_plugins(servers, document)
+    elif file.name == ".mcp.json" and (manifest := _read(file.parent / ".claude-plugin/plugin.json")):
+        servers = servers | _as_plugins(servers, manifest)
     user_file = places.USER_FILES["claude-code"]()
     paths = [places.claude_folder() / "settings.json", workspace / ".claude/settings.json"]
     for path, content in _documents([user_file, *paths, workspace / ".claude/settings.local.json"], file).items():
@@ -148,7 +156,8 @@ def _apply_claude_server_lists(servers: dict[str, Restrictions], settings: Any, 
         if key == "deniedMcpServers":
             _switch_off(servers, named)
         elif len(named) == len(items):
-            _switch_off(servers, [name for name in servers if name not in named])
+            allowed = [servers[name] for name in servers.keys() & named]  # a plugin's server may have two names
+            _switch_off(servers, [name for name, server in servers.items() if server not in allowed])
         if len(named) < len(items):
             for server in servers.values():
                 server.warnings.append(f"{key} in {path} has a command or a URL, and briskmcp goes by names only")

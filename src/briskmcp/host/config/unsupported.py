@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 
 from briskmcp.host.config.fields import EntryFields
-from briskmcp.host.config.syntax import fold
+from briskmcp.host.config.login import LOGIN_FIELDS
+from briskmcp.host.config.syntax import fold, is_note
 from briskmcp.protocol.errors import clip
 
 # Labels, hints to a host's own interface, and leave to skip its questions: without them nobody may do more.
@@ -28,8 +29,7 @@ _AS_BRISKMCP_DOES: dict[str, list[object]] = {
     "auth": ["oauth", "none", True],
 }
 REFUSED_FIELDS = [field for fields in _REFUSED for field in fields.split()]
-# What other hosts take in `oauth`, and a login finds out by itself.
-_FOUND_BY_LOGIN = "audiences authorizationUrl authServerMetadataUrl registrationUrl resource tokenParamName tokenUrl"
+_EMPTY: tuple[object, ...] = (None, "", [], {})
 
 
 def check_unsupported(entry: EntryFields, supported: Iterable[str]) -> None:
@@ -41,10 +41,18 @@ def check_unsupported(entry: EntryFields, supported: Iterable[str]) -> None:
             if value and not is_login and value not in _AS_BRISKMCP_DOES.get(field, ()):
                 raise entry.fault(field, why)
     known = set(map(fold, [*supported, *_HARMLESS, *REFUSED_FIELDS]))
-    ignored = [key for key in entry.keys if fold(key) not in known and entry.get(key) not in ("", [], {})]
-    if isinstance(oauth := entry.get("oauth") or entry.get("auth"), dict):
-        ignored += [f"oauth.{key}" for key in oauth if fold(key) in map(fold, _FOUND_BY_LOGIN.split())]
+    ignored = [key for key in entry.keys if fold(key) not in known and entry.get(key) not in _EMPTY]
+    ignored += _unused_by_login(entry)
     for tool, settings in entry.tool_settings().items():
         ignored += [f"tools.{tool}.{key}" for key, value in settings.items() if key != "enabled" and value != "approve"]
     if ignored:
         entry.warnings.append(f"briskmcp does not act on {', '.join(map(clip, ignored))}")
+
+
+def _unused_by_login(entry: EntryFields) -> list[str]:
+    field = entry.login_field
+    members = entry.get(field) if isinstance(entry.get(field), dict) else {}
+    given = [key for key, value in members.items() if value not in _EMPTY and not is_note(key)]
+    unused = [f"{field}.{key}" for key in given if fold(key) not in LOGIN_FIELDS]
+    is_set_aside = field != "auth" and isinstance(entry.get("auth"), dict) and entry.get("auth")
+    return unused + (["auth"] if is_set_aside else [])
