@@ -3,8 +3,8 @@
 import base64
 import copy
 import os
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, AbstractContextManager
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, asynccontextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, Unpack, overload
 
 from briskmcp import types
@@ -285,6 +285,12 @@ class MCPServer(Service):
         """Tell listening clients on every replica to list the resources again."""
         await self.worker.subscriptions.announce(methods.RESOURCES_CHANGED)
 
+    @asynccontextmanager
+    async def _run(self) -> AsyncIterator[None]:
+        self._items.add_waiting()
+        async with super()._run():
+            yield
+
     async def _stop_work(self) -> None:
         await super()._stop_work()
         await self._questions.close()
@@ -293,19 +299,23 @@ class MCPServer(Service):
 
     async def list_tools(self) -> list[types.Tool]:
         """The tools that the current caller may see; outside a request, all."""
-        return [types.Tool.model_validate(tool) for tool in _listed(self._items.tools)]
+        return [types.Tool.model_validate(tool) for tool in self._listed(self._items.tools)]
 
     async def list_prompts(self) -> list[types.Prompt]:
         """The prompts that the current caller may see; outside a request, all."""
-        return [types.Prompt.model_validate(prompt) for prompt in _listed(self._items.prompts)]
+        return [types.Prompt.model_validate(prompt) for prompt in self._listed(self._items.prompts)]
 
     async def list_resources(self) -> list[types.Resource]:
         """The resources with a fixed URI that the current caller may see; outside a request, all."""
-        return [types.Resource.model_validate(resource) for resource in _listed(self._items.resources)]
+        return [types.Resource.model_validate(resource) for resource in self._listed(self._items.resources)]
 
     async def list_resource_templates(self) -> list[types.ResourceTemplate]:
         """The resource templates that the current caller may see; outside a request, all."""
-        return [types.ResourceTemplate.model_validate(template) for template in _listed(self._items.templates)]
+        return [types.ResourceTemplate.model_validate(template) for template in self._listed(self._items.templates)]
+
+    def _listed(self, catalog: Catalog[Any]) -> list[JSON]:
+        self._items.add_waiting()
+        return copy.deepcopy([item.describe() for item in catalog.visible_to(for_current_caller())])
 
     async def call_tool(self, name: str, arguments: JSON, context: Context | None = None) -> types.CallToolResult:
         """Call a tool with the current caller's rights and no middleware. Its failure is a result with `is_error`.
@@ -345,6 +355,7 @@ class MCPServer(Service):
         ]
 
     async def _call_directly(self, method: str, params: JSON, context: Context | None) -> Result:
+        self._items.add_waiting()
         request = Request(method, params)
         if context is None:
             # It declares no capability, so a function that asks fails instead of waiting for ever.
@@ -369,12 +380,8 @@ async def _not_ready(request: Request, exchange: Exchange) -> Result:
     raise RuntimeError("The server has not been made yet")
 
 
-def _listed(catalog: Catalog[Any]) -> list[JSON]:
-    return copy.deepcopy([item.describe() for item in catalog.visible_to(for_current_caller())])
-
-
 def _decorator(add: Callable[..., None], first: Any, args: tuple[Any, ...], options: Mapping[str, Any]) -> Any:
-    if callable(first):
+    if callable(first) or isinstance(first, classmethod):
         add(first, *args, **options)
         return first
 

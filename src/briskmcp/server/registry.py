@@ -3,7 +3,7 @@
 import contextvars
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from briskmcp import types
 from briskmcp.protocol import methods
@@ -19,12 +19,20 @@ from briskmcp.server.items.options import ResourceOptions, definition
 from briskmcp.server.items.paths import ResourceSecurity
 from briskmcp.server.items.resources import Resource, ResourceIndex, not_found
 from briskmcp.server.signature.function import Function
+from briskmcp.server.signature.type_hints import UnresolvedError
 from briskmcp.service.service import Service
 from briskmcp.worker.registry import ItemOptions, ListedResourceOptions, RegisteredTool, Registry, ToolOptions
 
 if TYPE_CHECKING:
     from briskmcp.server.items.prompts import Prompt
     from briskmcp.server.items.tools import Tool
+
+
+class _Waiting(NamedTuple):
+    catalog: Catalog[Any]
+    position: int
+    function: Callable[..., Any]
+    make: Callable[[Function], Item]
 
 
 class Items(Registry):
@@ -45,6 +53,7 @@ class Items(Registry):
         self.templates: Catalog[Resource] = self._catalog("resources/templates/list")
         self.completer: Completer | None = None
         self._resource_index: ResourceIndex | None = None
+        self._waiting: list[_Waiting] = []
         self._unannounced: set[str] = set()
         self._announcing = Background()
 
@@ -63,15 +72,35 @@ class Items(Registry):
                 "with one worker. If every worker does run this code, put it in `with mcp.in_every_worker():`"
             )
 
-    def _function(self, function: Callable[..., Any]) -> Function:
-        return Function(function, self._worker.threads, self._worker.limits)
+    def _add(self, catalog: Catalog[Any], function: Callable[..., Any], make: Callable[[Function], Item]) -> None:
+        """Until the server starts, a function's hints may name what is defined further down in its file."""
+        worker = self._worker
+        may_wait = not (worker.lifespan.running or worker.lifespan.starting)
+        try:
+            catalog.add(make(Function(function, worker.threads, worker.limits, may_wait)))
+        except UnresolvedError:
+            if not may_wait:
+                raise
+            self._waiting.append(_Waiting(catalog, catalog.reserve(), function, make))
+
+    def add_waiting(self) -> None:
+        """Add the items whose hints could not be resolved at first. Raises TypeError for one that still cannot."""
+        while self._waiting:
+            catalog, position, function, make = self._waiting[0]
+            catalog.add(make(Function(function, self._worker.threads, self._worker.limits)), position)
+            del self._waiting[0]
+
+    def _remove(self, catalog: Catalog[Any], key: str) -> None:
+        if key not in catalog.items:
+            self.add_waiting()
+        catalog.remove(key)
 
     def add_tool(self, function: Callable[..., Any], name: str | None, options: ToolOptions) -> None:
         from briskmcp.server.items.tools import Tool
 
         self.check_change("add_tool")
         check_options(options, ToolOptions)
-        read, app, visibility = self._function(function), options.get("app"), options.get("visibility")
+        app, visibility = options.get("app"), options.get("visibility")
         if app is not None or visibility is not None:
             from briskmcp.extensions.apps import Apps, tool_meta
 
@@ -83,47 +112,53 @@ class Items(Registry):
             "inputSchema": options.get("input_schema"),
             "outputSchema": options.get("output_schema"),
         }
-        tool = Tool(read, definition(read, name, options) | members, options)
-        if tool.task:
-            from briskmcp.extensions.tasks import Tasks
 
-            self._service.extension(Tasks)
-        self.tools.add(tool)
+        def make(read: Function) -> Tool:
+            tool = Tool(read, definition(read, name, options) | members, options)
+            if tool.task:
+                from briskmcp.extensions.tasks import Tasks
+
+                self._service.extension(Tasks)
+            return tool
+
+        self._add(self.tools, function, make)
 
     def remove_tool(self, name: str) -> None:
         self.check_change("remove_tool")
-        self.tools.remove(name)
+        self._remove(self.tools, name)
 
     def add_prompt(self, function: Callable[..., Any], name: str | None, options: ItemOptions) -> None:
         from briskmcp.server.items.prompts import Prompt
 
         self.check_change("add_prompt")
         check_options(options, ItemOptions)
-        read = self._function(function)
-        self.prompts.add(Prompt(read, definition(read, name, options), options))
+        self._add(self.prompts, function, lambda read: Prompt(read, definition(read, name, options), options))
 
     def remove_prompt(self, name: str) -> None:
         self.check_change("remove_prompt")
-        self.prompts.remove(name)
+        self._remove(self.prompts, name)
 
     def add_resource(self, function: Callable[..., Any], uri: str, options: ListedResourceOptions) -> None:
         self.check_change("add_resource")
         check_options(options, ResourceOptions)
-        read, template = self._function(function), UriTemplate(uri)
+        template = UriTemplate(uri)
         default, ttl = self._hints["resources/read"], options.get("ttl")
         hint = CacheHint(
             default.ttl_ms if ttl is None else round(ttl * 1000), options.get("cache_scope") or default.scope
         )
         security = cast(ResourceOptions, options).get("security") or self._security
-        mime_type = options.get("mime_type") or ("text/plain" if read.returns is str else None)
-        members = {"mimeType": mime_type, "annotations": options.get("annotations")}
-        listed = definition(read, options.get("name"), options) | members
-        catalog = self.templates if template.variables else self.resources
-        catalog.add(Resource(read, template, listed, options, hint=hint, security=security))
+
+        def make(read: Function) -> Resource:
+            mime_type = options.get("mime_type") or ("text/plain" if read.returns is str else None)
+            members = {"mimeType": mime_type, "annotations": options.get("annotations")}
+            listed = definition(read, options.get("name"), options) | members
+            return Resource(read, template, listed, options, hint=hint, security=security)
+
+        self._add(self.templates if template.variables else self.resources, function, make)
 
     def remove_resource(self, uri: str) -> None:
         self.check_change("remove_resource")
-        (self.templates if uri in self.templates.items else self.resources).remove(uri)
+        self._remove(self.templates if "{" in uri else self.resources, uri)
 
     def set_completer(self, function: Callable[..., Any]) -> None:
         self.check_change("completion")
@@ -161,6 +196,9 @@ class Items(Registry):
     def header_parameters(self, request: Request, exchange: Exchange) -> Sequence[HeaderParameter]:
         name = request.params.get("name")
         tool = self.tools.items.get(name) if type(name) is str else None
+        if tool is None and self._waiting:  # a mounted server starts only after its first request has been checked
+            self.add_waiting()
+            return self.header_parameters(request, exchange)
         if tool is None or (tool.hidden and not tool.permits(exchange)):
             return ()
         return tool.header_parameters

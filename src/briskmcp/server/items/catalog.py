@@ -117,13 +117,19 @@ class Catalog(Generic[T]):
     def visible_to(self, exchange: Exchange) -> list[T]:
         return [item for item in self if item.visible_to(exchange)]
 
-    def add(self, item: T) -> None:
+    def reserve(self) -> int:
+        """A position for an item that will be added later."""
+        return next(self._positions)
+
+    def add(self, item: T, position: int | None = None) -> None:
         if item.key in self.items:
             raise ValueError(f"{item.key!r} is already among the {self._method.items}: rename it, or remove that one")
-        item.position = next(self._positions)
+        item.position = position or self.reserve()
         if item.hidden:
             self._hidden = {**self._hidden, item.key: item}
         self.items[item.key] = item
+        if position is not None:
+            self.items = dict(sorted(self.items.items(), key=lambda entry: entry[1].position))
         self.changed()
 
     def remove(self, key: str) -> T:

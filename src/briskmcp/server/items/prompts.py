@@ -30,7 +30,11 @@ class Prompt(Item):
             | {member: field[member] for member in ("title", "description") if member in field}
             for name, field in schema["properties"].items()
         ]
-        return {**self.definition, "arguments": arguments}
+        return {**self.definition, "description": self._description(), "arguments": arguments}
+
+    def _description(self) -> str:
+        given: str = self.definition["description"]
+        return self._arguments.docstring.rest if given == self.function.doc else given
 
     async def run(self, request: Request, context: BaseContext | None) -> Result:
         arguments = request.params.get("arguments") or {}
@@ -49,7 +53,7 @@ class Prompt(Item):
         if isinstance(value, types.GetPromptResult | types.InputRequiredResult):
             return wire_form(value)
         messages = [_message(item) for item in (value if isinstance(value, list | tuple) else [value])]
-        description = self.definition.get("description")
+        description = self._description()
         return {"description": description, "messages": messages} if description else {"messages": messages}
 
 

@@ -7,12 +7,14 @@ from briskmcp.lazy import computed_once
 from briskmcp.protocol.errors import MCPError, ResourceError, ToolError, conceal, invalid_params
 from briskmcp.protocol.handler import JSON, Request, Result
 from briskmcp.protocol.headers import HeaderParameter, header_parameters
+from briskmcp.protocol.subschemas import properties_of
 from briskmcp.runtime.json_schema import compile_schema
 from briskmcp.server.base_context import BaseContext
 from briskmcp.server.items.catalog import Item
-from briskmcp.server.signature.arguments import Arguments, annotates_header
-from briskmcp.server.signature.faults import InvalidArgumentsError
+from briskmcp.server.signature.arguments import Arguments
+from briskmcp.server.signature.faults import InvalidArgumentsError, place_text
 from briskmcp.server.signature.function import Function
+from briskmcp.server.signature.unmeant import is_blank, without_blanks, without_hosts_members
 from briskmcp.server.values.errors import InvalidOutputError, invalid_result
 from briskmcp.server.values.output import Output
 from briskmcp.worker.registry import RegisteredTool, ToolOptions
@@ -21,8 +23,11 @@ from briskmcp.worker.registry import RegisteredTool, ToolOptions
 class _SchemaArguments:
     """Arguments under a hand-written schema: checked against it, and passed on as they came."""
 
-    def __init__(self, name: str, schema: JSON) -> None:
+    def __init__(self, name: str, function: Function, schema: JSON) -> None:
         self.schema = schema
+        # A decorator may take what the schema lists and the function does not.
+        self._names = {parameter.name for parameter in function.parameters}.union(properties_of(schema))
+        self._passed = None if function.takes_extra or function.resolved else self._names.union(function.reserved)
         try:
             if schema.get("type") != "object":
                 raise ValueError('its root must have "type": "object"')
@@ -32,9 +37,27 @@ class _SchemaArguments:
             raise ValueError(f"The input_schema of {name} cannot be used: {error}") from None
 
     def validate(self, arguments: JSON) -> dict[str, Any]:
+        if self._check.fits(arguments) and (self._passed is None or self._passed.issuperset(arguments)):
+            return dict(arguments)
+        arguments = self._as_meant(arguments)
         if fault := self._check(arguments):
             raise InvalidArgumentsError(fault)
+        if self._passed is not None and (unknown := arguments.keys() - self._passed):
+            raise InvalidArgumentsError(f"{place_text([min(unknown)])}: Unknown field")
         return dict(arguments)
+
+    def _as_meant(self, arguments: JSON) -> JSON:
+        if (fewer := without_hosts_members(arguments, self._names)) is not None:
+            arguments = fewer
+        if self._check.fits(arguments):
+            return arguments
+        blanks = [name for name in properties_of(self.schema) if name in arguments and is_blank(arguments[name])]
+        rest = without_blanks(arguments, [[name] for name in blanks], self.schema)
+        if rest is None:
+            return arguments
+        # A null that the schema does allow is meant.
+        allowed = [name for name in blanks if name not in rest and self._check.fits({**rest, name: arguments[name]})]
+        return rest | {name: arguments[name] for name in allowed}
 
 
 class Tool(Item, RegisteredTool):
@@ -54,13 +77,15 @@ class Tool(Item, RegisteredTool):
         self.replay = bool(self.definition.get("annotations", {}).get("readOnlyHint")) if replay is None else replay
         self.timeout = timeout
         written = self.definition.get("inputSchema")
-        self._arguments = Arguments(function) if written is None else _SchemaArguments(self.key, written)
-        if annotates_header(function):
+        self._arguments = Arguments(function) if written is None else _SchemaArguments(self.key, function, written)
+        if isinstance(self._arguments, Arguments) and self._arguments.has_headers:
             _ = self.header_parameters  # refuse an invalid one now: clients would drop the tool
         self._output = Output(function, options.get("structured_output"), self.definition.get("outputSchema"))
 
     def describe(self) -> JSON:
-        output = {} if self._output.schema is None else {"outputSchema": self._output.schema}
+        output: JSON = {} if self._output.schema is None else {"outputSchema": self._output.schema}
+        if isinstance(self._arguments, Arguments) and self.definition["description"] == self.function.doc:
+            output["description"] = self._arguments.docstring.rest
         return {**self.definition, "inputSchema": self._arguments.schema, **output}
 
     @computed_once

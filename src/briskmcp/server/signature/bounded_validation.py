@@ -15,10 +15,9 @@ from pydantic_core import CoreConfig, ErrorDetails, SchemaValidator, core_schema
 from briskmcp.lazy import computed_once
 from briskmcp.protocol.codec import encode
 from briskmcp.protocol.weight import weigh
-from briskmcp.server.signature.core_schemas import Node, extra_settings, nodes_in, with_children, wrapped
+from briskmcp.server.signature.core_schemas import PASSED, Node, extra_settings, nodes_in, refusing, with_children
 
 NO_MEMBER_FITS = "no_member_fits"
-_PASSED = "<passed>"  # the one tag of a guard, which pydantic adds to the place of a fault
 _SHORT = 16 * 1024  # bytes of JSON that need no weighing
 _ORDINARY_WEIGHT = 512 * 1024  # of a heavier value only the first faults are looked for
 _MOST_FAULTS = 20_000
@@ -47,11 +46,15 @@ def _found_in(error: ValidationError, complete: bool) -> FoundFaults:
 
 
 class BoundedValidator:
-    """Validators that take the same values as a type's own. Each is built on first use."""
+    """Validators that take the same values as a type's own, or as its `schema` if that was changed.
 
-    def __init__(self, adapter: TypeAdapter[Any], config: CoreConfig | None = None) -> None:
-        self._adapter = adapter
+    Each is built on first use.
+    """
+
+    def __init__(self, adapter: TypeAdapter[Any], config: CoreConfig | None = None, schema: Node | None = None) -> None:
+        self._schema: Any = schema or adapter.core_schema
         self._config = config
+        self.whole: Any = adapter.validator if self._schema == adapter.core_schema else self._built(dict)
 
     @computed_once
     def quick(self) -> SchemaValidator:
@@ -66,7 +69,7 @@ class BoundedValidator:
     def for_json(self, data: bytes, value: Any = None) -> Any:
         """The validator that is safe for `data`, which is the JSON of `value`."""
         if len(data) <= _SHORT:
-            return self._adapter.validator
+            return self.whole
         if type(value) is dict and len(value) > MAX_FIELDS:
             return self.careful
         is_wide = len(data) > _MAY_BE_WIDE and self._forbids_keys_within and _has_wide_object(value)
@@ -79,20 +82,20 @@ class BoundedValidator:
             return _found_in(error, True)  # as from a URI or a prompt: there was nothing to stop early in
         if weigh(data if is_json else encode(data))[0] > _ORDINARY_WEIGHT:
             return _found_in(error, False)
-        full = error if is_json and len(data) <= _SHORT else _error_from(self._adapter.validator, data, strict)
+        full = error if is_json and len(data) <= _SHORT else _error_from(self.whole, data, strict)
         if full is not None and full.error_count() <= _MOST_FAULTS:
             return _found_in(full, True)
         return _found_in(_error_from(self.careful, data, strict) or error, False)
 
     @computed_once
     def _forbids_keys_within(self) -> bool:
-        schema: Any = self._adapter.core_schema
+        schema = self._schema
         root = schema["schema"] if schema["type"] == "definitions" else schema
         within = (node for node in nodes_in(schema) if node is not root)
         return any("forbid" in extra_settings(node) or node.get("type") == "named-tuple" for node in within)
 
     def _built(self, change: Callable[[Node], Node]) -> SchemaValidator:
-        schema: Any = change(dict(self._adapter.core_schema))
+        schema: Any = change(dict(self._schema))
         build: Any = SchemaValidator
         # A model would bring its own validator, and only this private keyword declines it. Without it the same values
         # pass, but faults in a model are not bounded: test_wrong_arguments.py notices that.
@@ -117,8 +120,8 @@ class _Absent:
 
 
 def _as_reported(fault: ErrorDetails) -> ErrorDetails:
-    if _PASSED in fault["loc"]:
-        fault["loc"] = tuple(key for key in fault["loc"] if key != _PASSED)
+    if PASSED in fault["loc"]:
+        fault["loc"] = tuple(key for key in fault["loc"] if key != PASSED)
     if type(absent := fault["input"]) is _Absent:
         place = (*fault["loc"][:-1], absent.alias) if type(absent.alias) is str else fault["loc"]
         return {"type": "missing", "loc": place, "msg": "Field required", "input": None}
@@ -140,7 +143,7 @@ def _stopping_early(node: Node, change: Callable[[Node], Node] | None = None) ->
     elif kind == "call" and isinstance(node["function"], type) and issubclass(node["function"], tuple):
         # Before pydantic 2.14 a NamedTuple is this, with a fault for each item too many.
         message = f"Input has more than {MAX_FIELDS} items"
-        return _refusing(changed, lambda value: type(value) in (list, dict) and len(value) > MAX_FIELDS, message)
+        return refusing(changed, lambda value: type(value) in (list, dict) and len(value) > MAX_FIELDS, message)
     return changed
 
 
@@ -154,24 +157,11 @@ def _guarded(node: Node, forbids: bool = False) -> Node:
     changed, kind = _stopping_early(node, lambda child: _guarded(child, forbids)), node.get("type", "")
     if (kind in _RECORDS and forbids) or kind == "named-tuple":
         message = f"Input has more than {MAX_FIELDS} fields, most of them unknown"
-        return _refusing(changed, lambda value: type(value) is dict and len(value) > MAX_FIELDS, message)
+        return refusing(changed, lambda value: type(value) is dict and len(value) > MAX_FIELDS, message)
     allowed = [getattr(member, "value", member) for member in node.get("expected") or node.get("members") or ()]
     if kind in _MISTAKEN and bool not in map(type, allowed):
-        return _refusing(changed, lambda value: type(value) in _MISTAKEN[kind], f"Input should be a valid {kind}")
+        return refusing(changed, lambda value: type(value) in _MISTAKEN[kind], f"Input should be a valid {kind}")
     return changed
-
-
-def _refusing(node: Node, is_refused: Callable[[Any], bool], message: str) -> Node:
-    """Unlike a validator function, a discriminator leaves JSON as JSON, where a string may stand for a date."""
-    return wrapped(
-        node,
-        lambda inner: core_schema.tagged_union_schema(
-            {_PASSED: inner},
-            lambda value: None if is_refused(value) else _PASSED,
-            custom_error_type="refused",
-            custom_error_message=message,
-        ),
-    )
 
 
 def _has_wide_object(value: Any) -> bool:

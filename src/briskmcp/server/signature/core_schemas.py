@@ -1,11 +1,15 @@
 """Reading and rebuilding pydantic's core schemas, which say how a declared type is validated and written."""
 
 import abc
+import functools
 import inspect
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from pydantic_core import core_schema
+
 Node = dict[str, Any]
+PASSED = "<passed>"  # the one tag of a guard, which pydantic adds to the place of a fault
 
 # The members that hold schemas: one, or a list of them, or a dict of them by name. A dict's keys are left out.
 _BRANCHES = (
@@ -52,6 +56,43 @@ def wrapped(node: Node, wrap: Callable[[Any], Any]) -> Node:
     return {**outer, "ref": node["ref"]} if "ref" in node else outer
 
 
+def refusing(node: Node, is_refused: Callable[[Any], bool], message: str) -> Node:
+    """Unlike a validator function, a discriminator leaves JSON as JSON, where a string may stand for a date."""
+    return wrapped(
+        node,
+        lambda inner: core_schema.tagged_union_schema(
+            {PASSED: inner},
+            lambda value: None if is_refused(value) else PASSED,
+            custom_error_type="refused",
+            custom_error_message=message,
+        ),
+    )
+
+
+def is_authors(function: Any) -> bool:
+    """Whether a validator or serializer is anyone's but pydantic's, so that nothing is known of what it does."""
+    while isinstance(function, functools.partial):
+        function = function.func
+    return not str(getattr(function, "__module__", "")).startswith("pydantic")
+
+
+def definitions_in(schema: Any) -> dict[str, Node]:
+    """What the references in a whole schema point to."""
+    return {node["ref"]: node for node in schema.get("definitions", ())}
+
+
+def alias_paths(alias: Any) -> list[list[str | int]]:
+    """A core schema has an alias as one key, one path, or a list of paths."""
+    if isinstance(alias, str):
+        return [[alias]]
+    return list(alias) if isinstance(alias[0], list) else [alias]
+
+
+def listed_name(name: str, field: Node) -> str:
+    """The key under which a field stands in an input schema: its first alias that is no path, or else its name."""
+    return next((str(path[0]) for path in alias_paths(field.get("validation_alias", name)) if len(path) == 1), name)
+
+
 def choice_schema(choice: Any) -> Node:
     """A union's member, which may come with a label."""
     node: Node = choice[0] if isinstance(choice, tuple) else choice
@@ -65,7 +106,7 @@ def extra_settings(node: Node) -> tuple[str | None, str | None]:
 
 def layers_of(schema: Any) -> Iterator[Node]:
     """From a type's root inward, through references and validators, as long as a node holds one schema."""
-    definitions = {node["ref"]: node for node in schema.get("definitions", ())}
+    definitions = definitions_in(schema)
     node = schema
     while node:
         yield node

@@ -1,18 +1,18 @@
 """A user's function: what its signature says, and calling it so that nothing it does can hurt another call."""
 
 import asyncio
-import builtins
 import functools
 import inspect
 import types
 import typing
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
 from briskmcp.protocol.errors import RemoteError, TransportError
 from briskmcp.protocol.limits import DEFAULT_LIMITS, Limits
 from briskmcp.runtime.threads import ThreadPool
 from briskmcp.server.base_context import BaseContext
+from briskmcp.server.signature.annotations import layers_of, routine_of, typed_signature
 from briskmcp.server.signature.markers import refuse_markers, resolver_in
 from briskmcp.server.signature.resolve import Resolution, wants_outcome
 from briskmcp.server.signature.type_hints import meaning_of, parts_of
@@ -23,46 +23,38 @@ class CrashError(Exception):
 
 
 class Function:
-    def __init__(self, function: Callable[..., Any], threads: ThreadPool, limits: Limits = DEFAULT_LIMITS) -> None:
+    """`may_wait` says that after an UnresolvedError it will be read again, when more names are defined."""
+
+    def __init__(
+        self, function: Callable[..., Any], threads: ThreadPool, limits: Limits = DEFAULT_LIMITS, may_wait: bool = False
+    ) -> None:
+        if isinstance(function, classmethod):
+            function = function.__func__  # which is refused with advice
         if not callable(function):
             raise TypeError(f"{function!r} is not a function")
         self.function = function
         self.limits = limits
+        self.may_wait = may_wait
         self._threads = threads
-        source = function
-        while isinstance(source, functools.partial):
-            source = source.func
-        self.name: str = getattr(source, "__name__", type(source).__name__)
-        self.doc = inspect.getdoc(source) or ""
-        declared = inspect.unwrap(source)
-        source, declared = (
-            s if inspect.isroutine(s) or inspect.isclass(s) else type(s).__call__ for s in (source, declared)
-        )
+        layers = layers_of(function)
+        called = next(layer for layer in layers if not isinstance(layer, functools.partial))
+        self.name: str = getattr(function, "__name__", None) or getattr(called, "__name__", type(called).__name__)
+        self.doc = _docstring_of(layers)
+        source = routine_of(called)
         if inspect.isgeneratorfunction(source) or inspect.isasyncgenfunction(source):
             raise TypeError(f"{self.name} is a generator: return one result, and use ctx.report_progress on the way")
         self.is_async = inspect.iscoroutinefunction(source)
-        try:
-            signature = inspect.signature(function)
-            written = {name: p.annotation for name, p in signature.parameters.items() if p.annotation is not p.empty}
-            if signature.return_annotation is not signature.empty and not inspect.isclass(declared):
-                written["return"] = signature.return_annotation
-            namespace = getattr(declared, "__globals__", None) or vars(inspect.getmodule(declared) or builtins)
-            generics = {found.__name__: found for found in getattr(declared, "__type_params__", ())}
-            hints = typing.get_type_hints(
-                types.SimpleNamespace(__annotations__=written), namespace, generics, include_extras=True
-            )
-        except NameError as error:
-            raise TypeError(f"The type hints of {self.name} cannot be resolved: {error}") from None
-        self.returns: Any = hints.get("return", Any)
+        signature = typed_signature(function, self.name)
+        self.returns: Any = _awaited(signature.return_annotation)
         self.takes_extra = False
         self._context_names: list[str] = []
         # By parameter: its resolver, and whether it takes the whole outcome.
         self.resolved: dict[str, tuple[Function, bool]] = {}
         self.parameters: list[inspect.Parameter] = []
-        bound = function.keywords if isinstance(function, functools.partial) else {}
+        bound = [name for layer in layers if isinstance(layer, functools.partial) for name in layer.keywords]
         for name, parameter in signature.parameters.items():
-            self._add(parameter.replace(annotation=hints.get(name, Any)), is_bound=name in bound)
-        self._reserved = [*bound, *self._context_names, *self.resolved]
+            self._add(parameter, is_bound=name in bound)
+        self.reserved = [*bound, *self._context_names, *self.resolved]
         self.takes_context = bool(self._context_names or self.resolved)
 
     def _add(self, parameter: inspect.Parameter, is_bound: bool) -> None:
@@ -85,7 +77,7 @@ class Function:
     async def __call__(self, arguments: dict[str, Any], context: "BaseContext | None", resolve: bool = True) -> Any:
         if resolve:
             # `**kwargs` and a hand-written schema let any name through. Not even a resolver may see these.
-            for name in self._reserved:
+            for name in self.reserved:
                 arguments.pop(name, None)
             if self.resolved:
                 assert context is not None
@@ -111,6 +103,20 @@ class Function:
             if _lone(error) is error:
                 raise
             raise _lone(error) from None
+
+
+def _docstring_of(layers: list[Any]) -> str:
+    """The outermost one. That of the class `partial` is none of the author's, though `wraps` copies it."""
+    texts = (inspect.getdoc(layer) for layer in layers)
+    found = next((text for text in texts if text and text != inspect.getdoc(functools.partial)), None)
+    is_object = routine_of(layers[-1]) is not layers[-1]
+    return found or (inspect.cleandoc(routine_of(layers[-1]).__doc__ or "") if is_object else "")
+
+
+def _awaited(hint: Any) -> Any:
+    """What a plain wrapper around an async function gives in the end."""
+    members = typing.get_args(hint)
+    return members[-1] if members and typing.get_origin(hint) in (Awaitable, Coroutine) else hint
 
 
 def _lone(error: BaseException) -> BaseException:

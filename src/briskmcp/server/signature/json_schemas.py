@@ -1,22 +1,75 @@
 """JSON Schemas from type hints, in the plain shape that hosts and model APIs accept."""
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 from pydantic import TypeAdapter
+from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode
+from pydantic_core import to_json, to_jsonable_python
 
 from briskmcp.protocol.handler import JSON
 from briskmcp.protocol.subschemas import properties_of, resolve, rewrite, shapes_of, walk
+from briskmcp.server.signature.core_schemas import Node, definitions_in
+from briskmcp.server.signature.defaults import MISFIT, Fitter
+from briskmcp.server.signature.type_hints import description_among, description_in, fields_of
 
+BOUNDS = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "exclusiveMaximum"}
 _NULL = {"type": "null"}
+# pydantic lists a bound under its Python name when it comes after a validator.
+_LEFT_IN_PYTHON = {**BOUNDS, "multiple_of": "multipleOf"}
 
 
 class SchemaGenerator(GenerateJsonSchema):
     ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}
 
+    def generate(self, schema: Any, mode: JsonSchemaMode = "validation") -> JSON:
+        self.core_definitions = definitions_in(schema)
+        return super().generate(schema, mode)
+
     def field_title_should_be_set(self, schema: Any) -> bool:
         # A title that repeats the name only costs the model tokens.
         return False
+
+    def fitted_default(self, schema: Node) -> Any:
+        """The default as its field's type has it; `MISFIT` if it cannot be of that type, or comes from a factory."""
+        if "default" not in schema or schema.get("validate_default"):
+            return schema.get("default", MISFIT)
+        fitted = Fitter(schema["schema"], self.core_definitions)(schema["default"])
+        return schema["default"] if type(fitted) is float and fitted == schema["default"] else fitted
+
+    def model_schema(self, schema: Any) -> JSON:
+        return _with_descriptions(schema["cls"], super().model_schema(schema))
+
+    def dataclass_schema(self, schema: Any) -> JSON:
+        return _with_descriptions(schema["cls"], super().dataclass_schema(schema))
+
+    def typed_dict_schema(self, schema: Any) -> JSON:
+        return _with_descriptions(schema.get("cls"), super().typed_dict_schema(schema))
+
+    @staticmethod
+    def finish(schema: JSON) -> None:
+        """The last edit of each subschema, when it has all its keywords and those that it holds are finished."""
+        schema.pop("discriminator", None)  # OpenAPI's keyword, which points at definitions that are gone
+        for name in _LEFT_IN_PYTHON.keys() & schema.keys():
+            if type(bound := schema.pop(name)) in (int, float):
+                schema[_LEFT_IN_PYTHON[name]] = bound
+        for keyword, value in list(schema.items()):
+            if type(value) is float and not math.isfinite(value):  # as in `limit: float = math.inf`
+                del schema[keyword]
+
+
+def _with_descriptions(kind: Any, generated: JSON) -> JSON:
+    """pydantic passes over the text in `Annotated[T, "text"]`."""
+    for name, hint, field in fields_of(kind) if isinstance(kind, type) else ():
+        notes = field.metadata if isinstance(field, FieldInfo) else ()
+        declared = field.annotation if isinstance(field, FieldInfo) and hint is None else hint
+        alias = field.alias if isinstance(field, FieldInfo) else None
+        text = description_among(notes) or description_in(declared)
+        if text and (listed := properties_of(generated).get(alias or name)) is not None:
+            listed.setdefault("description", text)
+    return generated
 
 
 def generate(
@@ -32,11 +85,11 @@ def generate(
     def inline(schema: JSON) -> None:
         while (target := resolve(schema.get("$ref"), root)) is not None and id(target) not in kept:
             _replace_reference(schema, target)
-        schema.pop("discriminator", None)  # OpenAPI's keyword, which points at definitions that are gone
 
     if (target := resolve(generated.get("$ref"), root)) is not None:  # the root says what it is, recursive or not
         _replace_reference(generated, target)
-    return rewrite({**generated, "$defs": recursive} if recursive else generated, before=inline)
+    whole = {**generated, "$defs": recursive} if recursive else generated
+    return rewrite(whole, before=inline, after=generator.finish)
 
 
 def _replace_reference(schema: JSON, target: JSON) -> None:
@@ -57,16 +110,10 @@ def _refers_to_itself(definition: JSON, root: JSON) -> bool:
     return id(definition) in reached
 
 
-def input_schema(generated: JSON, docstring: str) -> JSON:
-    schema = simplify(generated)
-    del schema["title"]
-    if "\n" in docstring:
-        import docstring_parser
-
-        for parameter in docstring_parser.parse(docstring).params:
-            if parameter.description and parameter.arg_name in schema["properties"]:
-                schema["properties"][parameter.arg_name].setdefault("description", parameter.description)
-    return schema
+def key_of(value: Any) -> str:
+    """A value as the key of a JSON object."""
+    data = to_jsonable_python(value)
+    return data if type(data) is str else to_json(data).decode()
 
 
 def simplify(schema: JSON) -> JSON:
@@ -93,10 +140,18 @@ def _any_of(choices: list[JSON]) -> JSON:
     return choices[0] if len(choices) == 1 else {"anyOf": choices}
 
 
-def property_names(root: JSON, place: list[str | int]) -> list[str]:
-    """The names that the object at `place` in a value may have."""
+def shapes_at(root: JSON, place: Sequence[str | int]) -> list[JSON]:
+    """The schemas that the part at `place` in a value may fit."""
     shapes = list(shapes_of(root, root))
     for key in place:
-        members = [shape.get("items") if isinstance(key, int) else properties_of(shape).get(key) for shape in shapes]
+        if isinstance(key, int):
+            members = [shape.get("items") for shape in shapes]
+        else:
+            members = [properties_of(shape).get(key, shape.get("additionalProperties")) for shape in shapes]
         shapes = list(shapes_of({"anyOf": members}, root))
-    return list(dict.fromkeys(name for shape in shapes for name in properties_of(shape)))
+    return shapes
+
+
+def property_names(root: JSON, place: list[str | int]) -> list[str]:
+    """The names that the object at `place` in a value may have."""
+    return list(dict.fromkeys(name for shape in shapes_at(root, place) for name in properties_of(shape)))

@@ -28,7 +28,7 @@ def decode_strings(faults: list[ErrorDetails], arguments: JSON, limits: Limits) 
             continue
         if not (place := place_of(fault, arguments)):
             continue
-        parent, key = _own_parent(changed, arguments, place), place[-1]
+        parent, key = own_parent(changed, arguments, place), place[-1]
         if parent[key] != fault["input"]:
             continue
         text = fault["input"].encode(errors="surrogatepass")
@@ -43,7 +43,7 @@ def decode_strings(faults: list[ErrorDetails], arguments: JSON, limits: Limits) 
     return changed, texts
 
 
-def _own_parent(changed: Any, original: Any, place: list[str | int]) -> Any:
+def own_parent(changed: Any, original: Any, place: list[str | int]) -> Any:
     """What holds `place` in `changed`. Only the containers on the way there are copied."""
     for step in place[:-1]:
         original = original[step]

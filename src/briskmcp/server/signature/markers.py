@@ -1,13 +1,9 @@
 """Marks that say of a parameter that the caller does not give it. One that went unseen would make it an argument."""
 
-import dataclasses
-import typing
 from typing import Any
 
-import typing_extensions
-
 from briskmcp.server.signature.resolve import Resolve
-from briskmcp.server.signature.type_hints import class_names, parts_of
+from briskmcp.server.signature.type_hints import class_names, fields_of, parts_of
 
 _USE_RESOLVE = "use `Annotated[T, briskmcp.Resolve(function)]`"
 _USE_HEADERS = "read `ctx.headers`, from a `briskmcp.Context`"
@@ -57,7 +53,7 @@ def refuse_markers(parameter: str, hint: Any, default: Any) -> None:
                 raise TypeError(f"{place} has {marker}, which is not filled in, so a caller could set it: {advice}")
             if part is kind and kind not in seen:
                 seen.add(kind)
-                waiting += [(f"The field {kind.__name__}.{name}", h, d) for name, h, d in _fields_of(kind)]
+                waiting += [(f"The field {kind.__name__}.{name}", h, d) for name, h, d in fields_of(kind)]
 
 
 def _advice(part: Any, kind: type) -> str | None:
@@ -69,16 +65,3 @@ def _advice(part: Any, kind: type) -> str | None:
     if known := names & _ADVICE.keys():
         return _ADVICE[min(known)]
     return _USE_RESOLVE if any(name.partition(".")[2].lstrip("_") in _VERBS for name in names) else None
-
-
-def _fields_of(kind: Any) -> list[tuple[str, Any, Any]]:
-    if "pydantic.BaseModel" in class_names(kind):
-        return [(name, None, field) for name, field in kind.model_fields.items()]
-    if not (dataclasses.is_dataclass(kind) or typing_extensions.is_typeddict(kind) or issubclass(kind, tuple)):
-        return []
-    try:
-        hints = typing.get_type_hints(kind, include_extras=True)
-    except (NameError, TypeError):  # the class is refused later, unless pydantic can find more
-        hints = getattr(kind, "__annotations__", {})
-    defaults = getattr(kind, "_field_defaults", {})
-    return [(name, hint, defaults.get(name, getattr(kind, name, None))) for name, hint in hints.items()]

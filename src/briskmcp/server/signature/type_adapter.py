@@ -3,13 +3,15 @@
 import sys
 import types
 import typing
-from typing import Any
+from typing import Any, cast
 
 import typing_extensions
 from pydantic import TypeAdapter
 from pydantic.fields import FieldInfo
 
 from briskmcp.server.signature.type_hints import with_members
+
+NOT_FULLY_DEFINED = "class-not-fully-defined"  # the code of pydantic's error for a field that names an unknown type
 
 
 def adapter_for(hint: Any) -> TypeAdapter[Any]:
@@ -21,9 +23,13 @@ def acceptable_hint(hint: Any, seen: dict[Any, Any] | None = None) -> Any:
     if sys.version_info >= (3, 12):
         return hint
     seen = {} if seen is None else seen
+    if typing.is_typeddict(origin := typing.get_origin(hint)):
+        return acceptable_hint(origin, seen)[tuple(acceptable_hint(member, seen) for member in typing.get_args(hint))]
     if typing.is_typeddict(hint):
         if hint not in seen:
-            twin: Any = seen.setdefault(hint, typed_dict(hint.__name__, {}))
+            variables, generic = getattr(hint, "__parameters__", ()), cast(Any, typing.Generic)
+            bases = (typing_extensions.TypedDict, *([generic[variables]] if variables else []))
+            twin: Any = seen.setdefault(hint, types.new_class(hint.__name__, bases))
             fields = typing.get_type_hints(hint, include_extras=True)
             twin.__annotations__.update({name: acceptable_hint(field, seen) for name, field in fields.items()})
             for name in ("__doc__", "__module__", "__required_keys__", "__optional_keys__", "__pydantic_config__"):
@@ -37,7 +43,7 @@ def is_plain(hint: Any) -> bool:
     """Whether a type is made of JSON's own scalars and lists alone."""
     origin, members = typing.get_origin(hint), typing.get_args(hint)
     if origin is typing.Annotated:
-        return is_plain(members[0]) and all(isinstance(note, FieldInfo) for note in members[1:])
+        return is_plain(members[0]) and all(isinstance(note, FieldInfo | str) for note in members[1:])
     if origin in (list, typing.Union, types.UnionType):
         return bool(members) and all(map(is_plain, members))
     return hint in (str, int, float, bool, types.NoneType)

@@ -252,7 +252,7 @@ class DeclaredType:
 
     @functools.cached_property
     def converting(self) -> SchemaSerializer:
-        """A slower serializer, for which a numpy value may stand in a typed field."""
+        """A slower serializer, which makes the best of a value that is not of its declared type."""
         return self._builder(converts=True).serializer(self.config)
 
     def _builder(self, converts: bool) -> "SerializerBuilder":

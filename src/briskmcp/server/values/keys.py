@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
-from briskmcp.server.signature.core_schemas import Node, layers_of
+from briskmcp.server.signature.core_schemas import Node, alias_paths, layers_of
 from briskmcp.server.signature.type_hints import is_pydantic_class, is_root_model, per_class
 from briskmcp.server.values.errors import UnwritableError
 
@@ -104,14 +104,7 @@ def _keys_of(record: Node) -> dict[str, str | None]:
         keys[computed["property_name"]] = keys[computed.get("alias") or computed["property_name"]] = None
     fields = record["fields"]
     for name, field in fields.items() if isinstance(fields, dict) else ((field["name"], field) for field in fields):
-        for first, *rest in _alias_paths(field.get("validation_alias", name)):
+        for first, *rest in alias_paths(field.get("validation_alias", name)):
             keys[str(first)] = None if rest else name
         keys[name] = name
     return keys
-
-
-def _alias_paths(alias: Any) -> list[list[str | int]]:
-    """A core schema has an alias as one key, one path, or a list of paths."""
-    if isinstance(alias, str):
-        return [[alias]]
-    return list(alias) if isinstance(alias[0], list) else [alias]

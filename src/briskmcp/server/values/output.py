@@ -14,15 +14,15 @@ from briskmcp import types
 from briskmcp.lazy import computed_once
 from briskmcp.protocol.handler import JSON, Result
 from briskmcp.runtime.json_schema import Check, compile_schema
-from briskmcp.server.signature.core_schemas import is_base
 from briskmcp.server.signature.function import Function
-from briskmcp.server.signature.json_schemas import SchemaGenerator, generate
-from briskmcp.server.signature.type_adapter import adapter_for, is_plain
-from briskmcp.server.signature.type_hints import is_root_model, meaning_of, with_members
+from briskmcp.server.signature.json_schemas import generate
+from briskmcp.server.signature.type_adapter import NOT_FULLY_DEFINED, adapter_for, is_plain
+from briskmcp.server.signature.type_hints import UnresolvedError, is_root_model, meaning_of, with_members
 from briskmcp.server.values.arrays import converter_for, is_frame
 from briskmcp.server.values.content import CONTENT_CLASSES, blocks_of, holds_content, text_of, wire_form
 from briskmcp.server.values.errors import InvalidOutputError, UnwritableError
 from briskmcp.server.values.json_data import DeclaredType, JsonWriter, finite_text, to_data
+from briskmcp.server.values.output_schema import OutputSchemaGenerator
 from briskmcp.server.values.result_validation import ResultValidator
 
 _RESULTS = (types.CallToolResult, types.InputRequiredResult)
@@ -41,6 +41,7 @@ class Output:
         # pydantic takes an instance of a model as it is, whatever its fields have become.
         self._may_hold_instances = not is_plain(hint)
         self._is_wrapped = schema is None and not _is_object(hint)
+        self._is_open = False
         if schema is not None:
             _ = self._check
         elif structured is not False and hint is not Any:
@@ -48,7 +49,9 @@ class Output:
                 self._adapter = adapter_for(hint) if self._may_hold_instances else _plain_adapter(hint)
                 if self._may_hold_instances:
                     _ = self.schema
-            except PydanticUserError:
+            except PydanticUserError as error:
+                if error.code == NOT_FULLY_DEFINED and function.may_wait:
+                    raise UnresolvedError(f"The return type of {function.name}", error.message) from None
                 hint, self._adapter = Any, None
         if structured and schema is None and hint is Any:
             raise TypeError(f"structured_output=True needs a return type that JSON can carry on {function.name}")
@@ -57,9 +60,11 @@ class Output:
     def schema(self) -> JSON | None:
         if self._adapter is None:
             return self._given_schema
-        schema = generate(self._adapter, "serialization", _OutputSchemaGenerator)
+        schema = generate(self._adapter, "serialization", OutputSchemaGenerator)
         if not self._is_wrapped:
-            return schema
+            # A model's own serializer may not say what it returns.
+            self._is_open = schema.keys().isdisjoint(("type", "anyOf"))
+            return {**schema, "type": "object"} if self._is_open else schema
         definitions = {"$defs": schema.pop("$defs")} if "$defs" in schema else {}
         return {"type": "object", "properties": {"result": schema}, "required": ["result"], **definitions}
 
@@ -80,6 +85,8 @@ class Output:
         if untyped_shape(dict(self._adapter.core_schema)) is not None:
             return lambda valid: JsonWriter().loosely_declared(valid, "result")
         declared = DeclaredType(self._adapter)
+        if self._is_open:
+            return lambda valid: _as_object(JsonWriter().as_declared(declared, valid, "result"))
         return lambda valid: JsonWriter().as_declared(declared, valid, "result")
 
     @computed_once
@@ -125,24 +132,8 @@ class Output:
         return self._checked(result) if self._may_hold_instances else result
 
 
-class _OutputSchemaGenerator(SchemaGenerator):
-    """Allows for what we write beyond pydantic: a subclass's own fields, and arrays."""
-
-    def model_schema(self, schema: Any) -> JSON:
-        return _open_if_base(schema, super().model_schema(schema))
-
-    def dataclass_schema(self, schema: Any) -> JSON:
-        return _open_if_base(schema, super().dataclass_schema(schema))
-
-    def is_instance_schema(self, schema: Any) -> JSON:
-        is_array = isinstance(schema["cls"], type) and converter_for(schema["cls"]) is not None
-        return {} if is_array else super().is_instance_schema(schema)
-
-
-def _open_if_base(core_schema: Any, generated: JSON) -> JSON:
-    if is_base(core_schema) and generated.get("additionalProperties") is False:
-        del generated["additionalProperties"]
-    return generated
+def _as_object(data: Any) -> Any:
+    return data if type(data) is dict else {"result": data}
 
 
 def _array_class(hint: Any) -> type | None:

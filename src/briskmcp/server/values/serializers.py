@@ -5,10 +5,16 @@ it merges keys that read the same, turns NaN into null, and cuts a pandas time s
 """
 
 import abc
+import functools
 from collections.abc import Callable
 from typing import Any
 
-from pydantic_core import PydanticSerializationUnexpectedValue, SchemaSerializer
+from pydantic_core import (
+    PydanticSerializationError,
+    PydanticSerializationUnexpectedValue,
+    SchemaSerializer,
+    to_jsonable_python,
+)
 from pydantic_core.core_schema import (
     any_schema,
     plain_serializer_function_ser_schema as plain,
@@ -18,18 +24,21 @@ from pydantic_core.core_schema import (
 from briskmcp.server.signature.core_schemas import (
     Node,
     choice_schema,
+    definitions_in,
     extra_settings,
     has_text_keys,
     is_base,
     nodes_in,
     with_children,
 )
+from briskmcp.server.signature.defaults import MISFIT, Fitter
 from briskmcp.server.signature.type_hints import is_pydantic_class
 from briskmcp.server.values.arrays import native, native_dict, native_list
 
 Write = Callable[[Any], Any]
 
 _UNTYPED = ("any", "is-instance", "function-plain", "call")
+_MISFITS = (PydanticSerializationError, PydanticSerializationUnexpectedValue, TypeError, UnicodeError)
 _CLASSES = ("model", "dataclass")
 _MEMBERS = {
     "dict": "values_schema",
@@ -45,7 +54,7 @@ class SerializerBuilder:
     Args:
         write: Gets each value that has no declared type.
         list_items: Gives the items of an iterable as a list.
-        converts: Let a numpy value stand in a typed field, which is slower.
+        converts: Also write numpy values in typed fields, defaults of another type, and bytes that are no text.
 
     Attributes:
         calls_back: Whether anything was changed. If not, the type's own serializer will do.
@@ -57,6 +66,7 @@ class SerializerBuilder:
         self._converts = converts
         self._untyped = any_schema(serialization=plain(write))
         self._definitions = {node["ref"]: node for node in nodes_in(schema) if "ref" in node}
+        self._shared = definitions_in(schema)
         self.calls_back = False
         self._schema = self._changed(schema)
 
@@ -82,6 +92,10 @@ class SerializerBuilder:
             )
         if kind == "dict" and not has_text_keys(node):
             return self._written_by(changed, wrap(self._every_key))
+        if self._converts and kind == "default":
+            return self._written_by(changed, wrap(self._write_default(node)))
+        if self._converts and kind == "bytes":
+            return self._written_by(changed, wrap(_write_bytes))
         if self._converts and kind in _NATIVE:
             return self._written_by(changed, wrap(lambda value, handler: handler(_NATIVE[kind](value))))
         return changed
@@ -131,6 +145,24 @@ class SerializerBuilder:
 
         return write
 
+    def _write_default(self, node: Node) -> Callable[[Any, Write], Any]:
+        fit = functools.cache(lambda: Fitter(node["schema"], self._shared))
+
+        def write(value: Any, handler: Write) -> Any:
+            try:
+                return handler(value)
+            except _MISFITS:
+                if "default" in node and type(value) is not type(node["default"]):
+                    raise
+                fitted = fit()(value)
+                if fitted is MISFIT and "default" in node and value == node["default"]:
+                    return self._write(value)  # as the schema lists it
+                if fitted is MISFIT or (type(fitted) is type(value) and fitted == value):
+                    raise
+            return handler(fitted)
+
+        return write
+
     def _own_fields(self, base: type) -> Callable[[Any, Write], Any]:
         def write(value: Any, handler: Write) -> Any:
             return self._write(value) if isinstance(value, base) and type(value) is not base else handler(value)
@@ -146,6 +178,15 @@ class SerializerBuilder:
         if len(data) < len(value) and keys is not None:
             raise PydanticSerializationUnexpectedValue("two keys are written alike")
         return data
+
+
+def _write_bytes(value: Any, handler: Write) -> Any:
+    try:
+        return handler(value := native(value))
+    except _MISFITS:
+        if not isinstance(value, bytes | bytearray):
+            raise
+    return to_jsonable_python(value, bytes_mode="base64")
 
 
 def _may_be_ours(node: Node) -> bool:
