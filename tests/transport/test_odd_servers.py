@@ -65,6 +65,15 @@ async def test_a_reply_is_read_as_it_was_meant(target):
         assert {name: text_of(await client.call_tool(name)) for name in cases} == {n: c[1] for n, c in cases.items()}
 
 
+@pytest.mark.parametrize("label", ["Received: ", "recv:", "[DEBUG] <- ", "IN|", "body=", "stdin"])
+async def test_a_log_line_that_quotes_a_message_is_not_that_message(era, tmp_path, label):
+    lines = [label + reply(RESULT % "quoted"), reply(RESULT % "a")]
+    script = {**odd.GREETINGS[era], "tools/list": {"tools": [A]}, "tools/call": "\n".join(lines)}
+    (tmp_path / "script.json").write_text(json.dumps(script))
+    async with Client([sys.executable, "-S", odd.__file__, tmp_path / "script.json"]) as client:
+        assert text_of(await client.call_tool("a")) == "a"
+
+
 async def test_nan_comes_as_null_and_that_is_said(target):
     script = {"tools/call": reply('{"content":[],"structuredContent":{"a":NaN,"b":1}}')}
     async with target(script) as server, Client(server) as client:

@@ -14,6 +14,8 @@ from briskmcp.transport.reading.values import UnfitError, kind_of, read_integer
 
 _REPLY = "a reply"
 _START_OF_A_MESSAGE = b'{"jsonrpc"'
+# Of a sentence, a progress meter, and a terminal's title.
+_ENDS_OF_STRAY_OUTPUT = (b".", "…".encode(), b"!", b"%", b"\r", b"\a")
 
 
 def read_messages(data: bytes, limits: Limits, oddities: Oddities) -> list[JSON]:
@@ -35,10 +37,19 @@ def read_messages(data: bytes, limits: Limits, oddities: Oddities) -> list[JSON]
     return [item for item in batch if type(item) is dict and _make_fit(item, oddities)]
 
 
+def _after_stray_output(data: bytes) -> int:
+    """Where the message starts that follows a `print` with no line break, or 0.
+
+    A log line that quotes a message, such as `Received: {...}`, looks much the same. To read that one would answer
+    a call with the echo of another message, so only text that ends as no label does is passed over.
+    """
+    start = data.find(_START_OF_A_MESSAGE)
+    return start if start > 0 and data[:start].endswith(_ENDS_OF_STRAY_OUTPUT) else 0
+
+
 def _as_strict_json(data: bytes, notes: Notes) -> bytes | None:
     """What the usual libraries write, though JSON in UTF-8 does not allow it."""
-    # A `print` with no line break leaves its text before the next message.
-    if not data.lstrip().startswith((b"{", b"[{")) and (start := data.find(_START_OF_A_MESSAGE)) > 0:
+    if not data.lstrip().startswith((b"{", b"[{")) and (start := _after_stray_output(data)):
         data = data[start:]
         notes.repaired("has other output before it, which was passed over")
     constants: set[str] = set()
