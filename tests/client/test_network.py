@@ -202,6 +202,49 @@ async def test_a_proxy_that_fails_is_named_and_never_got_round(monkeypatch, tls,
     assert "s3cret" not in str(caught.value) and not caught.value.may_have_run
 
 
+@pytest.mark.parametrize(
+    ("scheme", "written", "login"),
+    [
+        ("http", r"CORP\me:pw", r"CORP\me:pw"),
+        ("socks5h", r"CORP\me:pw", r"CORP\me:pw"),
+        ("http", "j%C3%B6rg:p%E2%82%AC", "jörg:p€"),
+        ("http", "me", "me:"),
+    ],
+)
+async def test_a_proxy_gets_the_login_that_curl_sends(monkeypatch, scheme, written, login):
+    async with network(monkeypatch, {"ALL_PROXY": f"{scheme}://{written}@{{proxy}}"}, login.encode()) as (_, url):
+        assert await get(url) == (200, await curl(url)) == (200, "/mcp?")
+
+
+@pytest.mark.parametrize(("login", "words"), [("http://me:wrong", "407, so check"), ("socks5h://me:%C3%A4", "ASCII")])
+async def test_a_login_that_a_proxy_does_not_take_is_named_for_plain_http_too(monkeypatch, login, words):
+    async with network(monkeypatch, {"ALL_PROXY": login + "@{proxy}"}, b"me:right") as (_, url):
+        with pytest.raises(TransportError, match=f"through the proxy .*{words}"):
+            await get(url)
+
+
+@pytest.mark.parametrize("scheme", ["http", "https", "socks5h"])
+@pytest.mark.parametrize("answer", [b"", b"SSH-2.0-OpenSSH\r\n\r\n", None], ids=["closes", "no proxy", "silent"])
+async def test_a_call_has_not_run_when_the_proxy_opens_no_tunnel(monkeypatch, clock, scheme, answer):
+    asked = asyncio.Event()
+
+    async def serve(reader, writer):
+        with contextlib.closing(writer), contextlib.suppress(OSError):
+            await reader.read(65536)
+            asked.set()
+            await reader.read() if answer is None else writer.write(answer)
+
+    async with await asyncio.start_server(serve, "127.0.0.1", 0) as proxy:
+        monkeypatch.setenv("HTTPS_PROXY", f"{scheme}://me:s3cret@127.0.0.1:{proxy.sockets[0].getsockname()[1]}")
+        call = asyncio.create_task(get(f"https://{NAME}/mcp"))
+        await asked.wait()
+        if answer is None:
+            await clock.skip(31)
+        with pytest.raises(TransportError, match=r"through the proxy 127.0.0.1:\d+ \([^)]") as caught:
+            await call
+    assert "s3cret" not in str(caught.value) and not caught.value.may_have_run
+
+
 @pytest.mark.parametrize("tail", ["?key=a%2Fb%3A%40%2b+c%3D", "/a%2Fb%40%7e?x=%7E&&y", "/a/../b?c"])
 async def test_a_url_is_sent_as_it_is_written_and_a_long_reply_header_is_read(tail):
     async with serving(echo) as url:

@@ -1,5 +1,6 @@
 """The default HttpClient, on aiohttp."""
 
+import asyncio
 import re
 import socket
 import ssl
@@ -9,13 +10,14 @@ from typing import Any, NamedTuple
 from urllib.parse import quote, urlsplit
 
 import aiohttp
+from aiohttp.connector import Connection
 from yarl import URL
 
 from briskmcp.protocol.errors import ConnectionClosedError, TransportError
 from briskmcp.protocol.handler import NO_PAUSE, TimeoutPause
 from briskmcp.transport.http.certificates import default_context
 from briskmcp.transport.http.client import USER_AGENT, shown
-from briskmcp.transport.http.proxies import BadProxyError, SocksError, is_socks, proxy_for
+from briskmcp.transport.http.proxies import BadProxyError, TunnelError, is_socks, proxy_for, with_utf8_login
 
 _CONNECT_SECONDS = 10
 # Below the 5 s after which uvicorn and Node close an idle connection, so that no call is sent into a closing one.
@@ -24,8 +26,7 @@ _MAX_HEADER_SIZE = 100 * 1024  # curl's; cookies and security policies outgrow a
 _NOT_CONNECTED = (
     aiohttp.ClientConnectorError,
     aiohttp.ConnectionTimeoutError,
-    aiohttp.ClientHttpProxyError,
-    SocksError,
+    TunnelError,
 )
 
 
@@ -40,19 +41,21 @@ def _probing_socket(address: Any) -> socket.socket:
 
 
 def _why_not_connected(error: Exception) -> object:
-    if isinstance(error, aiohttp.ClientHttpProxyError):
-        return f"it answered HTTP {error.status}" + (", so check its user and password" if error.status == 407 else "")
     if isinstance(error, aiohttp.ClientConnectorCertificateError):
         cause = error.certificate_error
     elif isinstance(error, aiohttp.ClientConnectorError):
         cause = error.os_error
-    elif isinstance(error, SocksError):
+    elif isinstance(error, TunnelError):
         cause = error.args[0]
     else:
         return f"no answer within {_CONNECT_SECONDS} s"
     if isinstance(cause, ssl.SSLCertVerificationError):
         return f"{cause}; to trust a private authority, name its certificate in $NODE_EXTRA_CA_CERTS"
-    return cause
+    return str(cause) or type(cause).__name__
+
+
+def _why_refused(status: int) -> str:
+    return f"it answered HTTP {status}" + (", so check its user and password" if status == 407 else "")
 
 
 def _why_no_reply(error: Exception) -> object:
@@ -79,14 +82,32 @@ def _not_valid(url: str, error: ValueError) -> TransportError:
     return TransportError(f"not a valid request ({type(error).__name__})", address=shown(url), may_have_run=False)
 
 
-def _open_session(socks: URL | None) -> aiohttp.ClientSession:
+class _HttpProxyConnector(aiohttp.TCPConnector):
+    """aiohttp waits for ever for the reply to CONNECT, and reports a bad one as if it were the server's."""
+
+    async def connect(self, *arguments: Any, **options: Any) -> Connection:
+        try:
+            async with asyncio.timeout(_CONNECT_SECONDS * 3):  # to the proxy, its reply, and TLS
+                return await super().connect(*arguments, **options)
+        except aiohttp.ClientHttpProxyError as error:
+            raise TunnelError(_why_refused(error.status)) from None
+        except (aiohttp.ClientResponseError, aiohttp.ServerDisconnectedError) as error:
+            raise TunnelError(_why_no_reply(error)) from None
+        except aiohttp.ClientConnectorError:
+            raise
+        except aiohttp.ClientOSError as error:
+            raise TunnelError(error) from None
+
+
+def _open_session(proxy: URL | None) -> aiohttp.ClientSession:
     connector: aiohttp.TCPConnector
-    if socks is None:
-        connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS, socket_factory=_probing_socket)
-    else:
+    if proxy is not None and is_socks(proxy):
         from briskmcp.transport.http.socks import SocksConnector
 
-        connector = SocksConnector(socks, limit=0, keepalive_timeout=_IDLE_SECONDS)
+        connector = SocksConnector(proxy, limit=0, keepalive_timeout=_IDLE_SECONDS)
+    else:
+        kind = aiohttp.TCPConnector if proxy is None else _HttpProxyConnector
+        connector = kind(limit=0, keepalive_timeout=_IDLE_SECONDS, socket_factory=_probing_socket)
     return aiohttp.ClientSession(
         connector=connector,
         timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS),
@@ -139,7 +160,7 @@ class AiohttpClient:
 
     def __init__(self, verify: ssl.SSLContext | bool = True) -> None:
         self._verify = verify
-        self._sessions: dict[URL | None, aiohttp.ClientSession] = {}  # by SOCKS proxy
+        self._sessions: dict[URL | None, aiohttp.ClientSession] = {}  # by proxy
         self._routes: dict[str, _Route] = {}
 
     def _route(self, url: str) -> _Route:
@@ -153,12 +174,12 @@ class AiohttpClient:
             raise _not_valid(url, error) from None
         uses_tls = target.scheme == "https" or (proxy is not None and proxy.scheme == "https")
         verify = default_context() if uses_tls and self._verify is True else self._verify
-        socks = proxy if proxy and is_socks(proxy) else None
-        if socks not in self._sessions:
-            self._sessions[socks] = _open_session(socks)
+        if proxy not in self._sessions:
+            self._sessions[proxy] = _open_session(proxy)
         if len(self._routes) > 64:
             self._routes.clear()
-        route = self._routes[url] = _Route(target, self._sessions[socks], verify, proxy, None if socks else proxy)
+        http_proxy = with_utf8_login(proxy) if proxy and not is_socks(proxy) else None
+        route = self._routes[url] = _Route(target, self._sessions[proxy], verify, proxy, http_proxy)
         return route
 
     async def send(
@@ -187,6 +208,9 @@ class AiohttpClient:
         except (aiohttp.ClientError, OSError) as error:
             cause = _why_no_reply(error)
             raise ConnectionClosedError(f"no reply came ({cause})", address=shown(url)) from None
+        if response.status == 407 and route.http_proxy:  # plain HTTP has no CONNECT that could be refused
+            response.close()
+            raise route.not_connected(_why_refused(407))
         return AiohttpResponse(response, url)
 
     async def close(self) -> None:

@@ -1,6 +1,7 @@
 """Which proxy a URL is reached through, by the variables that curl reads or else by the system's settings."""
 
 import ipaddress
+import re
 import urllib.request
 
 from yarl import URL
@@ -15,8 +16,8 @@ class BadProxyError(ValueError):
     """A proxy is set that cannot be used. The text never holds its address, which may have a password."""
 
 
-class SocksError(Exception):
-    """No connection was made through a SOCKS proxy. Its argument is the cause."""
+class TunnelError(Exception):
+    """No connection was made through a proxy, so no request was sent. Its argument is the cause."""
 
 
 def proxy_for(url: URL) -> URL | None:
@@ -62,6 +63,8 @@ def _covers(item: str, url: URL) -> bool:
 
 def _address(text: str, variable: str) -> URL:
     try:
+        # A Windows domain's user is written CORP\name, which curl takes and yarl does not.
+        text = re.sub(r"\\(?=.*@)", "%5C", text)
         proxy = URL(text if "://" in text else f"http://{text}")
         if proxy.scheme == "socks":  # as GNOME and many VPN programs write it
             proxy = proxy.with_scheme("socks5h")
@@ -73,6 +76,12 @@ def _address(text: str, variable: str) -> URL:
         f"{variable} is no proxy's address: write [SCHEME://][USER:PASSWORD@]HOST:PORT, with the password "
         f"percent-encoded and a scheme of {', '.join(_SCHEMES)}"
     )
+
+
+def with_utf8_login(proxy: URL) -> URL:
+    """aiohttp sends a user and a password as Latin-1, and curl the bytes that were written."""
+    user, password = (part and part.encode().decode("latin-1") for part in (proxy.user, proxy.password))
+    return proxy.with_user(user).with_password(password)
 
 
 def is_socks(proxy: URL) -> bool:

@@ -6,7 +6,7 @@ from aiohttp.connector import Connection
 from aiohttp_socks import ProxyConnectionError, ProxyConnector, ProxyError, ProxyTimeoutError, ProxyType
 from yarl import URL
 
-from briskmcp.transport.http.proxies import SocksError
+from briskmcp.transport.http.proxies import TunnelError
 
 
 class SocksConnector(ProxyConnector):
@@ -26,4 +26,6 @@ class SocksConnector(ProxyConnector):
             return await super().connect(*arguments, **options)
         except (ProxyConnectionError, ProxyError, ProxyTimeoutError, OSError, EOFError) as error:
             # Left as it is, an OSError would look like that of a request that was sent.
-            raise SocksError(error) from None
+            raise TunnelError(error) from None
+        except UnicodeEncodeError:
+            raise TunnelError("a SOCKS user and password must be ASCII") from None
