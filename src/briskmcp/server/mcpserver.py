@@ -13,6 +13,7 @@ from briskmcp.protocol import methods
 from briskmcp.protocol.errors import MCPError, ResourceError, ResourceNotFoundError
 from briskmcp.protocol.handler import JSON, Exchange, Middleware, Request, Result, for_current_caller
 from briskmcp.protocol.limits import DEFAULT_LIMITS, Limits
+from briskmcp.protocol.options import check_options
 from briskmcp.server.asking.questions import Questions
 from briskmcp.server.context import Context, ReadResourceContents
 from briskmcp.server.dispatch import Dispatcher
@@ -20,6 +21,7 @@ from briskmcp.server.items.catalog import CacheHint, Catalog
 from briskmcp.server.items.options import PROMPT_POSITIONS, TOOL_POSITIONS, ResourceOptions, by_name
 from briskmcp.server.items.paths import ResourceSecurity
 from briskmcp.server.registry import Items
+from briskmcp.service.options import RunOptions
 from briskmcp.service.service import Service, caller_source
 from briskmcp.worker.lifespan import in_every_worker
 from briskmcp.worker.registry import ItemOptions, ToolOptions
@@ -74,6 +76,7 @@ class MCPServer(Service):
         auth: What clients are told about logging in, and the scopes that every request needs.
         resource_security: Which values a resource template refuses.
         request_state_security: Your own keys for sealing `requestState`.
+        http_options: Defaults for the options of `run` and of the apps, such as `port`. They do nothing on stdio.
         log_level: What `run` logs to stderr, unless the program has set up logging. None leaves logging alone.
     """
 
@@ -98,6 +101,7 @@ class MCPServer(Service):
         auth: "AuthSettings | None" = None,
         resource_security: ResourceSecurity | None = None,
         request_state_security: "RequestStateSecurity | None" = None,
+        http_options: RunOptions | None = None,
         log_level: str | None = "INFO",
     ) -> None:
         info = types.Implementation(
@@ -122,6 +126,8 @@ class MCPServer(Service):
             request_state_security=request_state_security,
             log_level=log_level,
         )
+        check_options(http_options or {}, RunOptions)
+        self.http_options.update(http_options or {})
         worker = self.worker
         self._items = worker.registry = Items(
             self, page_size, cache_hints or {}, resource_security or ResourceSecurity()
@@ -156,7 +162,8 @@ class MCPServer(Service):
             annotations: Hints for the host, such as `readOnlyHint`.
             icons: For a host to show.
             meta: The definition's `_meta`.
-            structured_output: False sends only content blocks. By default the return type decides.
+            structured_output: False sends only content blocks, and "wrapped" puts even an object under `result`. By
+                default the return type decides.
             input_schema: Replaces the schema that the signature gives.
             output_schema: Replaces the schema that the return type gives.
             timeout: Seconds after which the call ends with an error, not counting the user's time to answer.

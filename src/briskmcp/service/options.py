@@ -1,9 +1,11 @@
 """The keywords for serving over HTTP."""
 
-from typing import TYPE_CHECKING, TypedDict
+from typing import TYPE_CHECKING, Literal, TypedDict
 
 if TYPE_CHECKING:
     from briskmcp.service.http.guard import TransportSecuritySettings
+
+Transport = Literal["stdio", "streamable-http", "http", "sse"]
 
 
 class HttpOptions(TypedDict, total=False):

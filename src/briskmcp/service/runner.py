@@ -6,13 +6,13 @@ import logging
 import sys
 from collections.abc import Coroutine
 from contextlib import ExitStack, suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
 from briskmcp.protocol.limits import DEFAULT_LIMITS
 from briskmcp.protocol.options import check_options
 from briskmcp.service import process
 from briskmcp.service.executor import DaemonExecutor
-from briskmcp.service.options import HttpOptions, RunOptions
+from briskmcp.service.options import HttpOptions, RunOptions, Transport
 from briskmcp.service.service import Service
 from briskmcp.transport.stdio.stderr import STDERR
 
@@ -27,11 +27,15 @@ logger = logging.getLogger("briskmcp.service")
 _EXIT_SECONDS = 2
 
 
-def run(service: Service, transport: str, options: RunOptions) -> None:
-    if transport not in ("stdio", "streamable-http", "sse"):
+def check_transport(transport: str, options: RunOptions) -> None:
+    if transport not in get_args(Transport):
         raise ValueError(f"The transport must be 'stdio', 'streamable-http' or 'sse', not {transport!r}")
     if transport == "stdio" and options:
         raise TypeError(f"The stdio transport takes no {', '.join(options)}: add transport='streamable-http'")
+
+
+def run(service: Service, transport: str, options: RunOptions) -> None:
+    check_transport(transport, options)
     log_to_stderr(service.log_level)
     main, signals = _over_stdio(service) if transport == "stdio" else _over_http(service, transport, options)
     programs_threads, loop, executor = process.holding_up_exit(), _new_loop(), DaemonExecutor()
@@ -153,8 +157,9 @@ def _http_server(service: Service, transport: str, options: RunOptions) -> "uvic
     import uvicorn
 
     check_options(options, RunOptions, hint="sizes are set with limits=")
-    for_app = options.copy()
-    host, port = for_app.setdefault("host", "127.0.0.1"), for_app.pop("port", 8000)
+    for_app, own = options.copy(), service.http_options
+    host = for_app.setdefault("host", own.get("host", "127.0.0.1"))
+    port = for_app.pop("port", own.get("port", 8000))
     app = app_for(service, transport, for_app)
     return uvicorn.Server(uvicorn.Config(app, host=host, port=port, **uvicorn_options(service)))
 

@@ -5,13 +5,13 @@ import inspect
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, Unpack, cast
 
 from briskmcp.extensions.base import Extension, identifier_of
 from briskmcp.protocol.handler import JSON, Exchange, Handler, Middleware, Request, Result
 from briskmcp.protocol.limits import DEFAULT_LIMITS, Limits
 from briskmcp.runtime.background import Background
-from briskmcp.service.options import HttpOptions, RunOptions
+from briskmcp.service.options import HttpOptions, RunOptions, Transport
 from briskmcp.worker.worker import Worker
 
 if TYPE_CHECKING:
@@ -57,6 +57,7 @@ class Service:
         name: The name in `info`.
         extensions: Those that were given or added, by identifier.
         lifespan_context: What the lifespan yielded.
+        http_options: What `run` and the apps use over HTTP where they are not given an option of that name.
         routes: What `custom_route` has added.
         worker: The store, the seal and all else that layers share.
     """
@@ -84,6 +85,7 @@ class Service:
         self.log_level = log_level
         self.middleware: list[Middleware] = []
         self.extensions: dict[str, Extension] = {}
+        self.http_options: RunOptions = {}
         self.routes: list[CustomRoute] = []
         self.lifespan_context: Any = {}
         self.worker = Worker(
@@ -203,25 +205,32 @@ class Service:
         """
         from briskmcp.service.http.app import HttpApp
 
-        return HttpApp(self, options)
+        own = {name: value for name, value in self.http_options.items() if name not in ("port", "sse_path")}
+        return HttpApp(self, cast(HttpOptions, own | options))
 
     def sse_app(self, **options: Unpack[HttpOptions]) -> "HttpApp":
         """The same app, with the deprecated HTTP+SSE transport too, at `sse_path` ("/sse") and `message_path`."""
-        options.setdefault("sse_path", "/sse")
+        options.setdefault("sse_path", self.http_options.get("sse_path", "/sse"))
         return self.streamable_http_app(**options)
 
-    def run(
-        self, transport: Literal["stdio", "streamable-http", "sse"] = "stdio", **options: Unpack[RunOptions]
-    ) -> None:
+    def run(self, transport: Transport = "stdio", **options: Unpack[RunOptions]) -> None:
         """Serve until stopped. This takes over the process: its event loop, signals and exit.
 
         Args:
-            transport: "sse" serves Streamable HTTP and the deprecated HTTP+SSE transport side by side.
+            transport: "http" is short for "streamable-http". "sse" serves that and the deprecated HTTP+SSE transport
+                side by side.
             **options: Over HTTP: `host` ("127.0.0.1"), `port` (8000), and those of `streamable_http_app`.
         """
         from briskmcp.service.runner import run
 
         run(self, transport, options)
+
+    async def run_async(self, transport: Transport = "stdio", **options: Unpack[RunOptions]) -> None:
+        """Serve as `run` does, but from the running event loop."""
+        from briskmcp.service.runner import check_transport, serve_http
+
+        check_transport(transport, options)
+        await (self.run_stdio_async() if transport == "stdio" else serve_http(self, transport, options))
 
     async def run_stdio_async(self) -> None:
         """Serve on stdin and stdout from the running event loop, until stdin closes."""

@@ -26,7 +26,7 @@ class ToolOptions(ItemOptions, total=False):
     """The keywords of `MCPServer.tool`."""
 
     annotations: types.ToolAnnotations | JSON | None
-    structured_output: bool | None
+    structured_output: bool | Literal["wrapped"] | None
     input_schema: JSON | None
     output_schema: JSON | None
     timeout: float | None

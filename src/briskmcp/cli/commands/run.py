@@ -37,11 +37,11 @@ class _Settings(msgspec.Struct):
     allow_origin: Sequence[str]
 
     def app_options(self) -> HttpOptions:
-        options: HttpOptions = {
-            "host": self.host,
-            "json_response": self.json_response,
-            "transport_security": security_settings(self.allow_host, self.allow_origin),
-        }
+        options: HttpOptions = {"host": self.host}
+        if self.json_response:
+            options["json_response"] = True
+        if self.allow_host or self.allow_origin:
+            options["transport_security"] = security_settings(self.allow_host, self.allow_origin)
         return options if self.path is None else {**options, "streamable_http_path": self.path}
 
 

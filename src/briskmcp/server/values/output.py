@@ -32,7 +32,7 @@ _plain_adapter = lru_cache(maxsize=256)(adapter_for)  # many tools return the sa
 class Output:
     """The output schema of one tool, and the way from what it returns to a result."""
 
-    def __init__(self, function: Function, structured: bool | None, schema: JSON | None) -> None:
+    def __init__(self, function: Function, structured: bool | str | None, schema: JSON | None) -> None:
         self._given_schema = schema
         self._adapter: TypeAdapter[Any] | None = None
         declared = _data_part(function.returns)
@@ -40,7 +40,7 @@ class Output:
         self._is_array = _array_class(declared) is not None
         # pydantic takes an instance of a model as it is, whatever its fields have become.
         self._may_hold_instances = not is_plain(hint)
-        self._is_wrapped = schema is None and not _is_object(hint)
+        self._is_wrapped = schema is None and (structured == "wrapped" or not _is_object(hint))
         self._is_open = False
         if schema is not None:
             _ = self._check

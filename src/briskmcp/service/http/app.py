@@ -4,7 +4,7 @@ import asyncio
 import contextvars
 import logging
 from collections.abc import Awaitable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from briskmcp.protocol.errors import MCPError
@@ -28,6 +28,9 @@ from briskmcp.transport.asgi.messages import (
     route_path,
 )
 from briskmcp.transport.asgi.on_asgi import AsgiCall, from_outside
+
+if TYPE_CHECKING:
+    from starlette.routing import BaseRoute
 
 logger = logging.getLogger("briskmcp.service")
 
@@ -67,6 +70,15 @@ class HttpApp(EndpointApp):
         self.metadata_paths = protected.description.paths
         public = service.auth and service.auth.resource_server_url
         return [str(urlsplit(public).hostname)] if public else []
+
+    @property
+    def routes(self) -> list["BaseRoute"]:
+        """A Starlette route for each of its paths but the health check's, to serve them among another app's own."""
+        from starlette.routing import Route
+
+        paths = [path + end for path in sorted(self._endpoint.paths | self.metadata_paths) for end in ("", "/")]
+        custom = [Route(route.path, self, methods=route.methods) for route in self._service.routes]
+        return [*(Route(path, self) for path in paths if path), *custom]
 
     def route_of(self, path: str) -> str | None:
         """Empty for a path of the MCP endpoint, and None for any other."""
