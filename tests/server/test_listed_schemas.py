@@ -19,7 +19,6 @@ from tests.support.programs import PEERS, node
 from tests.support.wire import text_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:Overriding standard format")
-EXAMPLES = 12
 # Where the library has no strategy, or one that goes beyond what Python's types can hold.
 LOCAL = st.datetimes().map(lambda at: at.isoformat())
 FORMATS = {
@@ -60,7 +59,7 @@ def arguments_for(name):
     schema, found = listed()[name].input_schema, []
     allows = jsonschema_rs.validator_for(schema, validate_formats=True).is_valid
 
-    @hypothesis.settings(max_examples=min(hypothesis.settings().max_examples, EXAMPLES))
+    @hypothesis.settings(max_examples=12)  # drawing is slow, and types are many
     @hypothesis.given(from_schema(in_draft_7(schema, schema), custom_formats=FORMATS).filter(allows))
     def draw(arguments):
         found.append(arguments)

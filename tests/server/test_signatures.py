@@ -22,7 +22,8 @@ from pydantic import BaseModel, Field, StrictInt
 from typing_extensions import Doc, TypeAliasType, TypedDict
 
 from briskmcp import Client, Context, MCPServer
-from tests.server.returning import as_json, data_of, error_of
+from briskmcp.types import CallToolResult
+from tests.server.returning import as_json, data_of, error_of, result_of
 from tests.server.test_arguments import call, definition, server_with, taking
 from tests.servers.signatures import WrongDataDefaults, WrongDefaults
 from tests.support.programs import ROOT, node, python
@@ -125,6 +126,12 @@ async def test_a_blank_that_is_data_stays_an_error(hint, sent):
     assert (await call(optional(hint, None), {"value": sent})).is_error
 
 
+async def test_a_decorator_gets_what_a_hand_written_schema_lists_for_it():
+    wrapper = functools.wraps(search)(lambda key, **rest: key)
+    options = {"input_schema": {"type": "object", "properties": {"key": {"type": "string"}}}}
+    assert text_of(await call(wrapper, {"key": "k", **N8N}, **options)) == "k"
+
+
 async def test_a_hand_written_schema_and_a_prompt_drop_blanks_too():
     fields = {"limit": {"type": "integer"}, "owner": {"type": ["string", "null"]}}
     options = {"input_schema": {"type": "object", "properties": fields}}
@@ -223,7 +230,27 @@ async def test_a_format_is_listed_for_a_result_only_where_it_always_holds():
     assert [field.get("format") for field in fields] == ["date", "iso-date-time", "date-time", None]
 
 
+@pytest.mark.parametrize(("day", "is_error"), [("2027-01-02", False), ("soon", True)])
+async def test_the_formats_hold_in_a_result_that_the_function_built(day, is_error):
+    built = CallToolResult(content=[], structured_content={"name": "", "since": day})
+    assert (await result_of(Annotated[CallToolResult, Filter], built)).is_error == is_error
+
+
 # Descriptions
+
+
+@pytest.mark.parametrize(
+    ("hint", "words"),
+    [
+        (Annotated[dt.date, Field(ge=dt.date(2027, 1, 2), description="When")], "When\nMust be at least 2027-01-02"),
+        (Annotated[dt.timedelta | None, Field(lt=dt.timedelta(1), description="Lag")], "Lag\nMust be less than P1D"),
+        (pydantic.FutureDatetime, "Must be greater than now"),
+        (Annotated[str, Field(pattern="(?i)a")], "Must match the regular expression (?i)a"),
+        (Annotated[str | None, Field(pattern=re.compile("a b", re.X))], "Must match the regular expression (?x)a b"),
+    ],
+)
+async def test_a_rule_that_has_no_keyword_is_in_the_description(hint, words):
+    assert (await definition(optional(hint, None))).input_schema["properties"]["value"]["description"] == words
 
 
 class Address(BaseModel):
@@ -319,7 +346,7 @@ async def test_a_default_that_json_or_its_own_type_cannot_carry_is_not_listed():
         return count
 
     fields = (await definition(function)).input_schema["properties"].values()
-    assert [field.get("default", ...) for field in fields] == [..., ..., "2027-01-02", "**********"]
+    assert [field.get("default", ...) for field in fields] == [..., ..., "2027-01-02", ...]
     assert text_of(await call(function)) == "all"
 
 

@@ -23,6 +23,7 @@ from typing import Annotated, Any, Generic, Literal, NamedTuple, NewType, NotReq
 import pydantic
 from pydantic import AliasChoices, AliasPath, BaseModel, ConfigDict, Field, create_model
 from pydantic.alias_generators import to_camel
+from pydantic.json_schema import SkipJsonSchema
 from typing_extensions import TypeAliasType, TypedDict
 
 from briskmcp import MCPServer
@@ -100,6 +101,7 @@ class Derived:
     side: int
     scale: dataclasses.InitVar[int] = 1
     area: int = dataclasses.field(init=False)
+    rounds: int = dataclasses.field(init=False, default=0)
     unit: typing.ClassVar[str] = "m"
 
     def __post_init__(self, scale):
@@ -252,6 +254,12 @@ TYPES = {
     "bounded_bytes": Annotated[bytes, Field(min_length=2)],
     "bounded_list": Annotated[list[int], Field(min_length=1, max_length=2)],
     "bounded_after_validator": Annotated[int, pydantic.BeforeValidator(lambda n: n), Field(ge=3)],
+    "bounded_union": Annotated[str | list[str] | dict[str, int], Field(min_length=1, max_length=2)],
+    "bounded_tuple_after_validator": Annotated[tuple[int, ...], pydantic.AfterValidator(tuple), Field(min_length=1)],
+    "pattern_after_validator": Annotated[str, pydantic.AfterValidator(lambda text: text), Field(pattern="^a+$")],
+    "hidden_null": model(int | SkipJsonSchema[None], None),
+    "hidden_field": model(SkipJsonSchema[int], 1, extra="forbid"),
+    "positive_keys": dict[pydantic.PositiveInt, dict[pydantic.NonNegativeInt, int]],
     "money": Annotated[Decimal, Field(max_digits=6, decimal_places=2)],
     "positive_decimal": Annotated[Decimal, Field(gt=0)],
     "price": Annotated[Decimal, Field(ge=0, decimal_places=2)],

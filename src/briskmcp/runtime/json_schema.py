@@ -16,18 +16,19 @@ _NAME_BACKTRACKS = 1000
 _EXPLAINED_WEIGHT = 512 * 1024
 
 
-def compile_schema(schema: JSON, *, hide_values: bool = False, trusted: bool = True) -> "Check":
+def compile_schema(schema: JSON, *, hide_values: bool = False, trusted: bool = True, formats: bool = False) -> "Check":
     """The check of values against a schema.
 
     Args:
         hide_values: Keep the value out of the words for a fault.
         trusted: False for a peer's schema, which may be written to take for ever. A `format` is then only a note,
             as in JSON Schema 2020-12, also in the drafts that would have it checked.
+        formats: Check the formats of a trusted schema, whatever its draft.
 
     Raises:
         ValueError: The schema cannot be used.
     """
-    return Check(schema, hide_values, trusted, _Deadline())
+    return Check(schema, hide_values, trusted, _Deadline(), formats)
 
 
 class _Deadline:
@@ -45,7 +46,9 @@ class Check:
         fits: Gives the verdict alone.
     """
 
-    def __init__(self, schema: JSON, hide_values: bool, trusted: bool, deadline: _Deadline) -> None:
+    def __init__(
+        self, schema: JSON, hide_values: bool, trusted: bool, deadline: _Deadline, formats: bool = False
+    ) -> None:
         import jsonschema_rs
 
         text = encode(schema)
@@ -61,8 +64,8 @@ class Check:
         self._has_alternatives = b'"anyOf"' in text or b'"oneOf"' in text
         self._may_be_slow = not trusted and b'"pattern' in text
         options = _bounded_patterns(deadline) if self._may_be_slow else {}
-        if not trusted:
-            options["validate_formats"] = False
+        if formats or not trusted:
+            options["validate_formats"] = trusted
         mask = "the value" if hide_values else None
         try:
             self._validator = jsonschema_rs.validator_for(schema, retriever=_refuse_to_fetch, mask=mask, **options)

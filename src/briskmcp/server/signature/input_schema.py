@@ -1,4 +1,7 @@
-"""The input schema. Where pydantic's would allow what its validator refuses, this one says more."""
+"""The input schema. Where pydantic's would allow what its validator refuses, this one says more.
+
+Our own patterns are anchored at both ends, since some model runners make a grammar of them and take no other kind.
+"""
 
 import re
 from decimal import Decimal
@@ -14,12 +17,15 @@ from briskmcp.server.signature.json_schemas import BOUNDS, SchemaGenerator, key_
 from briskmcp.server.signature.patterns import in_javascript
 
 _NUMBER = r"-?[0-9]+(\.[0-9]+)?"
+_UUID = "^[0-9a-fA-F]{8}-[0-9a-fA-F]{4}-V[0-9a-fA-F]{3}-[89abAB][0-9a-fA-F]{3}-[0-9a-fA-F]{12}$"
 # Formats of pydantic's own, which no client knows, in terms that all do.
 _FORMATS: dict[str, JSON] = {
     "fraction": {"pattern": rf"^({_NUMBER}|-?[0-9]+/[1-9][0-9]*)$"},
     "ipvanyaddress": {"anyOf": [{"format": "ipv4"}, {"format": "ipv6"}]},
-    **{f"uuid{n}": {"format": "uuid", "pattern": f"^.{{14}}{n}.{{4}}[89abAB]"} for n in range(1, 9)},
+    **{f"uuid{n}": {"format": "uuid", "pattern": _UUID.replace("V", str(n))} for n in range(1, 9)},
 }
+_BOUNDS_IN_WORDS = {"ge": "at least", "gt": "greater than", "le": "at most", "lt": "less than"}
+_LENGTHS = {"array": "Items", "object": "Properties"}
 _KEYS: dict[str, JSON] = {
     "int": {"pattern": "^-?[0-9]+$"},
     "float": {"pattern": f"^{_NUMBER}$"},
@@ -35,7 +41,32 @@ class InputSchemaGenerator(SchemaGenerator):
         generated = super().generate_inner(schema)
         if "keys_schema" in schema and generated.get("type") == "object":
             self._name_keys(schema["keys_schema"], generated)
+        if schema["type"] in ("date", "time", "datetime", "timedelta"):
+            generated |= {name: to_jsonable_python(schema[name]) for name in BOUNDS if name in schema}
+            if "now_op" in schema:
+                generated["lt" if schema["now_op"] == "past" else "gt"] = "today" if schema["type"] == "date" else "now"
         return generated
+
+    def nullable_schema(self, schema: Any) -> JSON:
+        """A rule that will be put into words goes outside, where the field's description is."""
+        generated = super().nullable_schema(schema)
+        for member in alternatives(generated):
+            generated |= {name: member.pop(name) for name in BOUNDS if type(member.get(name)) is str}
+            if type(member.get("pattern")) is str and in_javascript(member["pattern"]) is None:
+                generated["pattern"] = member.pop("pattern")
+        return generated
+
+    def str_schema(self, schema: Any) -> JSON:
+        return super().str_schema(schema) | ({"pattern": _with_flags(schema["pattern"])} if "pattern" in schema else {})
+
+    def field_is_present(self, field: Any) -> bool:
+        return field.get("init") is not False and super().field_is_present(field)
+
+    def chain_schema(self, schema: Any) -> JSON:
+        """A pattern that comes after a validator is a later step, which pydantic leaves out."""
+        later = [step.get("schema", {}).get("pattern") for step in schema["steps"][1:]]
+        pattern = next(map(_with_flags, filter(None, later)), None)
+        return super().chain_schema(schema) | ({"pattern": pattern} if pattern else {})
 
     def _name_keys(self, keys: Node, generated: JSON) -> None:
         """pydantic leaves the keys of a dict open, unless they are declared as text with no pattern."""
@@ -53,6 +84,8 @@ class InputSchemaGenerator(SchemaGenerator):
         values = keys.get("members") or keys.get("expected") or []
         if any(type(value) is not str for value in to_jsonable_python(values)):
             return {"enum": list(map(key_of, values))}
+        if keys["type"] == "int" and (keys.get("gt") == 0 or keys.get("ge") in (0, 1)):
+            return {"pattern": "^[0-9]+$" if keys.get("ge") == 0 else "^[1-9][0-9]*$"}
         return _KEYS.get(keys["type"])
 
     def default_schema(self, schema: Any) -> JSON:
@@ -84,12 +117,12 @@ class InputSchemaGenerator(SchemaGenerator):
 
     def datetime_schema(self, schema: Any) -> JSON:
         if schema.get("tz_constraint") == "naive":  # the standard format demands a zone
-            return {"type": "string", "format": "iso-date-time", "pattern": "T[0-9:.]+$"}
+            return {"type": "string", "format": "iso-date-time", "pattern": "^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9:.]+$"}
         return super().datetime_schema(schema)
 
     def url_schema(self, schema: Any) -> JSON:
         schemes = "|".join(map(re.escape, schema.get("allowed_schemes") or ()))
-        return super().url_schema(schema) | ({"pattern": f"^({schemes})://"} if schemes else {})
+        return super().url_schema(schema) | ({"pattern": f"^({schemes})://.*$"} if schemes else {})
 
     def bytes_schema(self, schema: Any) -> JSON:
         # The limit counts bytes, and `maxLength` characters.
@@ -99,7 +132,13 @@ class InputSchemaGenerator(SchemaGenerator):
     def finish(schema: JSON) -> None:
         if isinstance(tag := schema.get("discriminator"), dict):  # a tag's default does not help to choose a member
             _require(schema, tag["propertyName"])
+        for name, words in _BOUNDS_IN_WORDS.items():
+            if type(schema.get(name)) is str:  # only numbers have keywords for it
+                _add_rule(schema, f"Must be {words} {schema[name]}")
         SchemaGenerator.finish(schema)
+        _spread_lengths(schema)
+        if any(shape.get("writeOnly") for shape in (schema, *alternatives(schema))):
+            schema.pop("default", None)  # a secret's is a row of stars, which a form would send
         if type(schema.get("format")) is str and schema["format"] in _FORMATS:
             schema.update(_FORMATS[schema.pop("format")])
         if type(pattern := schema.get("pattern")) is str:
@@ -107,8 +146,26 @@ class InputSchemaGenerator(SchemaGenerator):
             if (translated := in_javascript(pattern)) is not None:
                 schema["pattern"] = translated
             else:
-                rule = f"Must match the regular expression {schema.pop('pattern')}"
-                schema["description"] = f"{schema.get('description', '')}\n{rule}".lstrip()
+                _add_rule(schema, f"Must match the regular expression {schema.pop('pattern')}")
+
+
+def _with_flags(pattern: str | re.Pattern[str]) -> str:
+    if isinstance(pattern, str):
+        return pattern
+    flags = "".join(letter for letter in "imsx" if pattern.flags & getattr(re, letter.upper()))
+    return f"(?{flags}){pattern.pattern}" if flags else pattern.pattern
+
+
+def _add_rule(schema: JSON, rule: str) -> None:
+    schema["description"] = f"{schema.get('description', '')}\n{rule}".lstrip()
+
+
+def _spread_lengths(schema: JSON) -> None:
+    """On a union, or after a validator, pydantic lists any length as that of a string."""
+    for end in ("min", "max"):
+        if f"{end}Length" in schema:
+            kinds = [shape.get("type") for shape in (schema, *alternatives(schema))]
+            schema |= {end + name: schema[f"{end}Length"] for kind, name in _LENGTHS.items() if kind in kinds}
 
 
 def _decimal_text(bounds: JSON, digits: int | None, places: int | None) -> JSON:

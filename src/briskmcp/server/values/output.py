@@ -93,24 +93,25 @@ class Output:
     def _check(self) -> Check | None:
         return None if self.schema is None else compile_schema(self.schema, hide_values=True)
 
+    @computed_once
+    def _check_of_given(self) -> Check | None:
+        """In a result that the function built, no type has seen to the formats that we list."""
+        if self._adapter is None or self.schema is None:
+            return self._check
+        return compile_schema(self.schema, hide_values=True, formats=True)
+
     def result(self, value: Any) -> Result:
         """Raises InvalidOutputError."""
         if isinstance(value, _RESULTS):
             result = wire_form(value)
             finished = isinstance(value, types.CallToolResult) and not value.is_error
-            return self._checked(result) if finished else result
+            return _checked(result, self._check_of_given) if finished else result
         if self._adapter is not None:
             return self._structured(value)
         if self._given_schema is None:
             return {"content": blocks_of(value)}
         data = to_data(value)
-        return self._checked({"content": blocks_of(text_of(data)), "structuredContent": data})
-
-    def _checked(self, result: Result) -> Result:
-        check, data = self._check, result.get("structuredContent")
-        if check is not None and not check.fits(data):
-            raise InvalidOutputError(f"it does not fit its output schema: {check.explain(data)}")
-        return result
+        return _checked({"content": blocks_of(text_of(data)), "structuredContent": data}, self._check)
 
     def _structured(self, value: Any) -> Result:
         try:
@@ -129,7 +130,14 @@ class Output:
         else:
             content = [{"type": "text", "text": item if type(item) is str else text_of(item)} for item in data]
         result = {"content": content, "structuredContent": {"result": data} if self._is_wrapped else data}
-        return self._checked(result) if self._may_hold_instances else result
+        return _checked(result, self._check) if self._may_hold_instances else result
+
+
+def _checked(result: Result, check: Check | None) -> Result:
+    data = result.get("structuredContent")
+    if check is not None and not check.fits(data):
+        raise InvalidOutputError(f"it does not fit its output schema: {check.explain(data)}")
+    return result
 
 
 def _as_object(data: Any) -> Any:

@@ -4,6 +4,8 @@ import enum
 import re
 from typing import Any
 
+from pydantic_core import PydanticOmit
+
 from briskmcp.protocol.handler import JSON
 from briskmcp.protocol.subschemas import alternatives
 from briskmcp.server.signature.core_schemas import is_authors, is_base
@@ -32,8 +34,11 @@ class OutputSchemaGenerator(SchemaGenerator):
     mode = "serialization"  # whatever a model's `json_schema_mode_override` says
 
     def generate_inner(self, schema: Any) -> JSON:
-        generated = super().generate_inner(schema)
         kind = schema["type"]
+        try:
+            generated = super().generate_inner(schema)
+        except PydanticOmit:  # what `SkipJsonSchema` hides is still written
+            return {"type": "null"} if kind == "none" else {}
         if kind in ("function-after", "function-wrap") and is_authors(schema["function"]["function"]):
             return _unconstrained(generated)  # it may change the value after those were checked
         if kind in ("set", "frozenset") and schema.get("items_schema", {}).get("type") not in _WRITTEN_APART:
