@@ -54,6 +54,8 @@ async def test_an_answer_with_no_audience_must_say_that_it_is_about_an_access_to
         "marked": marked,
         "bare": bare,
         "refresh": {**bare, "token_type": "refresh_token"},
+        "refresh by its use": {**bare, "token_use": "refresh"},
+        "of no known kind": {**bare, "typ": "JWT"},
         "another client's": {**marked, "client_id": "other"},
         "another server's": {**marked, "aud": "other"},
     }
@@ -64,7 +66,7 @@ async def test_an_answer_with_no_audience_must_say_that_it_is_about_an_access_to
 
     assert await accepted() == await accepted(allow_unmarked=True) == []
     assert await accepted(allow_no_audience_from=["app"]) == ["marked"]
-    assert await accepted(allow_no_audience_from=["app"], allow_unmarked=True) == ["marked", "bare"]
+    assert await accepted(allow_no_audience_from=["app"], allow_unmarked=True) == ["marked", "bare", "of no known kind"]
 
 
 async def test_the_gateway_keeps_the_users_of_ad_fs_apart(tmp_path):
@@ -139,7 +141,7 @@ async def test_a_principal_is_named_as_in_the_first_release(issuer, claims, opti
 
 async def test_of_all_entras_tenants_only_the_listed_ones_get_in():
     async with running(Entra) as entra:
-        with pytest.raises(TransportError, match="names another issuer"):
+        with pytest.raises(TransportError, match="names another issuer.*token_issuers="):
             await JWTVerifier(issuer=entra.for_all_tenants, audience=HERE).verify_token(entra.token(HERE))
         version_1 = f"https://sts.example.test/{TENANT}/"
         verifier = JWTVerifier(issuer=entra.for_all_tenants, audience=HERE, token_issuers=[entra.url, version_1])

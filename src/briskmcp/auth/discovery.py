@@ -62,13 +62,15 @@ async def _published_metadata(http: HttpClient, issuer: str) -> IssuerMetadata:
     return replace(found, issuer=issuer, claimed_name=found.issuer)
 
 
-async def issuer_metadata(http: HttpClient, issuer: str, *, vouched_for: bool = False) -> IssuerMetadata:
+async def issuer_metadata(
+    http: HttpClient, issuer: str, *, vouched_for: bool = False, fix: str = "name it in issuer= or --issuer"
+) -> IssuerMetadata:
     """A document that names another issuer is refused, unless the user has `vouched_for` its address."""
     found = await _published_metadata(http, issuer)
     if found.claimed_name and not vouched_for:
         raise AuthorizationError(
             f"the metadata of the issuer {issuer!r} names another issuer, {clip(found.claimed_name)}; "
-            "if you trust one of them, name it in issuer= or --issuer"
+            f"if you trust one of them, {fix}"
         )
     return found
 

@@ -187,7 +187,9 @@ class EnterpriseLogin(_Unattended):
         if self.idp_token_endpoint:
             provider = IssuerMetadata(self.idp_issuer, token_endpoint=self.idp_token_endpoint)
         else:
-            provider = await issuer_metadata(http, self.idp_issuer)
+            provider = await issuer_metadata(
+                http, self.idp_issuer, fix="make it idp_issuer=, or give idp_token_endpoint="
+            )
             await check_referral(provider.token_endpoint, self.idp_issuer)
         form = {
             "grant_type": "urn:ietf:params:oauth:grant-type:token-exchange",

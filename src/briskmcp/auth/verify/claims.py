@@ -11,12 +11,14 @@ from typing import NamedTuple
 
 from briskmcp.auth.addresses import secure_setting
 from briskmcp.auth.challenges import Scopes, scope_list
+from briskmcp.auth.discovery import issuer_metadata
 from briskmcp.auth.errors import Refused
-from briskmcp.auth.issuers import same_issuer
+from briskmcp.auth.issuers import IssuerMetadata, same_issuer
 from briskmcp.auth.verify.subjects import NoSubject, first_name, subject_of
 from briskmcp.protocol.errors import clip
 from briskmcp.protocol.handler import JSON, AccessToken
 from briskmcp.protocol.weight import weigh
+from briskmcp.transport.http.client import HttpClient
 
 logger = logging.getLogger("briskmcp.auth")
 
@@ -26,6 +28,7 @@ _CACHED_BYTES = 32 * 2**20
 _ENTRY_BYTES = 512
 # How far the issuer's clock may run ahead of ours.
 _CLOCK_SKEW_SECONDS = 60
+_OTHER_KINDS = ("id", "refresh", "offline")
 
 
 class _Verified(NamedTuple):
@@ -72,6 +75,10 @@ class ClaimsVerifier(ABC):
     @abstractmethod
     async def _claims_of(self, token: str) -> tuple[JSON, float]:
         """The token's authentic claims, and the time until which they need no second look. Raises Refused."""
+
+    async def _discover(self, http: HttpClient) -> IssuerMetadata:
+        fix = "make it issuer=, or list the iss of the tokens in token_issuers="
+        return await issuer_metadata(http, self.issuer, vouched_for=bool(self.token_issuers), fix=fix)
 
     async def verify_token(self, token: str) -> AccessToken | None:
         """Find a token's caller. None if it is not valid here, and the log says why at `INFO`.
@@ -168,7 +175,7 @@ def audiences_of(claims: JSON) -> list[object]:
 def _is_another_kind(claims: JSON) -> bool:
     """Issuers sign, and answer for, their ID tokens and refresh tokens too. The audience can be the same."""
     # The marks of Keycloak, Cognito and Ory Hydra.
-    if claims.get("typ") in ("ID", "Refresh", "Offline") or claims.get("token_use") in ("id", "refresh_token"):
+    if any(str(claims.get(name)).lower().removesuffix("_token") in _OTHER_KINDS for name in ("typ", "token_use")):
         return True
     # OpenID Connect's claims for ID tokens, which some issuers copy into access tokens.
     return bool(claims.keys() & {"nonce", "at_hash", "c_hash"}) and not claims.keys() & {"scope", "scp"}

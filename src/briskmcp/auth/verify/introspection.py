@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from contextlib import aclosing
 
 from briskmcp.auth.addresses import check_referral, secure_setting
-from briskmcp.auth.discovery import issuer_metadata
 from briskmcp.auth.errors import AuthorizationError, Refused
 from briskmcp.auth.issuers import IssuerMetadata
 from briskmcp.auth.login.credentials import Credentials
@@ -16,6 +15,7 @@ from briskmcp.protocol.handler import JSON
 from briskmcp.runtime.background import Background
 
 MAX_OPEN_QUESTIONS = 256
+_ACCESS_TYPES = ("bearer", "dpop", "access_token", "access")
 
 
 class IntrospectionVerifier(ClaimsVerifier):
@@ -92,10 +92,10 @@ class IntrospectionVerifier(ClaimsVerifier):
         if claims.get("active") is not True:
             raise Refused("the issuer says that it is not active")
         # Issuers answer for their other tokens too.
-        if str(claims.get("token_type", "bearer")).lower() not in ("bearer", "dpop", "access_token"):
+        if str(claims.get("token_type", "bearer")).lower() not in _ACCESS_TYPES:
             raise Refused("it is not an access token")
         # Elsewhere it is the audience that keeps out a refresh token with no type.
-        is_marked = any(claims.get(name) for name in ("token_type", "token_use", "typ"))
+        is_marked = any(str(claims.get(name)).lower() in _ACCESS_TYPES for name in ("token_type", "token_use", "typ"))
         if self._no_audience_clients and has_no_audience(claims) and not (is_marked or self._allow_unmarked):
             raise Refused("it has no audience and no token_type, so it may be a refresh token; see allow_unmarked=")
         return {"iss": self.issuer, **claims}, time.time() + self._cache_seconds
@@ -105,7 +105,7 @@ class IntrospectionVerifier(ClaimsVerifier):
 
         async with aclosing(AiohttpClient(self._verify)) as http:
             if self._metadata is None:
-                found = await issuer_metadata(http, self.issuer, vouched_for=bool(self.token_issuers))
+                found = await self._discover(http)
                 if not found.introspection_endpoint:
                     raise AuthorizationError("it names no introspection_endpoint: pass introspection_url=")
                 await check_referral(found.introspection_endpoint, self.issuer)

@@ -10,7 +10,6 @@ import msgspec
 from joserfc import jwk
 
 from briskmcp.auth.addresses import check_referral, secure_setting
-from briskmcp.auth.discovery import issuer_metadata
 from briskmcp.auth.documents import request_json
 from briskmcp.auth.errors import Refused
 from briskmcp.auth.signatures import ALGORITHMS, MALFORMED, header_of, verified_claims
@@ -120,7 +119,7 @@ class JWTVerifier(ClaimsVerifier):
         async with aclosing(AiohttpClient(self._verify)) as http:
             url = self._jwks_url
             if url is None:
-                url = (await issuer_metadata(http, self.issuer, vouched_for=bool(self.token_issuers))).jwks_uri
+                url = (await self._discover(http)).jwks_uri
                 await check_referral(url, self.issuer)
             published = (await request_json(http, url)).read(_KeySet, "fetching the issuer's keys").keys
         keys = []
