@@ -85,6 +85,15 @@ async def test_reasoning_goes_back_unshown_and_a_rate_limit_runs_no_tool_twice(c
     assert api.bodies[1] == api.bodies[2] and api.bodies[2]["messages"][1]["reasoning_content"] == "Let me write"
 
 
+async def test_arguments_that_are_no_object_run_nothing_and_do_not_go_back(chat, notes):
+    calls = [("desk__note", arguments) for arguments in ('{"text": "a', '["a"]', "", '{"text": "b"}')]
+    async with model_api(completion(*calls), completion(text="Done")) as api:
+        await chat(api, "-m", "Write", "--allow", "desk__note")
+    sent_back = [call["function"]["arguments"] for call in api.bodies[1]["messages"][1]["tool_calls"]]
+    assert sent_back == ["{}", "{}", "{}", '{"text": "b"}'] and notes == ["b"]
+    assert "JSON" in results(api)[0] and "JSON object" in results(api)[1]
+
+
 async def test_a_model_that_never_stops_calling_is_stopped(chat):
     async with model_api(*[completion(("absent", "{}"))] * 3) as api:
         done = await chat(api, "-m", "Go", "--max-rounds", "2")

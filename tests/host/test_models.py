@@ -26,10 +26,12 @@ from briskmcp.host.models.openai import OpenAIChatTools, OpenAIResponsesTools
 from briskmcp.host.models.schemas import portable, with_plain_patterns
 from briskmcp.protocol.subschemas import walk
 from briskmcp.transport.http.on_aiohttp import AiohttpClient
+from tests.servers import odd
 from tests.servers.model_api import completion, message, model_api, response, stream
 from tests.support.docs import runs
 from tests.support.processes import eventually
 from tests.support.programs import npm_command
+from tests.support.wire import serving
 
 FORMATS = [OpenAIChatTools, OpenAIResponsesTools, AnthropicTools]
 OBJECT = {"type": "object"}
@@ -270,9 +272,20 @@ async def test_an_animation_goes_as_its_first_frame(monkeypatch):
     assert "first frame" in note["text"] and opened(image).getpixel((0, 0))[:3] == (255, 0, 0)
 
 
+async def test_an_image_of_sixteen_bits_keeps_its_shades_when_it_is_scaled(monkeypatch):
+    _, image = await shown_to_anthropic(monkeypatch, encoded(Image.new("I;16", (2001, 2), 257 * 78)))
+    assert opened(image).getpixel((0, 0)) == (78, 78, 78)
+
+
 @pytest.mark.parametrize("data", [PNG, f"data:image/png;base64,{PNG}", f"{PNG[:8]}\n{PNG[8:]}", PNG.rstrip("=")])
-async def test_an_image_that_fits_keeps_its_bytes_and_goes_under_its_true_type(monkeypatch, data):
-    [image] = await shown_to_anthropic(monkeypatch, data, "image/jpeg")
+async def test_an_image_that_fits_keeps_its_bytes_and_goes_under_its_true_type(data):
+    script = odd.GREETINGS["modern"] | {
+        "tools/list": {"tools": [{"name": "a", "inputSchema": {"type": "object"}}]},
+        "tools/call": {"content": [{"type": "image", "mimeType": "image/jpeg", "data": data}]},
+    }
+    async with serving(odd.app(script)) as url, Client(url) as client:
+        [user] = await AnthropicTools(client).run(message(("a", "{}")))
+    [image] = user["content"][0]["content"]
     assert image["source"] == {"type": "base64", "media_type": "image/png", "data": PNG}
 
 
@@ -382,11 +395,19 @@ async def test_a_bad_reply_is_one_typed_error(reply, cause):
         await ask(reply)
 
 
-async def test_a_chunk_with_only_usage_is_passed_over_and_no_arguments_go_back_as_json():
+async def test_a_chunk_with_only_usage_is_passed_over():
     reply = stream({"tool_calls": [{"id": "c0", "function": {"name": "a"}}]}, finish_reason="tool_calls")
     body = reply.body.replace(b'"choices": []', b'"usage": {}')
     choice = await ask(Response(body, media_type=reply.media_type))
-    assert choice["message"] == completion(("a", "{}"))["choices"][0]["message"]
+    assert choice["message"] == completion(("a", ""))["choices"][0]["message"]
+
+
+@pytest.mark.parametrize("end", ["", "\n"])
+async def test_a_streams_last_event_needs_no_empty_line_but_must_be_whole(end):
+    event = 'data: {"choices": [{"delta": {"content": "A"}, "finish_reason": "stop"}]}'
+    assert (await ask(Response(event + end, media_type="text/event-stream")))["message"]["content"] == "A"
+    with pytest.raises(TransportError, match="broke off"):
+        await ask(Response(event[:-1] + end, media_type="text/event-stream"))
 
 
 def thinking(text, **more):

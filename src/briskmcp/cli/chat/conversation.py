@@ -12,6 +12,7 @@ from briskmcp.host.host import Host
 from briskmcp.host.models.chat_endpoint import ChatEndpoint
 from briskmcp.host.models.content import parts_of
 from briskmcp.host.models.openai import OpenAIChatTools
+from briskmcp.host.models.streamed_message import for_history
 from briskmcp.protocol.errors import TransportError, printable
 from briskmcp.protocol.handler import JSON
 
@@ -67,7 +68,7 @@ class Conversation:
         for _ in range(self._rounds):
             choice = await self._reply()
             results = await self._tools.run(choice)
-            self._messages += [choice["message"], *results]
+            self._messages += [for_history(choice["message"]), *results]
             if not results:
                 return OK
         say(f"Stopped after {self._rounds} rounds of tool calls (--max-rounds).", err=True, fg="yellow")

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from email.utils import mktime_tz, parsedate_tz
 from typing import Any
@@ -21,7 +22,7 @@ from briskmcp.protocol.errors import (
 )
 from briskmcp.protocol.handler import JSON
 from briskmcp.protocol.limits import DEFAULT_LIMITS
-from briskmcp.protocol.sse import EventParser
+from briskmcp.protocol.sse import Event, EventParser
 from briskmcp.runtime.backoff import Backoff
 from briskmcp.transport.http.client import HttpClient, HttpResponse, read_body, send_following, shown, status_error
 from briskmcp.transport.http.reply import POST_HEADERS, is_event_stream
@@ -41,6 +42,10 @@ def _asked_wait(error: TransportError) -> float:
         return max(0, mktime_tz(date) - time.time() if (date := parsedate_tz(text)) else float(text))
     except (ValueError, OverflowError):
         return 0
+
+
+def _chunk_in(event: Event) -> Any:
+    return None if event.data.strip() == b"[DONE]" else parse(event.data, DEFAULT_LIMITS)
 
 
 @dataclass
@@ -110,7 +115,10 @@ class ChatEndpoint:
                 raise too_large(_MAX_REPLY_SIZE)
             for event in parser.feed(data):
                 if event.data:
-                    yield None if event.data.strip() == b"[DONE]" else parse(event.data, DEFAULT_LIMITS)
+                    yield _chunk_in(event)
+        with suppress(MCPError):  # the last event may lack its empty line, and one that was cut short is no JSON
+            for event in parser.finish():
+                yield _chunk_in(event)
 
     async def _read(self, chunks: AsyncIterator[Any], on_text: Callable[[str], None]) -> JSON:
         reply = StreamedMessage()

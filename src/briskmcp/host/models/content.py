@@ -35,13 +35,12 @@ def _fitted(media: Media, limits: MediaLimits) -> list[str | Media]:
 
     max_bytes = limits.max_size // 4 * 3
     try:
-        # Some servers send a data URL, break the lines or leave the padding out, and the APIs take none of that.
-        data = base64.b64decode(media.data.rpartition(",")[2] + "==")
+        data = base64.b64decode(media.data, validate=True)
     except ValueError:
         return [_named(media)]
     if media.mime_type == PDF:
         fits = len(data) <= max_bytes and b"%PDF-" in data[:1024]
-        return [Media(PDF, base64.b64encode(data).decode()) if fits else _named(media)]
+        return [media if fits else _named(media)]
     if (image := fit_image(data, max_bytes, limits.max_side)) is None:
         return [_named(media)]
     shown = Media(image.mime_type, base64.b64encode(image.data).decode())

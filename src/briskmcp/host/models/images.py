@@ -32,7 +32,9 @@ def fit_image(data: bytes, max_bytes: int, max_side: int) -> FittedImage | None:
 
 def _reduced(original: Image.Image, max_bytes: int, max_side: int, part: str) -> FittedImage:
     ImageOps.exif_transpose(original, in_place=True)  # the tag that turns a photograph is not kept
-    image = original.convert("RGBA" if original.has_transparency_data else "RGB")
+    # Pillow cuts 16 bits of grey off at 255, which leaves a scan or a depth map white.
+    image = original.point(lambda value: value / 257) if original.mode.startswith("I") else original
+    image = image.convert("RGBA" if image.has_transparency_data else "RGB")
     kind = "JPEG" if original.format in ("JPEG", "MPO") else "PNG"
     side = min(max_side, max(image.size))
     while True:

@@ -1,10 +1,13 @@
 """A Chat Completions message, put together from a stream's deltas in the shape that its endpoint takes back."""
 
 import os
+from contextlib import suppress
 from typing import Any
 
-from briskmcp.protocol.codec import encode
+from briskmcp.protocol.codec import encode, parse
+from briskmcp.protocol.errors import MCPError
 from briskmcp.protocol.handler import JSON
+from briskmcp.protocol.limits import DEFAULT_LIMITS
 
 # Endpoints of models that reason refuse a conversation from which that is missing.
 _REASONING_TEXTS = ("reasoning_content", "reasoning", "reasoning_text", "reasoning_opaque")
@@ -29,6 +32,22 @@ def _extend(parts: list[JSON], pieces: list[JSON]) -> None:
 
 def _text_in(parts: list[JSON]) -> str:
     return "".join(part["text"] for part in parts if part.get("type") == "text")
+
+
+def for_history(message: JSON) -> JSON:
+    """An endpoint's chat template parses the arguments of earlier calls, so bad ones would fail every later request."""
+    calls = [
+        call | {"function": call["function"] | {"arguments": _object_or_empty(call["function"]["arguments"])}}
+        for call in message.get("tool_calls", ())
+    ]
+    return message | ({"tool_calls": calls} if calls else {})
+
+
+def _object_or_empty(arguments: str) -> str:
+    with suppress(MCPError):
+        if isinstance(parse(arguments.encode(), DEFAULT_LIMITS), dict):
+            return arguments
+    return "{}"
 
 
 class StreamedMessage:
@@ -74,7 +93,5 @@ class StreamedMessage:
     def as_choice(self) -> JSON:
         is_text = all(part.get("type") == "text" for part in self._content)
         message = {"role": "assistant", "content": _text_in(self._content) if is_text else self._content}
-        for call in self._calls:  # an endpoint's chat template parses these when they come back
-            call["function"]["arguments"] = call["function"]["arguments"] or "{}"
         calls = {"content": message["content"] or None, "tool_calls": self._calls} if self._calls else {}
         return {"message": message | self._reasoning | calls, "finish_reason": self.finish_reason}
