@@ -249,13 +249,37 @@ async def test_a_result_that_breaks_only_a_format_is_taken():
             await client.call_tool("good")
 
 
-async def test_a_form_as_pydantic_writes_it_is_asked_with_flat_fields():
-    fields = {
-        "age": {"anyOf": [{"type": "integer"}, {"type": "null"}], "default": None, "title": "Age"},
-        "colour": {"$ref": "#/$defs/Colour", "default": "red"},
-        "id": {"format": "uuid"},
-    }
-    form = {"properties": fields, "$defs": {"Colour": {"type": "string", "enum": ["red"]}}}
+COLOUR = {"type": "string", "enum": ["red"]}
+LITERALS = [{"type": "string", "const": name} for name in "ab"]
+TITLED = [literal | {"title": literal["const"]} for literal in LITERALS]
+NESTED = OBJECT | {"properties": {"a": COLOUR}, "default": {}}
+
+
+@pytest.mark.parametrize(
+    ("written", "flat"),
+    [
+        (
+            {"anyOf": [{"type": "integer"}, {"type": "null"}], "default": None, "title": "Age"},
+            {"type": "integer", "title": "Age"},
+        ),
+        ({"$ref": "#/$defs/Colour", "default": "red"}, COLOUR | {"default": "red"}),
+        ({"format": "uuid"}, {"type": "string"}),
+        ({"anyOf": [*LITERALS, {"type": "null"}]}, {"type": "string", "oneOf": TITLED}),
+        ({"type": "array", "items": {"oneOf": LITERALS}}, {"type": "array", "items": {"anyOf": TITLED}}),
+        ({"type": "array", "items": {"$ref": "#/$defs/Colour"}}, {"type": "array", "items": COLOUR}),
+        (
+            {"type": "array", "items": {"enum": ["red"]}, "default": "red"},
+            {"type": "array", "items": COLOUR, "default": ["red"]},
+        ),
+        ({"type": "integer", "default": "5"}, {"type": "integer", "default": 5}),
+        ({"type": "boolean", "default": "false"}, {"type": "boolean", "default": False}),
+        ({"type": "number", "default": ""}, {"type": "number"}),
+        ({"type": "string", "oneOf": TITLED}, {"type": "string", "oneOf": TITLED}),
+        (NESTED, NESTED),
+    ],
+)
+async def test_a_form_as_pydantic_zod_or_a_person_writes_it_is_asked_with_flat_fields(written, flat):
+    form = copy.deepcopy({"properties": {"a": written}, "$defs": {"Colour": COLOUR}})
     asked = []
 
     async def handler(request, exchange):
@@ -270,8 +294,7 @@ async def test_a_form_as_pydantic_writes_it_is_asked_with_flat_fields():
 
     async with Client(handler, elicitation_callback=answer) as client:
         await client.get_prompt("p")
-    colour = {"type": "string", "enum": ["red"], "default": "red"}
-    assert asked == [{"age": {"type": "integer", "title": "Age"}, "colour": colour, "id": {"type": "string"}}]
+    assert asked == [{"a": flat}]
 
 
 ANNOTATIONS = {"audience": ["user"], "priority": 0.5, "lastModified": "2027-01-02T10:00:00Z"}

@@ -4,7 +4,7 @@ from typing import Any
 
 from briskmcp.protocol.errors import clip
 from briskmcp.protocol.handler import JSON
-from briskmcp.protocol.subschemas import HOLDS_BY_NAME, HOLDS_ONE_OR_LIST, SchemaPath, resolve, shapes_of, walk
+from briskmcp.protocol.subschemas import HOLDS_BY_NAME, HOLDS_ONE_OR_LIST, SchemaPath, resolve, walk
 from briskmcp.transport.reading import values
 from briskmcp.transport.reading.oddities import Notes
 from briskmcp.transport.reading.values import Reader, UnfitError, read_object
@@ -20,8 +20,6 @@ _LANGUAGES_TYPES = {
 }
 _HOLDS_LIST = ("allOf", "anyOf", "oneOf", "prefixItems")
 _COUNTS = "maxItems maxLength maxProperties minItems minLength minProperties".split()
-_FORM_TYPES = ("string", "number", "integer", "boolean", "array")
-_FORM_FORMATS = ("date", "date-time", "email", "uri")
 
 _read_type_name = values.one_of(_TYPES, _LANGUAGES_TYPES)
 _read_texts = values.array_of(values.read_text)
@@ -114,7 +112,7 @@ def _gather_required(schema: JSON, properties: JSON, notes: Notes) -> None:
         notes.repaired("marks a property with required: true, which was moved to its list of required ones")
 
 
-def _steps(path: SchemaPath) -> str:
+def steps_to(path: SchemaPath) -> str:
     return "".join(f".{step}" if str(step).isidentifier() else f"[{clip(step, 80)}]" for step in path)[-300:]
 
 
@@ -128,7 +126,7 @@ def _read_schema(value: Any, notes: Notes) -> tuple[JSON, list[str]]:
             if "$ref" in schema:
                 references.append(schema["$ref"])
             if len(notes) != noted:
-                noted = notes.place(noted, _steps(path))
+                noted = notes.place(noted, steps_to(path))
     except ValueError:
         raise UnfitError("is nested too deeply") from None
     return root, references
@@ -159,36 +157,3 @@ def read_output_schema(value: Any, notes: Notes) -> JSON:
 def _leads_to_a_schema(reference: str, root: JSON) -> bool:
     holder, _, name = reference.rpartition("/")
     return resolve(reference, root) is not None or type((resolve(holder, root) or {}).get(name)) is bool
-
-
-def read_form(value: Any, notes: Notes) -> JSON:
-    """A form's fields are flat, so what pydantic and zod write for an optional or an enum is flattened."""
-    form = read_input_schema(value, notes)
-    fields = form.setdefault("properties", {})
-    for name, field in fields.items():
-        if type(field) is dict and (flat := _flattened(field, form)) != field:
-            fields[name] = flat
-            notes.repaired("is not one of the fields that a form may have, and was taken as one", _steps((name,)))
-    return form
-
-
-def _flattened(field: JSON, form: JSON) -> JSON:
-    """One that has no flat form stays, for the hosts that can show it."""
-    flat = dict(field)
-    if "type" not in flat:
-        typed = [shape for shape in shapes_of(field, form) if shape.get("type", "null") != "null"]
-        if len(typed) == 1:
-            flat = {**typed[0], **{key: part for key, part in flat.items() if key not in ("$ref", "anyOf", "oneOf")}}
-        elif not typed and "$ref" not in flat and all(type(choice) is str for choice in flat.get("enum", ())):
-            flat["type"] = "string"
-    if type(flat.get("type")) is list and len(names := [name for name in flat["type"] if name != "null"]) == 1:
-        flat["type"] = names[0]
-    if flat.get("type") not in _FORM_TYPES:
-        return field
-    if type(flat.get("items")) is dict and "$ref" in flat["items"]:
-        flat["items"] = _flattened(flat["items"], form)
-    if flat.get("default", ...) is None:
-        del flat["default"]
-    if flat.get("format", "uri") not in _FORM_FORMATS:
-        del flat["format"]
-    return flat

@@ -7,7 +7,7 @@ from briskmcp.protocol import meta, methods
 from briskmcp.protocol.codec import encode
 from briskmcp.protocol.errors import clip
 from briskmcp.protocol.handler import JSON
-from briskmcp.transport.reading import content, schemas, values
+from briskmcp.transport.reading import content, forms, schemas, values
 from briskmcp.transport.reading.oddities import Notes
 from briskmcp.transport.reading.records import Readers
 from briskmcp.transport.reading.values import UnfitError, read_object
@@ -125,7 +125,7 @@ READERS.members = {
     (types.ModelPreferences, "intelligencePriority"): _read_fraction,
     (types.Tool, "inputSchema"): schemas.read_input_schema,
     (types.Tool, "outputSchema"): schemas.read_output_schema,
-    (types.ElicitRequestFormParams, "requestedSchema"): schemas.read_form,
+    (types.ElicitRequestFormParams, "requestedSchema"): forms.read_form,
     (types.CallToolResult, "content"): values.array_of(_read_block),
     (types.CallToolResult, "isError"): _read_is_error,
     (types.PromptMessage, "content"): _read_block,
