@@ -6,7 +6,10 @@ import click
 import msgspec
 
 from briskmcp.client.client import Client
+from briskmcp.protocol.errors import METHOD_NOT_FOUND, RemoteError
 from briskmcp.protocol.handler import JSON
+from briskmcp.protocol.methods import CATALOGUES, METHODS
+from briskmcp.protocol.pages import all_pages
 from briskmcp.protocol.subschemas import properties_of, types_of
 
 _NOT_JSON = (msgspec.DecodeError, UnicodeError, RecursionError)
@@ -51,3 +54,16 @@ async def tool_arguments(client: Client, tool: str, pairs: tuple[str, ...]) -> J
     tools = (await client.list_tools()).tools if pairs else []
     schema = next((known.input_schema for known in tools if known.name == tool), {})
     return read_pairs(pairs, schema)
+
+
+async def offered(client: Client, method: str) -> list[Any]:
+    """All the items of a list, as JSON; none if the server has no such list."""
+    member = CATALOGUES[method].items
+    if METHODS[method].capability not in client.server_capabilities.to_json():
+        return []
+    try:
+        return listed(await all_pages(lambda params: client.request(method, params), member), member)
+    except RemoteError as error:
+        if error.code != METHOD_NOT_FOUND:
+            raise
+        return []

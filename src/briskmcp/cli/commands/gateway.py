@@ -1,8 +1,6 @@
 """briskmcp gateway"""
 
-import difflib
 import fnmatch
-import json
 from typing import Any, NamedTuple
 
 import click
@@ -10,6 +8,7 @@ import click
 from briskmcp.cli.exits import run_command, usage_errors
 from briskmcp.cli.http_options import given_options, http_options, security_settings
 from briskmcp.cli.terminal.display import say
+from briskmcp.contract.diff import changes_of, diff_lines
 from briskmcp.gateway import Gateway, pins
 from briskmcp.gateway.settings import read_settings
 from briskmcp.host.config.load import Config, load_config
@@ -69,14 +68,11 @@ async def _review(config: Config, gateway: Gateway, patterns: tuple[str, ...]) -
                 if patterns:
                     await pins.approve(gateway.worker.store, server, tool)
                 say(f"{'Approved' if patterns else 'Held back'}: {name}")
-                for line in list(difflib.unified_diff(_lines(before), _lines(tool), lineterm=""))[2:]:
+                for change in changes_of(before, tool):
+                    say(f"  {change}")
+                for line in diff_lines(before, tool):
                     say(line)
         if not held:
             say("No tool is held back.")
     finally:
         await gateway.worker.store.close()
-
-
-def _lines(tool: JSON | None) -> list[str]:
-    # Escaped to ASCII, so that invisible characters show.
-    return [] if tool is None else json.dumps(tool, indent=2, sort_keys=True).splitlines()

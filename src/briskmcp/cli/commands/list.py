@@ -7,34 +7,24 @@ import click
 from briskmcp.cli.exits import run_command
 from briskmcp.cli.target import Target, json_option, takes_target
 from briskmcp.cli.terminal.display import say, show_json
-from briskmcp.cli.values import listed
-from briskmcp.client.client import Client
-from briskmcp.protocol.errors import METHOD_NOT_FOUND, RemoteError
+from briskmcp.cli.values import listed, offered
+from briskmcp.contract.file import KINDS
 from briskmcp.protocol.handler import JSON
-from briskmcp.protocol.methods import CATALOGUES, METHODS
-from briskmcp.protocol.pages import all_pages
 from briskmcp.protocol.subschemas import alternatives, properties_of, types_of
-
-_KINDS = {
-    "tools": "tools/list",
-    "resources": "resources/list",
-    "templates": "resources/templates/list",
-    "prompts": "prompts/list",
-}
 
 
 @click.command("list")
 @takes_target
-@click.argument("kind", type=click.Choice(list(_KINDS)), required=False)
+@click.argument("kind", type=click.Choice(list(KINDS)), required=False)
 @json_option
 def command(target: Target, kind: str | None, as_json: bool) -> None:
     """List a server's tools, resources, templates and prompts, or one kind of them."""
-    run_command(_list(target, [kind] if kind else list(_KINDS), as_json))
+    run_command(_list(target, [kind] if kind else list(KINDS), as_json))
 
 
 async def _list(target: Target, kinds: list[str], as_json: bool) -> None:
     async with target.client() as client:
-        found = {kind: await _items(client, _KINDS[kind]) for kind in kinds}
+        found = {kind: await offered(client, KINDS[kind].method) for kind in kinds}
     if as_json:
         show_json(found)
         return
@@ -43,23 +33,11 @@ async def _list(target: Target, kinds: list[str], as_json: bool) -> None:
     for kind, items in found.items():
         if items or len(kinds) == 1:
             say(f"\n{kind.capitalize()}" + ("" if items else ": none"), bold=True)
-        key = CATALOGUES[_KINDS[kind]].item_key
+        key = KINDS[kind].key
         for item in (item for item in items if isinstance(item, dict)):
             say(f"  {_signature(item) if key == 'name' else item.get(key)}", fg="cyan")
             if summary := str(item.get("description") or "").strip().partition("\n")[0]:
                 say(f"      {summary}")
-
-
-async def _items(client: Client, method: str) -> list[Any]:
-    member = CATALOGUES[method].items
-    if METHODS[method].capability not in client.server_capabilities.to_json():
-        return []
-    try:
-        return listed(await all_pages(lambda params: client.request(method, params), member), member)
-    except RemoteError as error:
-        if error.code != METHOD_NOT_FOUND:
-            raise
-        return []
 
 
 def _signature(item: JSON) -> str:
