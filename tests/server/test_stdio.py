@@ -90,6 +90,7 @@ async def test_a_stdio_server_loads_no_http_crypto_store_or_client_code(command)
         "redis",
         "briskmcp.store",
         "briskmcp.client",
+        "briskmcp.server.signature.patterns",
     }
     assert not unwanted & set(reply["result"]["structuredContent"]["modules"])
 

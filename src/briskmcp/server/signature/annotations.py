@@ -35,12 +35,10 @@ def typed_signature(function: Callable[..., Any], name: str) -> inspect.Signatur
         if signature.return_annotation is not signature.empty and not inspect.isclass(declared):
             written["return"] = signature.return_annotation
         namespace = getattr(declared, "__globals__", None) or vars(inspect.getmodule(declared) or builtins)
-        hints = typing.get_type_hints(
-            types.SimpleNamespace(__annotations__=written),
-            namespace,
-            _local_names(function, declared, namespace),
-            include_extras=True,
-        )
+        hints = written
+        if not all(type(hint) is type for hint in written.values()):  # a plain class needs no evaluating
+            holder, names = types.SimpleNamespace(__annotations__=written), _local_names(function, declared, namespace)
+            hints = typing.get_type_hints(holder, namespace, names, include_extras=True)
     except NameError as error:
         raise UnresolvedError(f"The type hints of {name}", error) from None
     parameters = [p.replace(annotation=hints.get(key, Any)) for key, p in signature.parameters.items()]

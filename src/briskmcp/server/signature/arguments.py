@@ -26,7 +26,6 @@ from briskmcp.server.signature.function import Function
 from briskmcp.server.signature.input_schema import InputSchemaGenerator
 from briskmcp.server.signature.json_schemas import generate, property_names, simplify
 from briskmcp.server.signature.json_strings import decode_strings
-from briskmcp.server.signature.mending import mended
 from briskmcp.server.signature.type_adapter import NOT_FULLY_DEFINED, acceptable_hint, is_plain, typed_dict
 from briskmcp.server.signature.type_hints import UnresolvedError
 from briskmcp.server.signature.unmeant import is_blank, without_blanks, without_hosts_members
@@ -57,9 +56,12 @@ class Arguments:
     def __init__(self, function: Function) -> None:
         self._function = function
         self._all_plain = not function.takes_extra and all(is_plain(p.annotation) for p in function.parameters)
+        self._is_simple = self._all_plain and not any(
+            isinstance(part, FieldInfo) for part in _written_on(function.parameters)
+        )
         # What can fail should fail now, and not the whole listing later. The rest waits, so that start-up is quick.
         self.has_headers = False
-        if not self._all_plain or any(isinstance(part, FieldInfo) for part in _written_on(function.parameters)):
+        if not self._is_simple:
             try:
                 self.has_headers = any(ANNOTATION in part for _, part in walk(self._generated, into_unknown=True))
             except PydanticUserError as error:
@@ -114,6 +116,10 @@ class Arguments:
 
     @computed_once
     def _validator(self) -> BoundedValidator:
+        if self._is_simple:
+            return BoundedValidator(self._adapter)
+        from briskmcp.server.signature.mending import mended
+
         return BoundedValidator(self._adapter, schema=mended(dict(self._adapter.core_schema)))
 
     def _strictly(self, data: Any, arguments: JSON) -> Any:

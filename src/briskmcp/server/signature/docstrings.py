@@ -3,15 +3,12 @@
 import re
 from typing import NamedTuple
 
-# Where the Google, NumPy and reST styles keep them.
-_SECTIONS = re.compile(
-    r"""
+# Where the Google, NumPy and reST styles keep them. It is compiled on first use, not at start-up.
+_SECTIONS = r"""(?mx)
       ^(?:Args|Arguments|Parameters|Params):[ \t]*\n (?:\n*[ \t]+\S.*(?:\n|\Z))+
     | ^(?:Other\ )?(?:Args|Arguments|Parameters|Params)[ \t]*\n-+[ \t]*\n (?:(?!.+\n-+[ \t]*$)(?:.+\n?|\n))+
     | ^[:@](?:param|parameter|arg|argument|key|keyword|type)\ .*(?:\n|\Z) (?:\n*[ \t]+\S.*(?:\n|\Z))*
-    """,
-    re.VERBOSE | re.MULTILINE,
-)
+"""
 _MARKUP = "args arguments parameters params other param parameter arg argument key keyword type optional default"
 
 
@@ -35,7 +32,7 @@ def read_docstring(text: str, listed: set[str], filled_in: set[str]) -> Docstrin
         for name in names & listed if entry.description else ():
             parameters[name] = f"{parameters.get(name, '')}\n{entry.description}".lstrip()
     # A section stays if it holds more than was moved, such as a note between the entries.
-    rest = _SECTIONS.sub(lambda section: "" if _words(section[0]) <= moved else section[0], text)
+    rest = re.sub(_SECTIONS, lambda section: "" if _words(section[0]) <= moved else section[0], text)
     return Docstring(text if rest == text else re.sub(r"\n{3,}", "\n\n", rest).strip(), parameters)
 
 

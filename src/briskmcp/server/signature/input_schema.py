@@ -14,7 +14,6 @@ from briskmcp.protocol.subschemas import alternatives
 from briskmcp.server.signature.core_schemas import Node, choice_schema
 from briskmcp.server.signature.defaults import MISFIT
 from briskmcp.server.signature.json_schemas import BOUNDS, SchemaGenerator, key_of
-from briskmcp.server.signature.patterns import in_javascript
 
 _NUMBER = r"-?[0-9]+(\.[0-9]+)?"
 _UUID = "^[0-9a-fA-F]{8}-[0-9a-fA-F]{4}-V[0-9a-fA-F]{3}-[89abAB][0-9a-fA-F]{3}-[0-9a-fA-F]{12}$"
@@ -52,7 +51,7 @@ class InputSchemaGenerator(SchemaGenerator):
         generated = super().nullable_schema(schema)
         for member in alternatives(generated):
             generated |= {name: member.pop(name) for name in BOUNDS if type(member.get(name)) is str}
-            if type(member.get("pattern")) is str and in_javascript(member["pattern"]) is None:
+            if type(member.get("pattern")) is str and _translated(member["pattern"]) is None:
                 generated["pattern"] = member.pop("pattern")
         return generated
 
@@ -143,10 +142,16 @@ class InputSchemaGenerator(SchemaGenerator):
             schema.update(_FORMATS[schema.pop("format")])
         if type(pattern := schema.get("pattern")) is str:
             # A host that cannot compile it refuses every call of the tool.
-            if (translated := in_javascript(pattern)) is not None:
+            if (translated := _translated(pattern)) is not None:
                 schema["pattern"] = translated
             else:
                 _add_rule(schema, f"Must match the regular expression {schema.pop('pattern')}")
+
+
+def _translated(pattern: str) -> str | None:
+    from briskmcp.server.signature.patterns import in_javascript  # few servers have any
+
+    return in_javascript(pattern)
 
 
 def _with_flags(pattern: str | re.Pattern[str]) -> str:

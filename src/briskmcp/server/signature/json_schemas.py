@@ -36,6 +36,8 @@ class SchemaGenerator(GenerateJsonSchema):
         """The default as its field's type has it; `MISFIT` if it cannot be of that type, or comes from a factory."""
         if "default" not in schema or schema.get("validate_default"):
             return schema.get("default", MISFIT)
+        if schema["schema"] == {"type": type(schema["default"]).__name__}:  # as in `limit: int = 10`
+            return schema["default"]
         fitted = Fitter(schema["schema"], self.core_definitions)(schema["default"])
         return schema["default"] if type(fitted) is float and fitted == schema["default"] else fitted
 

@@ -11,7 +11,6 @@ from briskmcp.protocol.subschemas import alternatives
 from briskmcp.server.signature.core_schemas import is_authors, is_base
 from briskmcp.server.signature.defaults import MISFIT
 from briskmcp.server.signature.json_schemas import SchemaGenerator
-from briskmcp.server.signature.patterns import in_javascript, matches_as_much
 from briskmcp.server.values.arrays import converter_for
 
 # Notes from a type's own schema to `finish`, which sees it once references are inlined and the author's keywords added.
@@ -134,6 +133,8 @@ def _finish_format(schema: JSON) -> None:
 
 def _finish_patterns(schema: JSON) -> None:
     def portable(pattern: str) -> str | None:
+        from briskmcp.server.signature.patterns import in_javascript, matches_as_much
+
         translated = in_javascript(pattern)
         return translated if translated is not None and matches_as_much(translated) else None
 
