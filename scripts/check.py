@@ -9,6 +9,7 @@ checks = [
     ["ruff", "check", "."],
     ["ruff", "format", "--check", "."],
     ["mypy"],
+    ["mypy", "--platform", "win32", "--cache-dir", ".mypy_cache/win32"],
     ["lint-imports"],
     ["python", "scripts/docstrings.py"],
 ]

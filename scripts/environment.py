@@ -10,7 +10,7 @@ ROOT = Path(__file__).resolve().parent.parent
 BIN = "Scripts" if os.name == "nt" else "bin"
 
 
-def _once(folder, inputs, step):
+def once(folder, inputs, step):
     """Run `step` unless it has been run for the same input files."""
     stamp, wanted = folder / ".installed", "".join((ROOT / name).read_text("utf-8") for name in inputs)
     if not stamp.exists() or stamp.read_text("utf-8") != wanted:
@@ -29,7 +29,7 @@ def virtual_environment(name, inputs, *install):
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)
         subprocess.run([folder / BIN / "python", "-m", "pip", "install", "-q", *install], check=True, cwd=ROOT)
 
-    _once(folder, inputs, create)
+    once(folder, inputs, create)
     return folder / BIN
 
 
@@ -42,7 +42,7 @@ def development():
     if npm := shutil.which("npm"):
         install = [npm, "install", "--no-package-lock", "--no-audit", "--no-fund", "--ignore-scripts", "--silent"]
         peers = ROOT / "tests/peers"
-        _once(
+        once(
             peers / "node_modules", ["tests/peers/package.json"], lambda: subprocess.run(install, check=True, cwd=peers)
         )
     return programs

@@ -4,6 +4,7 @@ import argparse
 import shutil
 import sys
 
+import windows
 from environment import ROOT, development, run
 
 # coverage.py itself imports sqlite3.
@@ -35,6 +36,8 @@ def main():
     if options.quick:
         arguments.append("--quick")
     programs = development()
+    if windows.FOLDER.exists() and not windows.lacking() and not options.quick:
+        windows.set_up()  # its packages follow the pins too
     return with_coverage(programs, arguments) if options.coverage else run(programs, "pytest", *arguments)
 
 

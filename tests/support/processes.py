@@ -49,7 +49,8 @@ class Process:
         self._command = [str(part).replace("{port}", str(self.port)) for part in command]
         self._env = {name: str(value).replace("{port}", str(self.port)) for name, value in (env or {}).items()}
         self._cwd = cwd
-        self._log = tempfile.NamedTemporaryFile("ab")  # noqa: SIM115
+        self._folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+        self._log = Path(self._folder.name, "log").open("ab")  # noqa: SIM115
 
     def start(self):
         self.popen = subprocess.Popen(
@@ -77,6 +78,13 @@ class Process:
         self.popen.terminate()
 
     def kill(self):
+        if sys.platform == "win32":
+            with contextlib.suppress(psutil.NoSuchProcess):
+                for process in [leader := psutil.Process(self.popen.pid), *leader.children(recursive=True)]:
+                    with contextlib.suppress(psutil.Error):
+                        process.kill()
+            self.popen.wait()
+            return
         if "COVERAGE_PROCESS_START" in os.environ:
             with contextlib.suppress(ProcessLookupError, psutil.Error):
                 family = [leader := psutil.Process(self.popen.pid), *leader.children(recursive=True)]
@@ -95,6 +103,7 @@ class Process:
             print(self.log[-6000:])
         self.final_log = self.log
         self._log.close()
+        self._folder.cleanup()
 
 
 def served(file, *options, **settings):

@@ -27,10 +27,19 @@ def usage_errors() -> Iterator[None]:
         raise click.UsageError(printable(str(error))) from None
 
 
+def _runner() -> asyncio.Runner:
+    if sys.platform == "win32":  # `dev` and `login` listen
+        from briskmcp.runtime.windows_loop import WindowsLoop
+
+        return asyncio.Runner(loop_factory=WindowsLoop)
+    return asyncio.Runner()
+
+
 def run_command(work: Coroutine[Any, Any, int | None]) -> NoReturn:
     logging.basicConfig(level=logging.WARNING, format="%(levelname)s: %(message)s")
     try:
-        code = asyncio.run(work) or OK
+        with _runner() as runner:
+            code = runner.run(work) or OK
     except KeyboardInterrupt:
         code = INTERRUPTED
     except MCPError as error:

@@ -20,6 +20,7 @@ from briskmcp.protocol.handler import JSON, AccessToken
 from briskmcp.protocol.limits import MiB
 from briskmcp.protocol.methods import TASK
 from briskmcp.runtime.background import start_clean
+from briskmcp.runtime.files import appending
 
 logger = logging.getLogger("briskmcp.gateway")
 
@@ -98,7 +99,7 @@ class AuditLog:
 
     def _write(self) -> None:
         # Opened each time, so that the file can be rotated; one appending write, so that replicas can share it.
-        with open(self._path, "ab", buffering=0, opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+        with appending(self._path) as file:
             while self._unwritten:  # a full disk takes a part, which must not be written again
                 del self._unwritten[: file.write(self._unwritten)]
 

@@ -91,7 +91,9 @@ def log_to_stderr(level: str | None) -> None:
 
 def _new_loop() -> asyncio.AbstractEventLoop:
     if sys.platform == "win32":
-        return asyncio.new_event_loop()
+        from briskmcp.runtime.windows_loop import WindowsLoop
+
+        return WindowsLoop()
     import uvloop
 
     return uvloop.new_event_loop()

@@ -3,7 +3,6 @@
 import asyncio
 import os
 import secrets
-import shlex
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import aclosing
@@ -30,6 +29,7 @@ from briskmcp.auth.login.saved_logins import SavedLogins
 from briskmcp.auth.login.tokens import request_token
 from briskmcp.auth.verify.verifiers import s256
 from briskmcp.transport.http.client import HttpClient, is_loopback, shown
+from briskmcp.transport.stdio.command_line import for_shell
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -160,7 +160,7 @@ class OAuth(Grant):
             command += ["--scope", " ".join(scope_list(known.scopes if known else None, challenge.scopes))]
         need = "more scopes" if challenge.wants_scopes else "a new login" if known else "a login"
         other = "" if known or challenge.resource_metadata else ", or send the token that it expects in a header"
-        message = f"HTTP {challenge.status}, the server needs {need}: run `{shlex.join(command)}`{other}"
+        message = f"HTTP {challenge.status}, the server needs {need}: run `{for_shell(command)}`{other}"
         raise LoginRequiredError(message, address=shown(url), status=challenge.status)
 
     async def _obtain(self, http: HttpClient, draft: Login, known: Login | None) -> Login:

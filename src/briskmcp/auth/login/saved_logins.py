@@ -17,6 +17,7 @@ import msgspec
 from briskmcp.auth.errors import AuthorizationError
 from briskmcp.auth.login.logins import Login, Logins
 from briskmcp.protocol.codec import encode
+from briskmcp.runtime.files import when_free
 
 logger = logging.getLogger("briskmcp.auth")
 
@@ -97,7 +98,7 @@ class SavedLogins(Logins):
     async def forget(self, login: Login) -> None:
         await super().forget(login)
         if await self._has_the_file(login):
-            self._path(login).unlink(missing_ok=True)
+            await asyncio.to_thread(when_free, lambda: self._path(login).unlink(missing_ok=True))
 
 
 def _write(path: Path, login: Login) -> None:
@@ -111,14 +112,14 @@ def _write(path: Path, login: Login) -> None:
             file.write(msgspec.json.format(encode(record)))
             file.flush()
             os.fsync(descriptor)
-        os.replace(draft, path)
+        when_free(lambda: os.replace(draft, path))
     finally:
         Path(draft).unlink(missing_ok=True)
 
 
 def _read(path: Path) -> Login | None:
     try:
-        text = path.read_text("utf-8-sig")
+        text = when_free(lambda: path.read_text("utf-8-sig"))
         if (version := msgspec.json.decode(text, type=_Versioned).version) not in (_URL_FORMAT, _OWNED_FORMAT):
             raise ValueError(f"it has format {version}, and this release reads formats up to {_OWNED_FORMAT}")
         return msgspec.json.decode(text, type=Login)

@@ -1,7 +1,6 @@
 """briskmcp install"""
 
 import re
-import shlex
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -14,6 +13,7 @@ from briskmcp.host.config.install import HOSTS, HostFormat, add_server, with_ser
 from briskmcp.host.config.syntax import ConfigError, is_toml
 from briskmcp.protocol.errors import printable
 from briskmcp.protocol.handler import JSON
+from briskmcp.transport.stdio.command_line import for_shell
 
 _FILES_NAMED_BY_FOLDER = ("server", "main", "app", "__main__")
 
@@ -55,7 +55,7 @@ def command(
     except ConfigError as error:
         raise click.ClickException(printable(f"{error}. Nothing was changed.")) from None
     say(f"Added {name} to {path}. Restart {host.title} to use it." if changed else f"{name} is already in {path}.")
-    say(f"Check it with: briskmcp doctor {shlex.quote(f'{path}:{name}')}", dim=True)
+    say(f"Check it with: {for_shell(['briskmcp', 'doctor', f'{path}:{name}'])}", dim=True)
 
 
 def _entry(host: HostFormat, server: str, variables: tuple[str, ...], headers: dict[str, str]) -> tuple[str, JSON]:

@@ -3,7 +3,6 @@
 import io
 import os
 import re
-import shlex
 import shutil
 from urllib.parse import urlsplit
 
@@ -19,6 +18,7 @@ from briskmcp.protocol.errors import clip
 from briskmcp.protocol.handler import JSON
 from briskmcp.protocol.meta import PROTOCOL_VERSION
 from briskmcp.transport.stdio.child import StdioServerParameters
+from briskmcp.transport.stdio.command_line import split_command
 
 _URLS = ("httpUrl", "url", "serverUrl", "baseUrl")
 _INCLUDES = ("includeTools", "enabled_tools", "allowedTools", "tools")
@@ -94,7 +94,7 @@ def _command_line(entry: EntryFields) -> list[str]:
     """Split before the variables are filled in, so that a space or a quote in a value stays in its argument."""
     line = entry.get("command")
     try:
-        words = shlex.split(line.replace("\\", "\\\\") if os.name == "nt" else line)
+        words = split_command(line)
     except ValueError as error:
         raise entry.fault("command", f"{error}; put its arguments under args") from None
     return [entry.as_text("command", word) for word in words]

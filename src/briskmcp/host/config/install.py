@@ -15,6 +15,7 @@ from briskmcp.host.config.sections import server_sections
 from briskmcp.host.config.syntax import ConfigError, is_toml, parse, read_text
 from briskmcp.protocol.errors import clip
 from briskmcp.protocol.handler import JSON
+from briskmcp.runtime.files import when_free
 
 
 @dataclass(frozen=True)
@@ -133,8 +134,12 @@ def _replace(path: Path, text: str, unchanged: Callable[[], bool]) -> None:
                 with suppress(PermissionError):  # under sudo, the host must still be able to read and save its file
                     os.chown(temporary, path.stat().st_uid, path.stat().st_gid)
             shutil.copymode(path, temporary)
-        if not unchanged():
-            raise ConfigError(f"{path} was saved by another program just now: try again")
-        os.replace(temporary, path)
+
+        def swap() -> None:
+            if not unchanged():
+                raise ConfigError(f"{path} was saved by another program just now: try again")
+            os.replace(temporary, path)
+
+        when_free(swap)
     finally:
         Path(temporary).unlink(missing_ok=True)

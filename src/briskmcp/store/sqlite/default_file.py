@@ -10,11 +10,13 @@ So two checkouts, or two scripts of one name, have a store each. The first relea
 Such a file is used where it lies, since a process of that release may have it open, and a note leads to it.
 """
 
+import functools
 import glob
 import hashlib
 import itertools
 import os
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -30,11 +32,27 @@ _PRUNED_RELEASES = 100
 
 def default_file(folder: Path, name: str, source: str) -> Path:
     """`source` is the absolute path of the file that made the server."""
-    label = re.sub(r"[^A-Za-z0-9_-]+", "-", name)[:40]
+    file = _file_as_spelt(folder, name, source)
+    if sys.platform == "win32":
+        # Hosts spell one path with `c:` or `C:`. A spelling that has no store yet shares that of the first one.
+        note = _file_for(folder, name, ("in any case", os.path.normcase(source))).with_suffix(".at")
+        with suppress(OSError):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            _leave_note(note, file)
+            return file if file.exists() else folder / note.read_text()
+    return file
 
-    def file_for(program: object) -> Path:
-        return folder / f"{label}-{hashlib.sha256(repr((name, program)).encode()).hexdigest()[:16]}.db"
 
+def _label(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]+", "-", name)[:40]
+
+
+def _file_for(folder: Path, name: str, program: object) -> Path:
+    return folder / f"{_label(name)}-{hashlib.sha256(repr((name, program)).encode()).hexdigest()[:16]}.db"
+
+
+def _file_as_spelt(folder: Path, name: str, source: str) -> Path:
+    file_for = functools.partial(_file_for, folder, name)
     by_path, program = file_for(source), _program_of(Path(source))
     if program is None:
         return by_path
@@ -43,7 +61,7 @@ def default_file(folder: Path, name: str, source: str) -> Path:
     if os.path.exists(by_path):
         _leave_note(note, by_path)
         return by_path
-    if not os.path.exists(note) and not os.path.exists(own) and any(folder.glob(f"{label}-*.db")):
+    if not os.path.exists(note) and not os.path.exists(own) and any(folder.glob(f"{_label(name)}-*.db")):
         earlier = [
             file
             for other in _other_releases(Path(source))

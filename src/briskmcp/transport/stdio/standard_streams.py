@@ -20,6 +20,7 @@ def claim() -> tuple[int, int]:
     os.dup2(null, 0)
     os.close(null)
     os.dup2(2, 1)
+    _tell_windows()
     for descriptor in wire:
         _widen_pipe(descriptor)
     # What was printed and not yet flushed lands on stderr too.
@@ -27,6 +28,16 @@ def claim() -> tuple[int, int]:
     sys.stdout = sys.stderr
     use_utf8(sys.stderr)
     return wire
+
+
+def _tell_windows() -> None:
+    """Children get the handles that Windows has noted, which `dup2` has closed, and under pythonw.exe not renewed."""
+    if sys.platform == "win32":
+        import ctypes
+        import msvcrt
+
+        for descriptor, standard_handle in ((0, -10), (1, -11)):
+            ctypes.WinDLL("kernel32").SetStdHandle(standard_handle, ctypes.c_void_p(msvcrt.get_osfhandle(descriptor)))
 
 
 def use_utf8(stream: object) -> None:
