@@ -51,6 +51,16 @@ async def test_a_real_server_has_one_contract_in_both_eras(kitchen_url):
     assert modern.stdout == older.stdout and all(json.loads(modern.stdout).values())
 
 
+async def test_a_default_that_is_made_from_a_set_is_the_same_at_each_start(tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTHONHASHSEED", raising=False)
+    function = "def get(fields: str = ','.join(set('abcdefgh'))): ..."
+    (file := tmp_path / "server.py").write_text(
+        f"import briskmcp\nmcp = briskmcp.MCPServer('s')\n@mcp.tool()\n{function}"
+    )
+    first, second = await asyncio.gather(*(run(*BRISKMCP, "contract", file) for _ in range(2)))
+    assert first.stdout == second.stdout and '"default"' in first.stdout
+
+
 async def test_a_break_is_shown_and_fails_the_check(saved):
     done = await contract([tool("add", "a", "b"), tool("new")], "--check", saved)
     assert done.returncode == 1

@@ -104,6 +104,7 @@ def test_a_new_argument_breaks_if_it_is_required_and_a_new_result_if_none_was_al
         ({"minimum": 0, "exclusiveMinimum": True}, {"exclusiveMinimum": 0}),
         ({"items": [INT], "additionalItems": False}, {"prefixItems": [INT], "items": False}),
         ({"prefixItems": [INT], "maxItems": 1}, {"prefixItems": [INT], "maxItems": 1, "items": INT}),
+        ({"anyOf": [record(), record("a", a=False)]}, {"anyOf": [record("a", a={"not": {}}), record()]}),
         ({"type": "boolean"}, {"enum": [True, False]}),
         ({"type": "object"}, {"type": "object", "additionalProperties": True}),
         ({"description": "Two\n    lines.\n"}, {"description": "Two\nlines."}),

@@ -105,6 +105,11 @@ class Case:
         names = [None] if self.values is not None or self.kind != "object" else sorted(self.required)
         return {name: texts for name in names if (texts := self.listed(name)) is not None}
 
+    @property
+    def is_impossible(self) -> bool:
+        """It requires a member that can have no value."""
+        return not all(self.tags.values())
+
 
 class Union:
     """Cases, indexed so that a union of thousands is not compared each with each."""

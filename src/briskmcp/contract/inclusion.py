@@ -106,7 +106,7 @@ class Inclusion:
         if lost:
             kinds = ", ".join(_PLURALS.get(kind, f"{kind}s") for kind in lost)
             claim.say("breaks", self._only_sent(kinds if theirs.cases else "any value"))
-        for case in (case for case in ours.singly if case.kind in theirs.of_kind):
+        for case in (case for case in ours.singly if case.kind in theirs.of_kind and not case.is_impossible):
             is_plain = case.values is None and len(theirs.of_kind[case.kind]) == 1 == len(ours.of_kind[case.kind])
             near = theirs.of_kind[case.kind] if is_plain else theirs.near(case)
             options = [("", self._later(partial(self._read_cases, case, theirs.cases[at]))) for at in near]

@@ -1,5 +1,6 @@
 """briskmcp contract"""
 
+import os
 from collections import Counter
 from typing import BinaryIO
 
@@ -28,6 +29,8 @@ _MOST_REPEATS = 3
 @json_option
 def command(target: Target, saved: BinaryIO | None, diff: bool, as_json: bool) -> None:
     """Print what a server offers as JSON to commit, or check that it breaks no caller of a saved contract."""
+    # Python programs make defaults and descriptions from sets, whose order would differ with each start.
+    os.environ.setdefault("PYTHONHASHSEED", "0")
     if saved is None:
         if diff:
             raise click.UsageError("--diff goes with --check FILE")
