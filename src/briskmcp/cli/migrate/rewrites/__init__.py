@@ -1,0 +1,1 @@
+"""One kind of change in each file. Each has `rewrite(project, source)`, which collects edits and notes for a file."""

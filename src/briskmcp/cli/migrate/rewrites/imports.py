@@ -1,0 +1,211 @@
+"""Imports, and the names that they bind. This runs last, on what the other rewrites have written."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+
+import libcst as cst
+
+from briskmcp.cli.migrate.libraries import CLIENT_NAMES, OLD_PACKAGES, SESSION_NAMES, is_old, new_home
+from briskmcp.cli.migrate.project import Package, Project
+from briskmcp.cli.migrate.rewrites.http_request import DEFINED_ANEW
+from briskmcp.cli.migrate.scopes import local_name
+from briskmcp.cli.migrate.source import Source
+from briskmcp.cli.migrate.syntax import dotted, expression, last_name, text_of
+
+Import = cst.Import | cst.ImportFrom
+
+
+def name_in(project: Project, source: Source, module: str, name: str) -> tuple[str, bool]:
+    """What the file can call `module.name`, and whether that takes a new import."""
+    scopes = project.scopes[source]
+
+    def is_it(binding: cst.CSTNode) -> bool:
+        path = project.path(source, binding) if isinstance(binding, cst.ImportAlias) else ""
+        return f"{module}.{name}" in (path, new_home(path))
+
+    if not all(map(is_it, scopes.everywhere(name))):
+        return f"mcp_{name}" if name.islower() else f"MCP{name}", True
+    at_the_top = scopes.bound[source.tree].get(name, ())
+    return name, not any(source.parents[source.statement_of(alias)] is source.tree for alias in at_the_top)
+
+
+def rewrite(project: Project, source: Source, used_before: Collection[str]) -> None:
+    moved = _move_members_of_modules(project, source)
+    lines: list[Import] = [*source.all(cst.ImportFrom), *source.all(cst.Import)]
+    first_of: dict[tuple[cst.CSTNode, str], cst.ImportFrom] = {}
+    names_of: dict[cst.ImportFrom, list[cst.ImportAlias]] = {}
+    for line in lines:
+        if isinstance(line.names, cst.ImportStar):
+            if home := new_home(dotted(getattr(line, "module", None))):
+                source.change(line, module=cst.parse_expression(home))
+            continue
+        kept, homes = _sort(project, source, line.names, moved, used_before)
+        statement = source.statement_of(line)
+        block, is_ours = source.parents[statement], dotted(getattr(line, "module", None)).startswith("briskmcp")
+        if is_ours and isinstance(line, cst.ImportFrom):  # as the other rewrites have added them
+            kept, homes = [], {dotted(line.module): kept}
+        elif len(kept) == len(line.names):
+            continue
+        is_reusable = not kept and isinstance(line, cst.ImportFrom)
+        for module, aliases in homes.items():
+            if (block, module) in first_of:
+                names_of[first_of[block, module]] += aliases
+            elif is_reusable and isinstance(line, cst.ImportFrom):
+                first_of[block, module], names_of[line], is_reusable, kept = line, aliases, False, aliases
+                source.change(line, module=cst.parse_expression(module), relative=[])
+            else:
+                new = cst.ImportFrom(cst.Name("_"), aliases).with_changes(module=cst.parse_expression(module))
+                first_of[block, module], names_of[new] = new, aliases
+                source.after[statement].append(cst.SimpleStatementLine([new]))
+        if not kept:
+            source.remove(line)
+        elif line not in names_of:
+            source.change(line, names=_listed(line, kept))
+    for line, aliases in names_of.items():
+        unique = {(dotted(alias.name), local_name(alias)): alias for alias in reversed(aliases)}
+        source.change(line, names=_listed(line, [unique[key] for key in sorted(unique, key=_as_isort)]))
+    _rename_in_strings(project, source)
+
+
+def _as_isort(key: tuple[str, str]) -> tuple[int, str]:
+    return 0 if key[0].isupper() else 1 if key[0][0].isupper() else 2, key[0].lower()
+
+
+def _home(project: Project, source: Source, node: cst.CSTNode) -> str | None:
+    path = project.path(source, node)
+    keeps_its_client = any(name in source.variables for name in SESSION_NAMES)
+    return None if keeps_its_client and path.rpartition(".")[2] in CLIENT_NAMES else new_home(path)
+
+
+def _move_members_of_modules(project: Project, source: Source) -> set[cst.CSTNode]:
+    """`fastmcp.FastMCP` and the like. Returns the names at which those began."""
+    moved: set[cst.CSTNode] = set()
+    for node in reversed(source.all(cst.Attribute)):  # the shortest first
+        root: cst.BaseExpression = node
+        while isinstance(root, cst.Attribute):
+            root = root.value
+        if source.around(node, cst.Import) or source.around(node, cst.ImportFrom):
+            continue
+        if (home := _home(project, source, node)) is None:
+            continue
+        module, _, name = home.rpartition(".")
+        if _home(project, source, node.value) == module:
+            if name != node.attr.value:
+                source.rename(node, name)
+        elif root not in moved:
+            source.replace(node, expression(f"use.{module.replace('.', '__')}.{name}"))
+            moved.add(root)
+    return moved
+
+
+def _sort(
+    project: Project,
+    source: Source,
+    aliases: Sequence[cst.ImportAlias],
+    moved: set[cst.CSTNode],
+    used_before: Collection[str],
+) -> tuple[list[cst.ImportAlias], dict[str, list[cst.ImportAlias]]]:
+    """Those that stay where they are, and the others by their new modules. One that is no longer used is in neither."""
+    kept, homes = [], defaultdict(list)
+    for alias in aliases:
+        local, path, home = local_name(alias), project.path(source, alias), _home(project, source, alias)
+        uses = [use for use in source.variables.get(local, ()) if use not in moved]
+        is_used = any(project.path(source, use) for use in uses) or bool(_mentions(source, local))
+        is_needless = home is None and not is_used and not _is_a_probe(source, alias)
+        if is_old(path) and (is_needless or path.endswith(DEFINED_ANEW)):
+            continue
+        if not uses and local in used_before and not _mentions(source, local) and source.path.stem != "__init__":
+            continue
+        if home is None:
+            kept.append(alias)
+            continue
+        module, _, name = home.rpartition(".")
+        if alias.asname is None and name != local and _can_rename(project, source, local, name):
+            for use in uses:
+                source.replace(use, cst.Name(name))
+            for string in _mentions(source, local):
+                source.change(string, value=re.sub(rf"\b{local}\b", name, string.value))
+            local = name
+        homes[module].append(alias.with_changes(name=cst.Name(name), asname=_as(local) if local != name else None))
+    return kept, homes
+
+
+def _block(source: Source, node: cst.CSTNode) -> cst.CSTNode:
+    return source.parents[source.statement_of(node)]
+
+
+def _as(name: str) -> cst.AsName:
+    return cst.AsName(cst.Name(name))
+
+
+def _is_a_probe(source: Source, alias: cst.ImportAlias) -> bool:
+    """`try: import mcp` asks whether it is installed."""
+    is_tried = isinstance(source.parents.get(_block(source, alias)), cst.Try)
+    return is_tried and local_name(alias) not in source.variables and dotted(alias.name) in OLD_PACKAGES
+
+
+def _mentions(source: Source, name: str) -> list[cst.SimpleString]:
+    """In quoted type hints, and in `__all__`."""
+    strings = [s for s in source.all(cst.SimpleString) if name in s.value and re.search(rf"\b{name}\b", s.value)]
+    return [string for string in strings if source.around(string, cst.Annotation) or _is_exported(source, string)]
+
+
+def _is_exported(source: Source, string: cst.SimpleString) -> bool:
+    assignment = source.around(string, cst.Assign)
+    return assignment is not None and last_name(assignment.targets[0].target) == "__all__"
+
+
+def _can_rename(project: Project, source: Source, old: str, new: str) -> bool:
+    scopes = project.scopes[source]
+    bindings = [*scopes.everywhere(old), *scopes.everywhere(new)]
+    paths = [project.path(source, each) if isinstance(each, cst.ImportAlias) else "" for each in bindings]
+    is_alike = len({new_home(path) or path for path in paths}) == 1
+    is_exported = any(_is_exported(source, string) for string in _mentions(source, old))
+    return is_alike and not is_exported and not _is_reached_from_outside(project, source, old)
+
+
+def _is_reached_from_outside(project: Project, source: Source, name: str) -> bool:
+    """By `from module import *`, which names nothing that could be changed with it."""
+    own = Package(source.path.parent if source.path.stem == "__init__" else source.path.with_suffix(""))
+    return any(
+        isinstance(line.names, cst.ImportStar) and name in other.variables and project.imported_from(other, line) == own
+        for other in project.sources
+        for line in other.all(cst.ImportFrom)
+    )
+
+
+def _listed(line: Import, aliases: Sequence[cst.ImportAlias]) -> list[cst.ImportAlias]:
+    """With the layout of the line: one name on each line stays so, and a name keeps its comment."""
+    old = [] if isinstance(line.names, cst.ImportStar) else list(line.names)
+    opening = getattr(getattr(line, "lpar", None), "whitespace_after", None)
+    if not isinstance(opening, cst.ParenthesizedWhitespace):
+        return [alias.with_changes(comma=cst.MaybeSentinel.DEFAULT) for alias in aliases]
+    listed = []
+    for alias in aliases:
+        gap = cst.ParenthesizedWhitespace(indent=opening.indent, last_line=opening.last_line)
+        own = getattr(alias.comma, "whitespace_after", None)
+        if isinstance(own, cst.ParenthesizedWhitespace):
+            gap = gap.with_changes(first_line=own.first_line, empty_lines=own.empty_lines)
+        listed.append(alias.with_changes(comma=cst.Comma(whitespace_after=gap)))
+    closing = old[-1].comma
+    if isinstance(closing, cst.Comma) and isinstance(closing.whitespace_after, cst.ParenthesizedWhitespace):
+        ending = gap.with_changes(last_line=closing.whitespace_after.last_line)
+        closing = closing.with_changes(whitespace_after=ending)
+    return [*listed[:-1], listed[-1].with_changes(comma=closing)]
+
+
+def _rename_in_strings(project: Project, source: Source) -> None:
+    """What tests name in `patch("shop.server.FastMCP")`."""
+    for call in source.all(cst.Call):
+        target = call.args[0].value if last_name(call.func) in ("patch", "setattr") and call.args else None
+        if not isinstance(target, cst.SimpleString) or "." not in (path := text_of(target) or ""):
+            continue
+        module, _, name = path.rpartition(".")
+        home = new_home(path)
+        if home is None and (inside := project.source_of(source, module)) is not None:
+            aliases = project.scopes[inside].bound[inside.tree].get(name, [])
+            new = (_home(project, inside, aliases[0]) or "").rpartition(".")[2] if aliases else ""
+            home = f"{module}.{new}" if new and _can_rename(project, inside, name, new) else None
+        if home is not None and home != path:
+            source.change(target, value=target.value.replace(path, home))

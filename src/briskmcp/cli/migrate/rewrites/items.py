@@ -1,0 +1,87 @@
+"""The options of tools, prompts and resources, and FastMCP's ways to group and hide them."""
+
+import libcst as cst
+
+from briskmcp.cli.migrate.libraries import Library
+from briskmcp.cli.migrate.project import Defined, Project
+from briskmcp.cli.migrate.rewrites.registrations import Registration, registrations
+from briskmcp.cli.migrate.source import Source
+from briskmcp.cli.migrate.syntax import expression, is_name, last_name, statements
+
+_DROPPED_IF_NONE = ("exclude_args", "auth", "version", "tags", "task", "app", "enabled")
+
+
+def rewrite(project: Project, source: Source) -> None:
+    for item in registrations(project, source):
+        if item.library is Library.FASTMCP and item.call is not None:
+            _fastmcp_options(item)
+        if item.kind == "resource" and item.options.get("mime_type") is None and not _returns_text(item.function):
+            item.options.set("mime_type", expression('"text/plain"'))
+    for call, method, _ in project.old_calls(source, "server.mount", "server.import_server"):
+        _mount(source, call, method)
+    for node in source.all(cst.Attribute):
+        # FastMCP 2 turns a decorated function into an object, which has the function as `fn`.
+        if node.attr.value == "fn" and _is_decorated_by_a_server(project, project.meaning(source, node.value)):
+            source.replace(node, node.value)
+    _filter_by_tags(project, source)
+
+
+def _fastmcp_options(item: Registration) -> None:
+    options = item.options
+    options.unname("name_or_fn")
+    for name in _DROPPED_IF_NONE:
+        if is_name(options.get(name), "None"):
+            options.pop(name)
+    if is_name(options.get("output_schema"), "None", "False"):
+        options.pop("output_schema")
+        options.set("structured_output", cst.Name("False"))
+    if is_name(options.get("run_in_thread"), "True"):
+        options.pop("run_in_thread")
+    if (enabled := options.pop("enabled")) is not None and not is_name(enabled, "True"):
+        options.set("visible", expression("lambda _, enabled=ENABLED: enabled", ENABLED=enabled))
+
+
+def _returns_text(function: Defined | None) -> bool:
+    returns = getattr(function and function.node, "returns", None)
+    return returns is not None and is_name(returns.annotation, "str")
+
+
+def _mount(source: Source, call: cst.Call, method: cst.Attribute) -> None:
+    arguments = source.arguments(call)
+    first, second = arguments.get(0), arguments.get(1)
+    if isinstance(first, cst.BaseString):  # before FastMCP 2.9, the prefix came first
+        arguments.set(0, second or arguments.pop("server") or first)
+        arguments.set(1, first)
+    arguments.name_positions(("server", "namespace", "as_proxy", "tool_names"), keep=2)
+    arguments.unname("server")
+    arguments.rename({"prefix": "namespace"})
+    arguments.pop("as_proxy")
+    if method.attr.value == "import_server":
+        source.rename(method, "mount")
+        outer, runner = source.parents[call], source.around(call, cst.Call)
+        if isinstance(outer, cst.Await):
+            source.replace(outer, call)
+        elif runner is not None and last_name(runner.func) == "run":
+            source.replace(runner, call)
+        else:
+            source.to_do(call, "import_server is now mount, which returns nothing to wait for")
+
+
+def _is_decorated_by_a_server(project: Project, function: object) -> bool:
+    if not isinstance(function, Defined) or not function.node.decorators:
+        return False
+    part = project.part(function.source, function.node.decorators[0].decorator)
+    return part is not None and part.library is Library.FASTMCP and part.path.startswith("server.")
+
+
+def _filter_by_tags(project: Project, source: Source) -> None:
+    """FastMCP 2's `include_tags` and `exclude_tags`."""
+    for assignment in source.all(cst.Assign):
+        call, server = assignment.value, project.part(source, assignment.value)
+        if not isinstance(call, cst.Call) or server is None or server.made_by is not call or server.subclass:
+            continue
+        for keyword, switch in ("include_tags", "enable(tags=TAGS, only=True)"), ("exclude_tags", "disable(tags=TAGS)"):
+            if (tags := source.arguments(call).pop(keyword)) is not None:
+                template = f"SERVER.{switch}" if isinstance(tags, cst.Set) else f"if TAGS:\n    SERVER.{switch}"
+                lines = statements(template, SERVER=assignment.targets[0].target, TAGS=tags)
+                source.after[source.statement_of(assignment)] += lines

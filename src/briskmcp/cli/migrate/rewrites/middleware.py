@@ -1,0 +1,172 @@
+"""Middleware, which is `(request, exchange, call_next)` on plain JSON here."""
+
+import libcst as cst
+
+from briskmcp.cli.migrate.libraries import Library, kind_of, library_of
+from briskmcp.cli.migrate.project import Defined, Instance, Project
+from briskmcp.cli.migrate.source import Source
+from briskmcp.cli.migrate.syntax import expression, is_name, last_name, parameters_of, spaced, statements
+
+# FastMCP's hooks, from the outermost inwards, and the method that each is for.
+_HOOKS = {
+    "on_message": None,
+    "on_request": None,
+    "on_call_tool": "tools/call",
+    "on_read_resource": "resources/read",
+    "on_get_prompt": "prompts/get",
+    "on_list_tools": "tools/list",
+    "on_list_resources": "resources/list",
+    "on_list_resource_templates": "resources/templates/list",
+    "on_list_prompts": "prompts/list",
+}
+_MEMBERS = {
+    "method": "REQUEST.method",
+    "source": '"client"',
+    "type": '"request"',
+    "fastmcp_context": "use.briskmcp.get_context()",
+    "message.name": 'REQUEST.params.get("name")',
+    "message.uri": 'REQUEST.params.get("uri")',
+    "message.arguments": 'REQUEST.params.get("arguments")',
+}
+_DISPATCH = """
+async def __call__(self, request, exchange, call_next):
+    def handler(request):
+        return call_next(request, exchange)
+
+{hooks}
+    try:
+        return await handler(request)
+    except use.briskmcp.ToolError as error:
+        if request.method != "tools/call":
+            raise use.briskmcp.MCPError(use.briskmcp__types.INVALID_REQUEST, str(error)) from error
+        return {{"content": [{{"type": "text", "text": str(error)}}], "isError": True}}
+"""
+RECIPE = "Write it as `async def layer(request, exchange, call_next)` on plain JSON, and put it in middleware=[...]"
+
+
+def rewrite(project: Project, source: Source) -> None:
+    for node in source.all(cst.ClassDef):
+        if _is_rewritable(project, Defined(source, node)):
+            _rewrite_class(source, node)
+    for call, method, _ in project.old_calls(source, "server.add_middleware"):
+        layer = project.part(source, source.arguments(call).get(0))
+        if layer and layer.subclass and _is_rewritable(project, layer.subclass):
+            source.replace(method, expression("SERVER.middleware.append", SERVER=method.value))
+    for function in source.all(cst.FunctionDef):
+        if _is_the_sdks(project, source, function):
+            _add_exchange(source, function)
+
+
+# The SDK 2.x
+
+
+def _is_the_sdks(project: Project, source: Source, function: cst.FunctionDef) -> bool:
+    parameters = parameters_of(function)[1 if project.scopes[source].owner_of(function) else 0 :]
+    if len(parameters) != 2 or not function.asynchronous:
+        return False
+    hints = [project.path(source, each.annotation.annotation) for each in parameters if each.annotation]
+    if any(library_of(hint) is Library.SDK1 and hint.endswith(".CallNext") for hint in hints):
+        return True
+    own = Defined(source, function)
+    return any(
+        found == own or (isinstance(found, Instance) and function.name.value == "__call__" and _is_in(found, function))
+        for found in _sdk_layers(project, source)
+    )
+
+
+def _is_in(instance: Instance, function: cst.FunctionDef) -> bool:
+    return function in instance.of.node.body.body
+
+
+def _sdk_layers(project: Project, source: Source) -> list[object]:
+    layers = [call.args[0].value for call, _, _ in project.old_calls(source, "server.middleware.append") if call.args]
+    for call in source.all(cst.Call):
+        if any(is_name(arg.keyword, "middleware") for arg in call.args):
+            made = project.part(source, call)
+            if made and made.made_by is call and made.library is Library.SDK2:
+                layers += [each.value for each in getattr(source.arguments(call).get("middleware"), "elements", ())]
+    return [project.meaning(source, layer) for layer in layers]
+
+
+def _add_exchange(source: Source, function: cst.FunctionDef) -> None:
+    *others, request, call_next = function.params.params
+    hint = cst.Annotation(expression("use.briskmcp.Exchange")) if request.annotation else None
+    exchange = cst.Param(cst.Name("exchange"), hint, comma=request.comma)
+    source.change(function.params, params=[*others, request, exchange, call_next])
+    if request.annotation and isinstance(generic := request.annotation.annotation, cst.Subscript):
+        source.replace(generic, generic.value)
+    for use in source.uses(call_next.name.value, function.body):
+        if (call := source.call_of(use)) is not None:
+            source.arguments(call).set(1, cst.Name("exchange"))
+    for use in source.uses(request.name.value, function.body):
+        if (member := source.member_of(use)) and member.attr.value not in ("method", "params", "meta"):
+            source.to_do(member, "A middleware's request has method, params and meta; see exchange and get_context()")
+
+
+# FastMCP
+
+
+def _hooks(node: cst.ClassDef | cst.FunctionDef) -> list[cst.FunctionDef]:
+    methods = [line for line in node.body.body if isinstance(line, cst.FunctionDef)]
+    return [method for method in methods if method.name.value.startswith(("on_", "__call__"))]
+
+
+def _is_rewritable(project: Project, own: Defined) -> bool:
+    """Whether its hooks only read what a request has here too, and pass the result on without looking at it."""
+    bases = [project.path(own.source, base.value) for base in getattr(own.node, "bases", ())]
+    if len(bases) != 1 or kind_of(bases[0]) != "middleware" or library_of(bases[0]) is not Library.FASTMCP:
+        return False
+    return all(hook.name.value in _HOOKS and _only_passes_on(own.source, hook) for hook in _hooks(own.node))
+
+
+def _only_passes_on(source: Source, hook: cst.FunctionDef) -> bool:
+    if len(hook.params.params) != 3:
+        return False
+    _, context, call_next = (parameter.name.value for parameter in hook.params.params)
+    calls = [source.call_of(use) for use in source.uses(call_next, hook.body)]
+    awaited = [source.parents[call] for call in calls if call is not None]
+    results = set()
+    for value in awaited:
+        line = source.parents[value]
+        if isinstance(line, cst.Assign):
+            results.add(last_name(line.targets[0].target))
+        elif not isinstance(line, cst.Return):
+            return False
+    reads = source.uses(context, hook.body)
+    looks = [use for name in results for use in source.uses(name, hook) if not source.is_assigned(use)]
+    return (
+        None not in calls
+        and all(line.value in awaited or is_name(line.value, *results) for line in source.returns_of(hook))
+        and all(isinstance(source.parents[use], cst.Return) for use in looks)
+        and all(_member(source, use) or source.around(use, cst.Call) in calls for use in reads)
+    )
+
+
+def _member(source: Source, use: cst.Name) -> tuple[cst.Attribute, str] | None:
+    first = source.member_of(use)
+    second = first and source.member_of(first)
+    for node, path in (second, f"{last_name(first)}.{last_name(second)}"), (first, last_name(first)):
+        if node is not None and path in _MEMBERS and not source.is_assigned(node):
+            return node, _MEMBERS[path]
+    return None
+
+
+def _rewrite_class(source: Source, node: cst.ClassDef) -> None:
+    hooks = {hook.name.value: hook for hook in _hooks(node)}
+    for hook in hooks.values():
+        _, context, call_next = hook.params.params
+        for use in source.uses(context.name.value, hook.body):
+            if (member := _member(source, use)) is not None:
+                source.replace(member[0], expression(member[1], REQUEST=use))
+        if context.annotation:
+            source.replace(context.annotation.annotation, expression("use.briskmcp.Request"))
+        for annotation in (call_next.annotation, hook.returns):
+            if annotation is not None:
+                source.replace(annotation.annotation, expression("use.typing.Any"))
+    lines = []
+    for name in reversed([name for name in _HOOKS if name in hooks]):
+        wrap = f"handler = use.functools.partial(self.{name}, {hooks[name].params.params[2].name.value}=handler)"
+        lines.append(f'    if request.method == "{_HOOKS[name]}":\n        {wrap}' if _HOOKS[name] else f"    {wrap}")
+    dispatch = statements(_DISPATCH.format(hooks="\n".join(lines)))[0]
+    source.after[node.body.body[-1]].append(spaced(dispatch, 1))
+    source.change(node, bases=[], lpar=cst.MaybeSentinel.DEFAULT, rpar=cst.MaybeSentinel.DEFAULT)

@@ -1,0 +1,61 @@
+"""Protocol objects: snake_case members, and URIs as plain strings."""
+
+import functools
+
+import libcst as cst
+
+from briskmcp import types
+from briskmcp.cli.migrate.libraries import new_home
+from briskmcp.cli.migrate.project import Instance, Project
+from briskmcp.cli.migrate.source import Source
+from briskmcp.cli.migrate.syntax import expression, last_name, text_of
+from briskmcp.protocol.model import Model
+
+# Other libraries' objects have members of these names too.
+_COMMON = ("mimeType", "nextCursor", "lastModified", "maxTokens", "systemPrompt", "stopReason", "stopSequences")
+_SNAKE_CASE = {
+    wire: name
+    for kind in vars(types).values()
+    if isinstance(kind, type) and issubclass(kind, Model)
+    for name, wire in zip(kind.__struct_fields__, kind.__struct_encode_fields__, strict=True)
+    if wire != name and wire != "_meta"
+} | {"clientInfo": "client_info", "protocolVersion": "protocol_version"}
+
+
+def rewrite(project: Project, source: Source) -> None:
+    has_types = any(_is_protocol_object(project.path(source, alias)) for alias in source.all(cst.ImportAlias))
+
+    def is_ours(name: str | None, owner: cst.BaseExpression) -> bool:
+        if name not in _SNAKE_CASE or isinstance(project.meaning(source, owner), Instance):
+            return False
+        return project.part(source, owner) is not None or (
+            name not in _own_members(project) and (has_types or name not in _COMMON)
+        )
+
+    for node in source.all(cst.Attribute):
+        if is_ours(node.attr.value, node.value):
+            source.rename(node, _SNAKE_CASE[node.attr.value])
+    for call in source.all(cst.Call):
+        if last_name(call.func) in ("getattr", "hasattr") and len(call.args) > 1:
+            if is_ours(name := text_of(call.args[1].value), call.args[0].value):
+                source.replace(call.args[1].value, expression(f'"{_SNAKE_CASE[name or ""]}"'))
+        elif _is_protocol_object(project.path(source, call.func)):
+            _uri_as_text(source, call)
+
+
+def _is_protocol_object(path: str) -> bool:
+    return (new_home(path) or "").startswith("briskmcp.types")
+
+
+@functools.lru_cache(maxsize=1)
+def _own_members(project: Project) -> set[str]:
+    scopes = (item for each in project.scopes.values() for item in each.bound.items())
+    return {name.lstrip(".") for scope, names in scopes if isinstance(scope, cst.ClassDef) for name in names}
+
+
+def _uri_as_text(source: Source, call: cst.Call) -> None:
+    uri = source.arguments(call).get("uri")
+    if isinstance(uri, cst.Call) and last_name(uri.func) in ("AnyUrl", "FileUrl") and len(uri.args) == 1:
+        source.arguments(call).set("uri", uri.args[0].value)
+    elif uri is not None and not isinstance(uri, cst.BaseString) and b"Url" in source.content:
+        source.arguments(call).set("uri", expression("str(URI)", URI=uri))
