@@ -51,15 +51,27 @@ class Inspector:
             await self.field(name).fill(text)
         await self.press("Call")
 
+    async def stop_time(self):
+        """For a page that was opened with `fake_clock`. The jump ahead is more than any machine takes to get there."""
+        await self.page.clock.pause_at(await self.page.evaluate("Date.now()") / 1000 + 600)
+
+    async def answer(self, label, text):
+        """Types into a question once it takes answers, and presses Enter."""
+        await expect(self.dialog.get_by_role("button", name="Decline")).to_be_enabled()
+        await self.dialog.get_by_label(label).fill(text)
+        await self.page.keyboard.press("Enter")
+
     def row(self, text):
         return self.page.locator("#rows .row", has_text=text).last
 
 
 @asynccontextmanager
-async def opened(browser, address, **options):
+async def opened(browser, address, fake_clock=False, **options):
     """Fails the test if a script of the page throws."""
     async with await browser.new_context(**{"viewport": {"width": 1400, "height": 850}, **options}) as context:
         context.set_default_timeout(PATIENCE_MS)
+        if fake_clock:
+            await context.clock.install()
         inspector = Inspector(await context.new_page())
         await inspector.page.goto(address if isinstance(address, str) else await address_of(address))
         yield inspector

@@ -185,7 +185,7 @@ async def test_failures_say_what_failed(showcase):
 async def test_the_user_answers_for_the_model_and_roots_come_from_the_option(showcase):
     await showcase.call("consult")
     await expect(showcase.dialog).to_contain_text("Name a colour")
-    await showcase.page.keyboard.type("Teal\n")
+    await showcase.answer("Reply as the model", "Teal")
     await expect(showcase.result).to_contain_text("The model said: Teal")
     await showcase.call("roots")
     await expect(showcase.result).to_contain_text((ROOT / "examples").as_uri())
@@ -207,7 +207,7 @@ async def test_only_a_web_address_becomes_a_link(showcase, showcase_process):
 async def test_markup_from_a_server_stays_text_in_the_page_and_the_terminal(showcase, showcase_process):
     await showcase.call("markup")
     await expect(showcase.dialog).to_contain_text('<img src=x id="planted">')
-    await showcase.page.keyboard.type("Oslo\n")
+    await showcase.answer("city", "Oslo")
     await expect(showcase.result.get_by_role("columnheader")).to_contain_text("<script>")
     await showcase.row("tools/call markup").click()
     await expect(showcase.log).to_contain_text("\\x1b]0;planted")

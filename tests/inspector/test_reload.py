@@ -1,6 +1,7 @@
 """Saving a file, losing the server, and stopping."""
 
 import os
+import re
 import shlex
 import signal
 import sys
@@ -67,7 +68,8 @@ async def test_a_broken_file_shows_its_traceback_and_each_save_reloads(browser, 
             await expect(inspector.field("name")).to_have_value("Ada")
 
             server.write_text(SERVER.replace("seconds: float = 0", "seconds: float = 0.5"))
-            await expect(inspector.field("seconds")).to_have_value("0.5")
+            await expect(inspector.field("seconds")).to_have_attribute("placeholder", "0.5")
+            await expect(inspector.field("seconds")).to_have_value("0")  # it was typed, though it was the default then
             await expect(inspector.field("name")).to_have_value("Ada")
 
 
@@ -141,3 +143,48 @@ async def test_the_status_follows_the_calls_to_a_server_that_has_no_stream(brows
                 async with server():
                     await inspector.press("Call")
                     await expect(inspector.status).to_have_text("Connected")
+
+
+PLANNER = """
+from pydantic import BaseModel
+from briskmcp import MCPServer
+mcp = MCPServer("planner")
+
+class Place(BaseModel):
+    city: str
+    floor: int = {default}
+
+@mcp.tool
+def plan(title: str, place: Place, labels: dict, notes: list[str], seats: int = {default}, size: {more}):
+    return "got " + repr([title, place, labels, notes, seats, size])
+"""
+
+
+async def test_a_save_keeps_what_was_typed_and_the_rest_follows_the_server(browser, tmp_path):
+    (server := tmp_path / "server.py").write_text(PLANNER.format(default=1, more="str = 'S', old: str = ''"))
+    with dev(server) as process:
+        async with opened(browser, process) as inspector:
+            await inspector.choose("plan")
+            await inspector.press("Add item")
+            typed = {"city": "Oslo", "labels": '{"a": ', "seats": "1", "size": "12", "old": "kept", "title": "Hal"}
+            for name, text in typed.items():
+                await inspector.field(name).clear()
+                await inspector.field(name).fill(text)
+            server.write_text(PLANNER.format(default=2, more="int = 0"))
+            await expect(inspector.field("floor")).to_have_value("2")
+            await expect(inspector.view).to_contain_text('not sent: {"old":"kept"}')
+            await expect(inspector.field("labels")).to_have_value('{"a": ')
+            await inspector.page.keyboard.type("f")
+            await inspector.field("labels").fill("{}")
+            await inspector.field("notes item").fill("ring")
+            await inspector.press("Call")
+            await expect(inspector.result).to_contain_text("['Half', Place(city='Oslo', floor=2), {}, ['ring'], 1, 12]")
+
+            await inspector.press("JSON", inspector.view.locator("form"))
+            text = inspector.field("Arguments as JSON")
+            server.write_text(PLANNER.format(default=3, more="int = 0"))
+            await expect(text).to_have_value(re.compile(r'"Oslo",\s+"floor": 3.*"seats": 1', re.S))
+            await text.fill('{"title": ')
+            server.write_text(PLANNER.format(default=4, more="int = 0"))
+            await expect(inspector.view.locator("details")).to_contain_text('"default": 4')
+            await expect(text).to_have_value('{"title": ')

@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import shutil
 import sys
 
 import pytest
@@ -41,13 +42,21 @@ async def test_a_task_shows_its_status_and_can_be_cancelled(browser):
             await expect(inspector.result.get_by_role("row", name="rows")).to_contain_text("203")
 
 
-async def test_a_skill_is_found_and_its_files_are_read(browser):
-    with dev("examples/skills_server.py", "--no-reload") as process:
+async def test_a_skills_file_is_read_and_gets_a_warning_once_it_has_changed(browser, tmp_path):
+    shutil.copytree(ROOT / "examples/skills", tmp_path / "skills")
+    shutil.copy(ROOT / "examples/skills_server.py", tmp_path)
+    with dev(tmp_path / "skills_server.py", "--no-reload") as process:
         async with opened(browser, process) as inspector:
             await inspector.choose("plan-sprint")
             await inspector.press("SKILL.md")
             await expect(inspector.result).to_contain_text("name: plan-sprint")
             await expect(inspector.result.locator(".notice")).to_have_count(0)
+            with (tmp_path / "skills/plan-sprint/SKILL.md").open("a") as file:
+                file.write("One more line.")
+            await inspector.press("SKILL.md")
+            await expect(inspector.result).to_contain_text("One more line.")
+            await expect(inspector.result.locator(".notice")).to_contain_text("failed verification")
+            await expect(inspector.page.locator("#rows .row", has_text="resources/read")).to_have_count(2)
 
 
 async def test_server_everything_answers_a_form_call_and_shows_an_image(everything):
@@ -122,7 +131,7 @@ async def test_the_wire_pairs_requests_and_replies_on_the_older_http_transports(
 async def test_misshapen_lists_and_results_cost_only_themselves(browser):
     with dev(shlex.join([sys.executable, "tests/servers/sloppy.py"]), "--no-reload", "--timeout", "600") as process:
         async with opened(browser, process) as inspector:
-            await expect(inspector.sidebar).to_contain_text("no list of prompts")
+            await expect(inspector.sidebar).to_contain_text("its prompts is text, not an array")
             await expect(inspector.row("not JSON-RPC")).to_be_attached()
             await inspector.call("odd", either="1", constructor="a")
             await expect(inspector.result).to_contain_text("hologram")
@@ -136,7 +145,29 @@ async def test_misshapen_lists_and_results_cost_only_themselves(browser):
             await expect(inspector.result).to_contain_text("its digest differs")
             await inspector.call("flood")
             await expect(inspector.result).to_contain_text("This shows 200000 of 3000000 characters")
+            await inspector.press("Show more", inspector.result)
+            await expect(inspector.result).to_contain_text("This shows 400000 of 3000000 characters")
             await expect(inspector.log.locator(".line")).to_have_count(1000)
+
+
+async def test_what_a_client_mends_or_leaves_out_is_shown_to_the_servers_author(browser):
+    with dev(shlex.join([sys.executable, "tests/servers/sloppy.py"]), "--no-reload", "--timeout", "600") as process:
+        async with opened(browser, process) as inspector:
+            await inspector.sidebar.get_by_role("button", name=re.compile(r"Faults \d+")).click()
+            left_out, mended = (inspector.view.locator(".card", has_text=re.compile(f"^{h}")) for h in ("Left", "Mend"))
+            await expect(left_out).to_contain_text("tools[0] was left out")
+            await expect(left_out).to_contain_text("not JSON-RPC was ignored")
+            await expect(inspector.row("not JSON-RPC")).to_contain_text("1 fault")
+            await expect(mended).to_contain_text("tools['php'].inputSchema.properties")
+            await expect(inspector.row("tools/list")).to_contain_text(re.compile(r"\d+ faults"))
+            await inspector.row("tools/list").click()
+            await expect(inspector.exchange).to_contain_text("tools['php'].inputSchema.properties")
+            await expect(inspector.exchange).to_contain_text('"properties": []')
+            await inspector.call("cut_emoji")
+            await expect(inspector.result).to_contain_text("half a surrogate pair")
+            await expect(inspector.row("tools/call cut_emoji").locator(".badge")).to_have_text(["2 faults", "ok"])
+            await inspector.press("JSON", inspector.result)
+            await expect(inspector.result).to_contain_text(r"Party \ud83c")
 
 
 async def test_a_protected_server_asks_for_a_login_and_no_secret_reaches_the_page_or_the_trace(browser, tmp_path):

@@ -43,9 +43,9 @@ def response(number, status, kind, *chunks):
 def test_replies_find_their_requests_in_any_order_and_either_direction():
     rows = rows_of(
         line("sent", id=1, method="tools/call"),
-        line("sent", id="1", method="tools/list"),
+        line("sent", id=2, method="tools/list"),
         line("received", id=1, method="roots/list"),
-        line("received", id="1", error={}),
+        line("received", id="2", error={"code": 1, "message": "No"}),
         line("sent", id=1, result={}),
         WireEvent("received", b"Starting up"),
     )

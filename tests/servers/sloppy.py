@@ -15,6 +15,8 @@ TOOLS = [
     {"name": "odd", "description": 7, "inputSchema": {"properties": ODD_MEMBERS, "required": 1}, "_meta": {"ui": 1}},
     {"name": "lost_app", "inputSchema": {}, "_meta": {"ui": {"resourceUri": "ui://lost"}}},
     {"name": "flood", "inputSchema": {}},
+    {"name": "php", "inputSchema": {"type": "object", "properties": []}},
+    {"name": "cut_emoji", "inputSchema": {"type": "object"}},
 ]
 CONTENT = [None, {"type": "text"}, {"type": "image", "data": "?", "mimeType": "image/png"}, {"type": "hologram"}]
 CAPABILITIES = {"tools": {"listChanged": True}, "prompts": {}, "resources": {}}
@@ -43,6 +45,8 @@ for line in sys.stdin:
         for number in range(5000):
             send(method="notifications/message", params={"level": "info", "data": f"line {number}"})
         send(id=request["id"], result={"content": [{"type": "text", "text": "x" * 3_000_000}]})
+    elif request["params"].get("name") == "cut_emoji":
+        send(id=str(request["id"]), result={"content": [{"type": "text", "text": "Party \ud83c"}]})
     elif request["params"].get("uri") == FILE["uri"]:
         send(id=request["id"], result={"contents": [{"uri": FILE["uri"], "text": "new"}]})
     elif request["method"] in RESULTS:

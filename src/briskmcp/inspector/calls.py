@@ -16,6 +16,7 @@ from briskmcp.extensions.skills.client import SkillsClient
 from briskmcp.extensions.skills.entries import Skill
 from briskmcp.extensions.tasks.client import TasksClient
 from briskmcp.inspector.feed import Feed
+from briskmcp.inspector.rows import Row, latest_request
 from briskmcp.protocol import meta, methods
 from briskmcp.protocol.codec import encode
 from briskmcp.protocol.errors import INTERNAL_ERROR, InvalidResultError, MCPError, invalid_params
@@ -63,12 +64,13 @@ class _PageCall:
         request = Request(method, params, {**self.client.meta, meta.PROGRESS_TOKEN: 0})
         follow_tasks = self.client.extension(TasksClient)
         try:
-            result = await follow_tasks(request, Exchange(self._notify), self._answer_rounds)
+            with latest_request() as latest:
+                result = await follow_tasks(request, Exchange(self._notify), self._answer_rounds)
         finally:
             for task_id in [task_id for task_id, call in self.followers.items() if call is self]:
                 del self.followers[task_id]
         require_complete(result, self.client.address)
-        return {"result": result}
+        return {"result": result, **_as_sent(latest.row, method)}
 
     async def _answer_rounds(self, request: Request, exchange: Exchange) -> Result:
         result = await run_rounds(self.client.handler, request, exchange, self.client.answer)
@@ -89,7 +91,7 @@ class _PageCall:
         outcome = await self.request(methods.TOOL, {"name": name, "arguments": arguments})
         if schema is None or outcome["result"].get("isError"):
             return outcome
-        return {**outcome, "warning": await _fault_in(outcome["result"], schema)}
+        return _with_warning(outcome, await _fault_in(outcome["result"], schema))
 
     async def read_template(self, template: str, values: JSON) -> JSON:
         uri = UriTemplate(template).expand(msgspec.convert(values, dict[str, str | list[str]]))
@@ -99,13 +101,18 @@ class _PageCall:
         return {"result": (await self.client.extension(AppsClient).read_app(uri)).to_json()}
 
     async def read_skill(self, skill: JSON, uri: str) -> JSON:
-        """A file that a host would refuse is shown all the same, with the reason."""
-        outcome = await self.request(methods.RESOURCE, {"uri": uri})
-        try:
-            await self.client.extension(SkillsClient).read_file(self.client.typed(skill, Skill), uri)
-        except InvalidResultError as error:
-            return {**outcome, "warning": str(error)}
-        return outcome
+        """A file that a host would refuse is shown all the same, with the reason. What is shown was checked."""
+        skills, refusal = SkillsClient(), None  # a new one, which has no verified copy to give in place of reading
+        skills.attach(self.client)
+        with latest_request() as latest:
+            try:
+                await skills.read_file(self.client.typed(skill, Skill), uri)
+            except InvalidResultError as error:
+                refusal = str(error)
+        if not (checked := _as_sent(latest.row, methods.RESOURCE)).get("sent"):
+            unread = await self.request(methods.RESOURCE, {"uri": uri})
+            return _with_warning(unread, refusal or "This reading of the file was not checked")
+        return _with_warning(checked, refusal)
 
     async def watch(self, uri: str) -> JSON:
         async with self.client.listen(resource_subscriptions=[uri]) as events:
@@ -126,6 +133,17 @@ _OPERATIONS: dict[str, Callable[..., Awaitable[JSON]]] = {
     "read_skill": _PageCall.read_skill,
     "watch": _PageCall.watch,
 }
+
+
+def _as_sent(row: Row | None, method: str) -> JSON:
+    """The result's own text, and what the client found wrong with it."""
+    if row is None or row.method not in (method, methods.TASK):
+        return {}
+    return {"sent": row.result_as_sent(), "warnings": row.faults}
+
+
+def _with_warning(outcome: JSON, warning: str | None) -> JSON:
+    return {**outcome, "warnings": [warning, *outcome.get("warnings", ())]} if warning else outcome
 
 
 async def _fault_in(result: Result, schema: JSON) -> str | None:

@@ -1,4 +1,4 @@
-"""All that a server lists, as it sent it."""
+"""All that a server lists, as the client reads it."""
 
 import asyncio
 from typing import Any
@@ -27,7 +27,7 @@ async def load_catalog(client: Client) -> JSON:
         except MCPError as error:
             # Many servers with resources have no method for templates.
             if (error.code, method) != (METHOD_NOT_FOUND, "resources/templates/list"):
-                catalog["errors"][member] = error.message
+                catalog["errors"][member] = error.message.removeprefix(f"{client.address}: ")
 
     await asyncio.gather(*map(load, offered))
     templates = [item.get("uriTemplate") for item in catalog.get("resourceTemplates", ()) if isinstance(item, dict)]

@@ -12,6 +12,7 @@ from briskmcp.extensions.apps import AppsClient
 from briskmcp.extensions.skills.client import SkillsClient
 from briskmcp.inspector.calls import PageCalls, log_to_pages
 from briskmcp.inspector.catalog import load_catalog
+from briskmcp.inspector.faults import Faults
 from briskmcp.inspector.feed import Feed
 from briskmcp.inspector.questions import PageQuestions
 from briskmcp.inspector.timeline import Timeline
@@ -86,6 +87,12 @@ class ServerConnection:
         self._server |= {"status": status, **facts}
         self._feed.stand("server", "server", **self._server)
 
+    async def _ask_again(self, request: Request, exchange: Exchange, call_next: Handler) -> Result:
+        """Middleware. An older server's error ends its call, so there is no question left to answer."""
+        if self._server.get("revision") != PROTOCOL_VERSION:
+            return await call_next(request, exchange)
+        return await self.questions.ask_again(request, exchange, call_next)
+
     async def _watch_replies(self, request: Request, exchange: Exchange, call_next: Handler) -> Result:
         """Middleware. HTTP has no connection to lose, so only the fate of requests and streams tells of the server."""
         try:
@@ -105,33 +112,36 @@ class ServerConnection:
             self._show("connected")
 
     async def _connect(self) -> None:
-        stderr, timeline = _Stderr(self._feed), Timeline(self._feed)
+        stderr, faults = _Stderr(self._feed), Faults(self._feed)
+        timeline = Timeline(self._feed, faults.add_stray)
         try:
             client = self._factory(
                 errlog=stderr,
                 trace=timeline,
                 cache=None,  # what the page shows is what the server says now
                 extensions=[AppsClient(), SkillsClient()],
-                middleware=[self._watch_replies, self.calls.show_polls],
+                middleware=[self._ask_again, self._watch_replies, self.calls.show_polls, timeline.mark_failures],
                 log_level="debug",
                 message_handler=self._on_notification,
                 elicitation_callback=self.questions.elicit,
                 sampling_callback=self.questions.sample,
             )
+            faults.watch(client.pipeline.oddities, timeline)
             self._show("connecting", address=printable(client.address))
             async with client:
-                await self._serve(client)
+                await self._serve(client, faults)
         except Exception as error:  # whatever it is, the page stays up and says it
             message = str(error)
             if isinstance(error, ConnectionClosedError) and stderr.tail:
                 message = message.removesuffix(f": {error.excerpt}")
             self._show("failed", error=printable(message), stderr=stderr.last_words())
+            timeline.close(cause=str(error))
             self._settled.set()
         finally:
             self._client = None
             timeline.close()
 
-    async def _serve(self, client: Client) -> None:
+    async def _serve(self, client: Client, faults: Faults) -> None:
         capabilities = client.server_capabilities.to_json()
         info = client.server_info and client.server_info.to_json()
         facts = {"revision": client.protocol_version, "instructions": client.instructions}
@@ -140,32 +150,33 @@ class ServerConnection:
         self._settled.set()
         changing = [name for name in ("tools", "prompts", "resources") if capabilities.get(name, {}).get("listChanged")]
         try:
-            await self._follow_changes(client, {f"{name}_list_changed": True for name in changing})
+            await self._follow_changes(client, faults, {f"{name}_list_changed": True for name in changing})
         except MCPError as error:
             self._feed.log("inspector", f"Changes to the lists will not show: {error.message}", "warning")
-        await self._list(client)
+        await self._list(client, faults)
         await asyncio.Event().wait()
 
-    async def _follow_changes(self, client: Client, wanted: dict[str, Any]) -> None:
+    async def _follow_changes(self, client: Client, faults: Faults, wanted: dict[str, Any]) -> None:
         """Lists after subscribing, so that no change falls between the two, and before too if that takes long."""
         # An older server has one stream for all that it says, and the end of that stream shows that it died.
         if not wanted and client.protocol_version == PROTOCOL_VERSION:
             return
-        meanwhile = asyncio.create_task(self._list(client, after=_SUBSCRIBE_SECONDS))
+        meanwhile = asyncio.create_task(self._list(client, faults, after=_SUBSCRIBE_SECONDS))
         try:
             async with client.listen(**wanted) as events:
                 meanwhile.cancel()
-                await self._list(client)
+                await self._list(client, faults)
                 async for event in events:
                     self._heard()
                     self._feed.log("change", type(event).__name__)
-                    await self._list(client)
+                    await self._list(client, faults)
         finally:
             meanwhile.cancel()
 
-    async def _list(self, client: Client, after: float = 0) -> None:
+    async def _list(self, client: Client, faults: Faults, after: float = 0) -> None:
         await asyncio.sleep(after)
-        self._feed.stand("catalog", "catalog", **await load_catalog(client))
+        with faults.listing():
+            self._feed.stand("catalog", "catalog", **await load_catalog(client))
 
     def _on_notification(self, notice: Notification) -> None:
         if notice.method == methods.LOG_MESSAGE:

@@ -1,23 +1,32 @@
 """From the bytes of a wiretap to rows: a request with all that answers it, or a message that stands alone.
 
-Each `wire` event is a part of a row. The part with a `title` opens the row, and the one with an `outcome` ends it.
+Each `wire` event is a part of a row. The part with a `title` opens the row, and one with an `outcome` ends it.
+A later outcome replaces an earlier one, and that of a failure has a `cause`.
 """
 
+import asyncio
 import itertools
 import shlex
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from briskmcp.extensions.tasks.names import FINAL
 from briskmcp.inspector.feed import Feed
+from briskmcp.inspector.rows import Outcome, Row, latest_request, note_sent, outcome_of, sent_last
 from briskmcp.protocol import methods
 from briskmcp.protocol.codec import encode, parse
-from briskmcp.protocol.errors import MCPError
-from briskmcp.protocol.handler import JSON
+from briskmcp.protocol.errors import MCPError, RemoteError
+from briskmcp.protocol.handler import JSON, Exchange, Handler, Request, Result
 from briskmcp.protocol.limits import DEFAULT_LIMITS
 from briskmcp.protocol.sse import EventParser
 from briskmcp.transport.connection import WireEvent
+from briskmcp.transport.reading.messages import read_messages
+from briskmcp.transport.reading.oddities import Oddities
 
 MAX_SHOWN = 256 * 1024
+_MAX_FAULTS = 100  # of one row
+_STRAY = "Text that is not JSON-RPC was ignored. On stdio, write it to stderr"
 _ROWS = itertools.count(1)
 
 
@@ -28,7 +37,7 @@ class _RequestKey(NamedTuple):
 
 @dataclass
 class _Response:
-    row: int
+    row: Row
     status: str = ""
     events: EventParser | None = None
     body: bytearray = field(default_factory=bytearray)
@@ -45,12 +54,15 @@ def curl_command(event: WireEvent) -> str:
 
 
 class Timeline:
-    """The `trace` of one client."""
+    """The `trace` of one client. `on_stray` gets the fault of output that is no message."""
 
-    def __init__(self, feed: Feed) -> None:
+    def __init__(self, feed: Feed, on_stray: Callable[[str], None] = lambda fault: None) -> None:
         self._feed = feed
+        self._on_stray = on_stray
         self._responses: dict[int, _Response] = {}
-        self._unanswered: dict[_RequestKey, int] = {}
+        self._unanswered: dict[_RequestKey, Row] = {}
+        self._task_starters: dict[str, int] = {}
+        self._last_heard: Row | None = None
 
     def __call__(self, event: WireEvent) -> None:
         if not event.number:
@@ -62,71 +74,139 @@ class Timeline:
         elif response := self._responses.get(event.number):
             self._respond(response, event)
 
-    def close(self) -> None:
+    async def mark_failures(self, request: Request, exchange: Exchange, call_next: Handler) -> Result:
+        """Middleware. The wire does not show why a reply never came, or why the client refused one."""
+        with latest_request() as latest:
+            try:
+                return await call_next(request, exchange)
+            except asyncio.CancelledError:
+                if latest.row is not None and not latest.row.reply:
+                    self._end(latest.row, Outcome("cancelled"))
+                raise
+            except MCPError as error:
+                if not isinstance(error, RemoteError):
+                    self._fail(request, latest.row, error)
+                raise
+
+    def mark_fault(self, method: str, fault: str) -> None:
+        """A result is read in the task that asked for it, and any other message as soon as it comes."""
+        row = own if (own := sent_last()) is not None and own.method == method else self._last_heard
+        if row is not None and len(row.faults) < _MAX_FAULTS and fault not in row.faults:
+            row.faults.append(fault)
+            self._feed.record("wire", row=row.number, fault=fault)
+
+    def close(self, cause: str | None = None) -> None:
         for row in list(self._unanswered.values()):
-            self._end(row, "closed")
+            self._end(row, Outcome("failed" if cause else "closed", cause))
+
+    def _fail(self, request: Request, row: Row | None, error: MCPError) -> None:
+        if row is None or (row.reply and row.method != request.method):  # it failed before it could be sent
+            row, subject = Row(next(_ROWS)), methods.name_of(request.method, request.params) or ""
+            self._feed.record("wire", row=row.number, direction="sent", title=request.method, subject=subject[:200])
+        self._end(row, Outcome(row.outcome if row.outcome.startswith("HTTP") else "failed", error.message))
 
     def _respond(self, response: _Response, event: WireEvent) -> None:
+        row = response.row
         if event.ended:
             del self._responses[event.number]
             if response.body:
-                self._message("received", bytes(response.body), response.row)
+                self._message("received", bytes(response.body), row)
             # After a 202 the answer, if one is due, comes on another stream.
-            if response.status != "202":
+            if response.status != "202" and row in self._unanswered.values():
                 failed = response.status[:1] not in ("", "2")
-                self._end(response.row, f"HTTP {response.status}" if failed else "closed")
+                self._end(row, Outcome(f"HTTP {response.status}" if failed else "closed"))
         elif event.head:
             response.status = event.head
             if any(k.lower() == "content-type" and "text/event-stream" in v.lower() for k, v in event.headers.items()):
                 response.events = EventParser(DEFAULT_LIMITS.max_message_size)
             head = f"HTTP {event.head}"
-            self._feed.record("wire", row=response.row, direction="received", head=head, headers=dict(event.headers))
+            self._feed.record("wire", row=row.number, direction="received", head=head, headers=dict(event.headers))
         elif response.events is None:
             response.body += event.data
         else:
             for message in response.events.feed(event.data):
                 if message.data:
-                    self._message("received", message.data, response.row)
+                    self._message("received", message.data, row)
 
-    def _message(self, direction: str, data: bytes, within: int | None = None, **part: Any) -> int:
-        message = _object_in(data)
-        method, params = message.get("method"), message.get("params")
-        params = params if isinstance(params, dict) else {}
-        is_request = isinstance(method, str) and "id" in message
-        row = None if is_request else within
-        ended = _ended_by(direction, message, params)
-        if ended is not None and ended in self._unanswered:
-            row = self._unanswered.pop(ended)
-            part["outcome"] = "cancelled" if method else _outcome(message)
+    def _message(self, direction: str, data: bytes, within: Row | None = None, **part: Any) -> Row:
+        message = (direction == "received" and _as_read(data)) or _object_in(data)
+        is_request = isinstance(message.get("method"), str) and "id" in message
+        key = _ended_by(direction, message)
+        ended = None if key is None else self._unanswered.pop(key, None)
+        row = ended or (None if is_request else within)
         if row is None:
-            row = next(_ROWS)
-            unnamed = "a reply to no request" if message else "not JSON-RPC"
-            part["title"] = method[:200] if isinstance(method, str) else part.get("head", unnamed)
-            part["subject"] = (methods.name_of(part["title"], params) or "")[:200]
-            if is_request:
-                key = _RequestKey(direction, encode(message["id"]))
-                if key in self._unanswered:  # a child that was started again counts from the beginning
-                    self._end(self._unanswered[key], "closed")
-                self._unanswered[key] = row
-                part["awaits"] = True
+            row = self._open(direction, message, is_request, part)
+        if direction == "received":
+            self._last_heard = row
         if len(data) > MAX_SHOWN:
             part["size"] = len(data)
-        self._feed.record("wire", row=row, direction=direction, text=data[:MAX_SHOWN].decode(errors="replace"), **part)
+        text = data[:MAX_SHOWN].decode(errors="replace")
+        self._feed.record("wire", row=row.number, direction=direction, text=text, **part)
+        if ended is not None and message.get("method"):
+            self._end(row, Outcome("cancelled"))
+        elif ended is not None:
+            row.reply = data
+            self._end(row, outcome := outcome_of(message, row.method))
+            self._follow_task(row, message.get("result"), outcome)
         return row
 
-    def _end(self, row: int, outcome: str) -> None:
-        for key in [key for key, waiting in self._unanswered.items() if waiting == row]:
+    def _open(self, direction: str, message: JSON, is_request: bool, part: JSON) -> Row:
+        """A new row, whose title goes into its first `part`."""
+        method, params = message.get("method"), _params_of(message)
+        row = Row(next(_ROWS), method if isinstance(method, str) else "", str(params.get("taskId", "")))
+        part["title"] = row.method[:200] or part.get("head", "a reply to no request" if message else "not JSON-RPC")
+        part["subject"] = (methods.name_of(part["title"], params) or "")[:200]
+        if direction == "received" and not message:
+            part["fault"] = _STRAY
+            self._on_stray(_STRAY)
+        if is_request:
+            key = _RequestKey(direction, encode(message["id"]))
+            if key in self._unanswered:  # a child that was started again counts from the beginning
+                self._end(self._unanswered[key], Outcome("closed"))
+            self._unanswered[key] = row
+            part["awaits"] = True
+            if direction == "sent":
+                note_sent(row)
+        return row
+
+    def _follow_task(self, row: Row, result: object, outcome: Outcome) -> None:
+        """A task's failure is also that of the call that started it."""
+        if not isinstance(result, dict):
+            return
+        if outcome.label == "task":
+            self._task_starters[str(result.get("taskId"))] = row.number
+        elif str(result.get("status")) in FINAL:
+            starter = self._task_starters.pop(row.task_id, None)
+            if starter is not None and outcome.cause:
+                self._feed.record("wire", row=starter, outcome=outcome.label, cause=outcome.cause)
+
+    def _end(self, row: Row, outcome: Outcome) -> None:
+        for key in [key for key, waiting in self._unanswered.items() if waiting is row]:
             del self._unanswered[key]
-            self._feed.record("wire", row=row, outcome=outcome)
+        row.outcome = outcome.label
+        self._feed.record("wire", row=row.number, outcome=outcome.label, cause=outcome.cause)
 
 
-def _ended_by(direction: str, message: JSON, params: JSON) -> _RequestKey | None:
+def _params_of(message: JSON) -> JSON:
+    params = message.get("params")
+    return params if isinstance(params, dict) else {}
+
+
+def _ended_by(direction: str, message: JSON) -> _RequestKey | None:
     """The request that a message cancels or answers."""
     if message.get("method") == methods.CANCELLED:
-        return _RequestKey(direction, encode(params.get("requestId")))
+        return _RequestKey(direction, encode(_params_of(message).get("requestId")))
     if "result" in message or "error" in message:
         return _RequestKey("sent" if direction == "received" else "received", encode(message.get("id")))
     return None
+
+
+def _as_read(data: bytes) -> JSON:
+    """As the client takes it, so that a reply which it accepts ends its row. The client itself tells of the faults."""
+    try:
+        return next(iter(read_messages(data, DEFAULT_LIMITS, Oddities("", lambda method, oddity: None))), {})
+    except MCPError:
+        return {}
 
 
 def _object_in(data: bytes) -> JSON:
@@ -135,11 +215,3 @@ def _object_in(data: bytes) -> JSON:
     except MCPError:
         return {}
     return message if isinstance(message, dict) else {}
-
-
-def _outcome(reply: JSON) -> str:
-    result = reply.get("result")
-    if not isinstance(result, dict):
-        return "error"
-    kind = result.get("resultType")
-    return "tool error" if result.get("isError") else kind if kind in ("input_required", "task") else "ok"

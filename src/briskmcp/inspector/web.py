@@ -14,6 +14,7 @@ from briskmcp import types
 from briskmcp.extensions.apps import App, ResourceCsp
 from briskmcp.inspector.connection import ServerConnection
 from briskmcp.inspector.feed import Feed
+from briskmcp.protocol.codec import encode
 from briskmcp.protocol.handler import JSON
 from briskmcp.protocol.limits import DEFAULT_LIMITS
 from briskmcp.protocol.meta import PACKAGE_VERSION
@@ -37,6 +38,16 @@ class _Command(msgspec.Struct):
     args: JSON = {}
     question: int = 0
     answer: types.ElicitResult | None = None
+    unchecked: bool = False
+
+
+def _number_as_typed(text: str) -> float | msgspec.Raw:
+    """To some servers 1.50 is not 1.5, and a float would round a long one."""
+    return number if encode(number := float(text)) == text.encode() else msgspec.Raw(text)
+
+
+_read_command = msgspec.json.Decoder(_Command, float_hook=_number_as_typed).decode
+_read_answer = msgspec.json.Decoder(_Command).decode
 
 
 class WebApp:
@@ -81,9 +92,20 @@ class WebApp:
             if len(body) > DEFAULT_LIMITS.max_message_size:
                 return PlainTextResponse(f"The request is larger than {DEFAULT_LIMITS.max_message_size} bytes", 413)
         try:
-            return self._act(action, msgspec.json.decode(body, type=_Command))
+            if action == "answer":
+                return await self._answer(_read_answer(body))
+            return self._act(action, _read_command(body))
         except (msgspec.DecodeError, ValueError, RecursionError) as error:
             return PlainTextResponse(f"The request cannot be read: {error}", 400)
+
+    async def _answer(self, command: _Command) -> Response:
+        questions = self._connection.questions
+        if command.answer is None:
+            raise ValueError("it has no answer")
+        if not command.unchecked and (fault := await questions.fault_in(command.question, command.answer)):
+            return PlainTextResponse(fault, 422)
+        questions.answer(command.question, command.answer)
+        return Response(status_code=204)
 
     def _act(self, action: str, command: _Command) -> Response:
         if action == "enter":
@@ -94,8 +116,6 @@ class WebApp:
             self._connection.calls.start(command.page, command.call, command.operation, command.args)
         elif action == "cancel":
             self._connection.calls.cancel(command.page, command.call)
-        elif action == "answer" and command.answer is not None:
-            self._connection.questions.answer(command.question, command.answer)
         elif action == "reconnect":
             self._connection.reconnect()
         else:

@@ -1,15 +1,17 @@
 // The back end. All that comes from it comes on one stream, since a browser opens only six connections to a host.
 
-import { parse } from "./dom.js";
+import { parse } from "./json.js";
 
+// These carry a server's own JSON. In the others, numbers are ours to calculate with.
+const VERBATIM = /^\{"kind":"(catalog|outcome|question|server)"/;
 const bus = new EventTarget();
 const calls = new Map();
 const page = crypto.randomUUID();
 let lastCall = 0;
 let token;
 
-/** The latest `server` and `catalog` events. */
-export const state = { server: { status: "connecting" }, catalog: {} };
+/** The latest `server`, `catalog` and `faults` events. */
+export const state = { server: { status: "connecting" }, catalog: {}, faults: [] };
 
 export function on(kind, listener, signal) {
   bus.addEventListener(kind, (event) => listener(event.detail), { signal });
@@ -44,6 +46,7 @@ function finish(event) {
 on("outcome", finish);
 on("update", (event) => calls.get(event.call)?.onUpdate(event));
 on("server", (event) => (state.server = event));
+on("faults", (event) => (state.faults = event.found));
 on("catalog", (event) => (state.catalog = event));
 
 /** Reads events for as long as the back end lives, and then throws. */
@@ -61,7 +64,8 @@ export async function connect() {
       const lines = value.split("\n");
       lines[0] = rest + lines[0];
       rest = lines.pop();
-      for (const event of lines.map(parse)) emit(event.kind, event);
+      const events = lines.map((line) => (VERBATIM.test(line) ? parse(line) : JSON.parse(line)));
+      for (const event of events) emit(event.kind, event);
     }
   } finally {
     for (const call of calls.keys()) finish({ call, error: { message: "briskmcp dev has stopped" } });

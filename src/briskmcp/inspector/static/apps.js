@@ -1,8 +1,9 @@
 // The host's side of MCP Apps: a sandbox on another origin, and the bridge to the app inside it.
 
-import { badge, button, el, fill, isObject, listOf, notice, textOf, webAddress } from "./dom.js";
+import { badge, button, el, fill, notice, webAddress } from "./dom.js";
 import { log, on, request, start, state } from "./api.js";
-import { linkDialog } from "./questions.js";
+import { isObject, listOf, textOf } from "./json.js";
+import { isAsking, linkDialog } from "./questions.js";
 import { blockView, dataView } from "./results.js";
 import { currentTheme } from "./theme.js";
 
@@ -184,8 +185,10 @@ class Bridge {
 
   async openLink({ url }) {
     if (!webAddress(url)) return refuse("Invalid URL");
-    if (document.querySelector("dialog")) return refuse("The user is answering another question");
-    const { action } = await linkDialog("The app asks", { message: "Open this link?", url }).answer;
+    if (isAsking()) return refuse("The user is answering another question");
+    const { action } = await new Promise((resolve) => {
+      this.withdrawLink = linkDialog("The app asks", { message: "Open this link?", url }, resolve);
+    });
     return action === "accept" ? { result: {} } : refuse("The user did not open the link");
   }
 
@@ -223,6 +226,7 @@ class Bridge {
       this.send({ id: "teardown", method: "ui/resource-teardown", params: { reason: "The app is being replaced" } });
       await new Promise((resolve) => setTimeout((this.tornDown = resolve), TEARDOWN_MS));
     }
+    this.withdrawLink?.();
     this.life.abort();
   }
 }

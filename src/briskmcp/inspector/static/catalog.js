@@ -1,8 +1,10 @@
 // The sidebar, and which view is on show. Views stay in the page, so forms, calls and apps outlive a look elsewhere.
 
-import { arrowKeys, byId, el, fill, listOf, markCurrent, notice, same, textOf } from "./dom.js";
+import { arrowKeys, badge, byId, el, fill, markCurrent, notice } from "./dom.js";
 import { on, state } from "./api.js";
-import { promptView, resourceView, serverView, skillView, templateView, toolView } from "./views.js";
+import { listOf, textOf } from "./json.js";
+import { bestMatches } from "./search.js";
+import { faultsView, promptView, resourceView, serverView, skillView, templateView, toolView } from "./views.js";
 
 const GROUPS = [
   { member: "tools", heading: "Tools", key: "name", view: toolView },
@@ -12,6 +14,7 @@ const GROUPS = [
   { member: "skills", heading: "Skills", key: "uri", view: skillView },
 ];
 const OVERVIEW = "overview";
+const FAULTS = "faults";
 const list = byId("catalog");
 const search = byId("search");
 const views = new Map();
@@ -24,12 +27,13 @@ function readCatalog() {
   entries = new Map([
     [OVERVIEW, { label: "Overview", item: { info, revision, capabilities, instructions }, view: serverView }],
   ]);
+  if (state.faults.length) entries.set(FAULTS, { label: "Faults", item: state.faults, view: faultsView });
   for (const { member, key, view } of GROUPS) {
     for (const item of listOf(state.catalog[member]).filter((item) => typeof item?.[key] === "string")) {
       const { name, title, description } = item.frontmatter ?? item;
       const label = member === "skills" ? textOf(name ?? item.uri) : item[key];
-      const words = [item[key], name, title, description].filter(Boolean).map(textOf).join(" ").toLowerCase();
-      entries.set(`${member} ${item[key]}`, { member, label, description, words, item, view });
+      const names = [label, name, title, item[key]].filter(Boolean).map(textOf);
+      entries.set(`${member} ${item[key]}`, { member, label, description, names, item, view });
     }
   }
   drawList();
@@ -37,14 +41,17 @@ function readCatalog() {
 }
 
 function drawList() {
-  const wanted = search.value.toLowerCase().split(/\s+/).filter(Boolean);
-  const matching = [...entries].filter(([, { words }]) => wanted.every((word) => words?.includes(word)));
-  const link = ([key, { label, description }]) => {
+  const wanted = search.value.trim();
+  const matching = wanted ? bestMatches([...entries], wanted) : [...entries];
+  const link = ([key, { member, label, description, item }]) => {
     const title = description ? `${label}\n${textOf(description)}` : label;
-    const kind = key === OVERVIEW ? "button.entry.home" : "button.entry";
-    return el(kind, { value: key, title, onclick: () => choose(key) }, el("bdi", {}, label));
+    const content = [el("bdi", {}, label), key === FAULTS && [" ", badge(item.length, "warn")]];
+    return el(member ? "button.entry" : "button.entry.home", { value: key, title, onclick: () => choose(key) }, content);
   };
-  const groups = GROUPS.map(({ member, heading }) => {
+  // The group of the best match comes first, so that Enter takes what is at the top.
+  const order = new Set([...matching.map(([, entry]) => entry.member), ...GROUPS.map(({ member }) => member)]);
+  const ordered = wanted ? [...order].map((member) => GROUPS.find((group) => group.member === member)) : GROUPS;
+  const groups = ordered.map(({ member, heading }) => {
     const links = matching.filter(([, entry]) => entry.member === member).map(link);
     const error = state.catalog.errors?.[member];
     const title = el("h2", {}, heading, el("span.count", {}, links.length));
@@ -54,8 +61,8 @@ function drawList() {
   });
   const hadFocus = list.contains(document.activeElement);
   const nothing =
-    !groups.some(Boolean) && el("p.muted", {}, wanted.length ? "Nothing matches." : "The server lists nothing.");
-  fill(list, matching.filter(([key]) => key === OVERVIEW).map(link), groups, nothing);
+    !groups.some(Boolean) && el("p.muted", {}, wanted ? "Nothing matches." : "The server lists nothing.");
+  fill(list, matching.filter(([, entry]) => !entry.member).map(link), groups, nothing);
   markCurrent(list, linkOf(chosen));
   if (hadFocus) linkOf(chosen)?.focus();
 }
@@ -73,17 +80,27 @@ function show() {
   const key = entries.has(chosen) ? chosen : OVERVIEW;
   const { item, view } = entries.get(key);
   const old = views.get(key);
-  if (!old || !same(old.item, item)) {
+  if (!old || textOf(old.item) !== textOf(item)) {
     const fresh = { item, ...view(item, old?.edits?.()) };
     views.set(key, fresh);
     byId("main").append(fresh.node);
     if (old) {
+      carryFocus(old.node, fresh.node);
       old.node.hidden = true;
       Promise.resolve(old.close?.()).then(() => old.node.remove());
     }
   }
   for (const [other, { node }] of views) node.hidden = other !== key;
   markCurrent(list, linkOf(key));
+}
+
+/** The user may be in the middle of a word. */
+function carryFocus(from, to) {
+  const { dataset, selectionStart, selectionEnd } = document.activeElement;
+  if (!from.contains(document.activeElement) || dataset.path === undefined) return;
+  const twin = to.querySelector(`[data-path="${CSS.escape(dataset.path)}"]`);
+  twin?.focus();
+  if (typeof twin?.selectionStart === "number") twin.setSelectionRange(selectionStart, selectionEnd);
 }
 
 function enter(link) {
@@ -95,6 +112,7 @@ function enter(link) {
 }
 
 on("catalog", readCatalog);
+on("faults", () => entries.size && readCatalog());
 arrowKeys(list);
 search.oninput = drawList;
 search.onkeydown = (event) => {

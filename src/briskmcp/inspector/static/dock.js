@@ -1,14 +1,15 @@
 // The timeline of the wire, and the log.
 
 import { arrowKeys, badge, byId, clock, copyButton, duration, el, fill, markCurrent } from "./dom.js";
-import { parsedOr, parseVerbatim } from "./dom.js";
+import { notice, warningsNotice } from "./dom.js";
 import { on } from "./api.js";
+import { parsedOr } from "./json.js";
 import { jsonView, textView } from "./results.js";
 
 const MAX_LINES = 1000;
 const MAX_PARTS = 200;
 const MAX_LOG_TEXT = 10_000;
-const TONES = { ok: "good", error: "bad", "tool error": "bad", input_required: "warn", task: "busy", open: "busy" };
+const TONES = { ok: "good", input_required: "warn", task: "busy", open: "busy" };
 const [rowList, exchange, logList, filter, dock] = ["rows", "exchange", "log", "filter", "dock"].map(byId);
 const rows = new Map();
 let chosen;
@@ -42,39 +43,45 @@ function drawSoon() {
 on("wire", (part) => {
   if (part.title !== undefined) {
     const node = el("button.row", { row: part.row, tabIndex: -1, onclick: () => choose(row) });
-    const row = { ...part, node, parts: [], outcome: part.awaits ? "open" : "" };
+    const row = { ...part, node, parts: [], faults: [], outcome: part.awaits ? "open" : "" };
     rows.set(part.row, row);
   }
   const row = rows.get(part.row);
   if (!row) return;
   if (part.head || part.text) row.parts.push(part);
   if (row.parts.length > MAX_PARTS) row.parts.splice(MAX_PARTS / 2, 1);
-  if (part.outcome) Object.assign(row, { outcome: part.outcome, took: part.at - row.at });
-  fill(
-    row.node,
-    el("time.muted", {}, clock(row.at)),
-    el("span.muted", { title: row.direction }, row.direction === "sent" ? "→" : "←"),
-    el("span.what", {}, row.title, " ", el("span.muted", {}, row.subject)),
-    el(
-      "span",
-      {},
-      row.outcome && badge(row.outcome, TONES[row.outcome] ?? (/^HTTP [45]/.test(row.outcome) ? "bad" : "plain")),
-    ),
-    el("span.took.muted", {}, row.took !== undefined && duration(row.took)),
-  );
+  if (part.outcome) Object.assign(row, { outcome: part.outcome, cause: part.cause, took: part.at - row.at });
+  if (part.fault) row.faults.push(part.fault);
+  drawRow(row);
   if (part.title !== undefined) append(rowList, row.node);
   else filterOut(row.node);
-  if (row === chosen && (part.head || part.text) && exchange.childElementCount < MAX_PARTS)
-    exchange.append(partView(row, part));
+  if (row !== chosen) return;
+  if (part.cause || part.fault) choose(row);
+  else if ((part.head || part.text) && exchange.childElementCount < MAX_PARTS) exchange.append(partView(row, part));
 });
 
+function drawRow({ node, at, direction, title, subject, outcome, cause, faults, took }) {
+  const failed = cause || /^HTTP [45]/.test(outcome);
+  const badges = [
+    faults.length > 0 && badge(faults.length === 1 ? "1 fault" : `${faults.length} faults`, "warn"),
+    outcome && badge(outcome, failed ? "bad" : TONES[outcome]),
+  ];
+  fill(
+    node,
+    el("time.muted", {}, clock(at)),
+    el("span.muted", { title: direction }, direction === "sent" ? "→" : "←"),
+    el("span.what", {}, title, " ", el("span.muted", {}, subject)),
+    el("span.end", {}, badges),
+    el("span.took.muted", {}, took !== undefined && duration(took)),
+  );
+}
+
+/** What went wrong comes first, above the messages. */
 function choose(row) {
   chosen = row;
   markCurrent(rowList, row.node);
-  fill(
-    exchange,
-    row.parts.map((part) => partView(row, part)),
-  );
+  const notices = [row.cause && notice(row.cause), warningsNotice(row.faults)].filter(Boolean);
+  fill(exchange, notices.length > 0 && el("section", {}, notices), row.parts.map((part) => partView(row, part)));
   exchange.scrollTop = 0;
 }
 
@@ -93,7 +100,7 @@ function partView(row, { direction, at, head, headers, text, size, curl }) {
     text && !size && copyButton("Copy", text),
   );
   const lines = Object.entries(headers ?? {}).map(([name, value]) => [el("span.key", {}, `${name}: `), `${value}\n`]);
-  const message = parsedOr(text, undefined, parseVerbatim);
+  const message = parsedOr(text);
   return el(
     "section",
     {},

@@ -1,5 +1,7 @@
 // Building the page. Strings only ever become text nodes, so nothing from a server is read as HTML.
 
+import { textOf } from "./json.js";
+
 export const byId = (id) => document.getElementById(id);
 
 /** el("button.primary", {onclick}, "Run"). Names with a hyphen, and `role`, are attributes; the rest are properties. */
@@ -24,37 +26,11 @@ export function fill(node, ...children) {
   return node;
 }
 
-export const textOf = (value) => (typeof value === "string" ? value : JSON.stringify(value ?? null));
-export const listOf = (value) => (Array.isArray(value) ? value : []);
-export const isObject = (value) =>
-  typeof value === "object" && value !== null && !Array.isArray(value) && !JSON.isRawJSON?.(value);
-
-const keeping = (isLossy) => (text) =>
-  JSON.parse(text, (_, value, { source } = {}) =>
-    typeof value === "number" && source && isLossy(value, source) ? JSON.rawJSON(source) : value,
-  );
-
-/** JSON.parse, except that an integer too large for JavaScript keeps its digits. */
-export const parse = keeping((value) => Math.abs(value) > Number.MAX_SAFE_INTEGER);
-
-/** For JSON that is only passed on or shown: every number stays as written, since to some servers 2.0 is not 2. */
-export const parseVerbatim = keeping((value, source) => `${value}` !== source);
-
-export function parsedOr(text, otherwise, read = parse) {
-  try {
-    return read(text);
-  } catch {
-    return otherwise;
-  }
-}
-
-const sorted = (_, value) =>
-  isObject(value) ? Object.fromEntries(Object.entries(value).sort(([a], [b]) => (a < b ? -1 : 1))) : value;
-export const same = (a, b) => JSON.stringify(a, sorted) === JSON.stringify(b, sorted);
-
 export const button = (label, onclick, style = "quiet") => el(`button.${style}`, { type: "button", onclick }, label);
 export const badge = (label, tone = "plain") => el(`span.badge.${tone}`, {}, label);
 export const notice = (text, tone = "bad") => el(`p.notice.${tone}`, {}, text);
+export const warningsNotice = (texts) =>
+  texts.length > 0 && el("div.notice.warn", {}, texts.map((text) => el("p", {}, text)));
 export const duration = (ms) => (ms < 1000 ? `${ms.toFixed(ms < 10 ? 1 : 0)} ms` : `${(ms / 1000).toFixed(2)} s`);
 export const clock = (ms) => new Date(ms).toTimeString().slice(0, 8);
 

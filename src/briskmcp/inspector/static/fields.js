@@ -1,223 +1,197 @@
-// From a JSON Schema to controls. A field is {node, read}; `read` gives undefined for what the user left out.
+// From a JSON Schema to fields. A field is a control that also gives its `draft`: what the user did to it, if anything.
+// A draft outlives its schema. It has the field's `value`, and what no value holds: `text`, `members` or `items`.
+//
+// A `place` has the field's name, path, depth and draft, whether it is required, and its `form`: the root schema, the
+// source of completions and a count of `groups`. In a place that is `exact`, no default is filled in.
 
-import { button, el, fill, isObject, listOf, parse, parsedOr, parseVerbatim, same, textOf } from "./dom.js";
+import { button, el, fill, notice } from "./dom.js";
+import { checkboxesControl, jsonControl, listOrNothing } from "./controls.js";
+import { numberControl, selectControl, stringControl } from "./controls.js";
+import { isObject, listOf, memberOf, objectOf, same, textOf } from "./json.js";
+import { choicesOf, limitsOf, propertiesOf, shapesOf, simplify, typeName } from "./schema.js";
 
-const MAX_DEPTH = 6;
+const MAX_DEPTH = 7;
 const MAX_GROUPS = 300; // a few references can describe millions
-// Not "email": that input rewrites a domain such as bücher.de, and refuses such letters before the @.
-const INPUT_TYPES = new Map([
-  ["date", "date"],
-  ["uri", "url"],
-  ["password", "password"],
-]);
+const FOCUSABLE = "input, textarea, select, button";
 let lastId = 0;
 
-/** Follows local references, and takes `T | null` for a T that is `nullable`. */
-function simplify(schema, root, hops = 0) {
-  if (!isObject(schema) || hops > MAX_DEPTH) return {};
-  const { $ref, anyOf, allOf, oneOf, ...own } = schema;
-  if (typeof $ref === "string" && $ref.startsWith("#")) {
-    const step = (node, key) => node?.[key.replaceAll("~1", "/").replaceAll("~0", "~")];
-    return { ...simplify($ref.split("/").slice(1).reduce(step, root), root, hops + 1), ...own };
+const inside = (place, name, facts) => ({
+  ...place,
+  name,
+  path: `${place.path}/${name}`,
+  id: `field-${++lastId}`,
+  depth: place.depth + 1,
+  ...facts,
+});
+const announceChange = (node) => node.dispatchEvent(new Event("input", { bubbles: true }));
+
+/** The draft of a user who has made `value` of `base`. */
+export function draftOf(value, base) {
+  if (JSON.stringify(value) === JSON.stringify(base)) return undefined;
+  if (!isObject(value) || !isObject(base)) return { value };
+  const names = [...new Set([...Object.keys(base), ...Object.keys(value)])];
+  return { value, members: new Map(names.map((name) => [name, draftOf(memberOf(value, name), memberOf(base, name))])) };
+}
+
+export function rootField(schema, draft, form) {
+  const place = { path: "", depth: 0, required: true, draft, form: { ...form, root: schema, groups: 0 } };
+  const simple = simplify(schema, schema);
+  const shapes = shapesOf(simple, schema);
+  const control = objectControl(shapes.length ? shapes : [simple], undefined, place);
+  control.node.className = "members";
+  return { ...control, draft: () => ({ value: control.read(), ...control.parts() }) };
+}
+
+/** The function that makes a schema's control, and its first argument. */
+function controlFor(schema, { depth, form }) {
+  const choices = choicesOf(schema);
+  if (choices) return [selectControl, choices];
+  if (schema.type === "string") return [stringControl, schema];
+  if (schema.type === "integer" || schema.type === "number") return [numberControl, schema];
+  if (depth >= MAX_DEPTH || ++form.groups > MAX_GROUPS) return [jsonControl];
+  const shapes = shapesOf(schema, form.root);
+  if (shapes.length) return [objectControl, shapes];
+  if (schema.type !== "array" || !isObject(schema.items) || schema.prefixItems) return [jsonControl];
+  const items = simplify(schema.items, form.root);
+  const several = items.type !== "boolean" && choicesOf(items);
+  return several ? [checkboxesControl, several] : [arrayControl, items];
+}
+
+/** A value that its control would change is shown as JSON: a text field would change "\r\n", for one. */
+function field(schema, initial, place) {
+  let [make, argument] = controlFor(schema, place);
+  // Leaving an emptied list out would bring its default back.
+  if (listOf(schema.default).length && make !== jsonControl) place = { ...place, required: true };
+  const { draft } = place;
+  const hasParts = make === objectControl ? draft?.members : make === arrayControl && draft?.items;
+  const value = draft && !hasParts ? draft.value : initial;
+  const text = textFor(make, draft);
+  place = { ...place, text, draft: hasParts ? draft : undefined, exact: place.exact || Boolean(draft && !hasParts) };
+  let control = make(argument, value, place);
+  if (!hasParts && text === undefined && !holds(control.read(), value, schema, place)) {
+    control = (make = jsonControl)(schema, value, place);
   }
-  const [options, types] = [listOf(anyOf ?? oneOf ?? allOf), [schema.type].flat()];
-  const nullable = types.includes("null") || options.some((option) => option?.type === "null");
-  const [option, ...otherOptions] = options.filter((option) => option?.type !== "null");
-  if (option && !otherOptions.length) return { ...simplify(option, root, hops + 1), ...own, nullable };
-  const [type, ...otherTypes] = types.filter((type) => type !== "null");
-  return { ...schema, type: otherTypes.length ? undefined : type, nullable };
+  (control.node.matches("span") ? control.node.firstChild : control.node).dataset.path = place.path;
+  let touched = draft !== undefined || place.exact;
+  control.node.addEventListener("input", () => (touched = true));
+  const drafted = () => ({ make, value: control.read(), text: control.text?.(), ...control.parts?.() });
+  return { ...control, draft: () => (touched ? drafted() : undefined) };
 }
 
-/** Such as "integer or Address or null". */
-function typeName(schema) {
-  const options = listOf(schema?.anyOf ?? schema?.oneOf);
-  const own = schema?.format ?? schema?.type ?? (schema?.$ref && textOf(schema.$ref).split("/").pop());
-  return [...new Set(own ? [own].flat() : options.map(typeName))].filter(Boolean).map(textOf).join(" or ");
+/** What was typed stays as it is in a control of its kind, and in any that is typed into if it was no value yet. */
+function textFor(make, draft) {
+  if (draft?.text === undefined || ![stringControl, numberControl, jsonControl].includes(make)) return undefined;
+  const arePlain = make !== jsonControl && draft.make !== jsonControl;
+  return make === draft.make || arePlain || draft.value === undefined ? draft.text : undefined;
 }
 
-function choicesOf(schema) {
-  if (Array.isArray(schema.enum)) return schema.enum.map((value, n) => ({ value, title: schema.enumNames?.[n] }));
-  const options = "const" in schema ? [{ const: schema.const }] : listOf(schema.oneOf ?? schema.anyOf);
-  if (options.length && options.every((option) => isObject(option) && "const" in option)) {
-    return options.map((option) => ({ value: option.const, title: option.title }));
-  }
-  return schema.type === "boolean" ? [{ value: true }, { value: false }] : null;
+/** Whether the server gets `value` from a control that gives `read`. */
+function holds(read, value, schema, { required, orNull }) {
+  if (value === undefined) return true;
+  if (read !== undefined) return (isObject(read) && isObject(value)) || same(read, value); // members check themselves
+  return orNull ? value === null : !required && same(schema.default ?? null, value);
 }
 
-/** `form` holds the root schema, whether to fill in defaults, the source of completions, and a count of `groups`. */
-export function membersField(schema, value, form, depth = 0) {
-  const { properties, required } = simplify(schema, form.root);
-  const members = Object.entries(isObject(properties) ? properties : {}).map(([name, raw]) => {
-    const member = simplify(raw, form.root);
-    const given = isObject(value) && Object.hasOwn(value, name) ? value[name] : undefined;
-    const initial = given === undefined && form.defaults ? (member.default ?? undefined) : given;
-    const needed = listOf(required).includes(name);
-    const orNull = needed && member.nullable; // it cannot be left out, so empty stands for null
-    const place = { name, id: `field-${++lastId}`, required: needed && !orNull, depth, form };
-    let control = field(member, initial, place);
-    const read = () => (orNull ? (control.read() ?? null) : control.read());
-    const isDefault = initial !== undefined && (form.defaults || same(initial, member.default));
-    if (isDefault && !holds(read(), initial, member, needed)) control = jsonField(initial, place);
-    return { name, read, node: labelled(control.node, member, typeName(raw), place) };
-  });
-  const entries = () => members.map(({ name, read }) => [name, read()]).filter(([, item]) => item !== undefined);
-  const nodes = members.map(({ node }) => node);
-  return { node: el("div.members", {}, nodes), read: () => Object.fromEntries(entries()) };
+function memberField(name, raw, shape, value, parent) {
+  const schema = simplify(raw, parent.form.root);
+  const needed = listOf(shape.required).includes(name);
+  const orNull = needed && schema.nullable; // it cannot be left out, so empty stands for null
+  const place = inside(parent, name, { required: needed && !orNull, orNull, draft: parent.draft?.members.get(name) });
+  const fallback = place.exact ? undefined : (schema.default ?? (needed ? schema.const : undefined));
+  const given = memberOf(value, name);
+  const { node, read, draft } = field(schema, given === undefined ? fallback : given, place);
+  return { name, draft, read: () => (orNull ? (read() ?? null) : read()), node: labelled(node, schema, raw, place) };
 }
 
-/** Whether the server gets `value` from a control that gives `read`. A text field would change "\r\n", for one. */
-function holds(read, value, schema, needed) {
-  if (read === undefined) return !needed && same(schema.default ?? null, value);
-  return isObject(read) || same(read, value); // an object's members are checked one by one
-}
-
-function labelled(node, schema, type, { name, id, required, form }) {
+function labelled(node, schema, raw, { name, id, required, form }) {
   if (node.matches("input, textarea") && (schema.default ?? null) !== null) node.placeholder = textOf(schema.default);
   const label = el("label", { htmlFor: id, id: `${id}-label` }, (form.titles && schema.title) || name);
-  const traits = [type, required && "required"].filter(Boolean).join(" · ");
-  const hint = schema.description && el("p.hint", {}, schema.description);
+  const traits = [typeName(raw) || typeName(schema), ...limitsOf(schema), required && "required"].filter(Boolean);
+  const caption = el("div.caption", {}, label, el("span.traits", { id: `${id}-traits` }, traits.join(" · ")));
+  const hint = schema.description && el("p.hint", { id: `${id}-hint` }, schema.description);
+  node.setAttribute("aria-describedby", `${id}-traits ${id}-hint`);
   if (node.matches("div")) {
     node.setAttribute("role", "group");
     node.setAttribute("aria-labelledby", label.id);
   }
-  return el("div.field", {}, el("div.caption", {}, label, el("span.traits", {}, traits)), node, hint);
+  return el("div.field", {}, caption, node, hint);
 }
 
-function field(schema, value, place) {
-  const choices = choicesOf(schema);
-  if (choices) return selectField(choices, value, place);
-  if (schema.type === "string") return stringField(schema, value, place);
-  if (schema.type === "integer" || schema.type === "number") return numberField(schema, value, place);
-  if (place.depth >= MAX_DEPTH || ++place.form.groups > MAX_GROUPS) return jsonField(value, place);
-  if (schema.type === "object" && isObject(schema.properties) && Object.keys(schema.properties).length) {
-    return objectField(schema, value, place);
-  }
-  if (schema.type !== "array" || !isObject(schema.items) || schema.prefixItems) return jsonField(value, place);
-  const items = simplify(schema.items, place.form.root);
-  // Leaving an emptied list out would bring its default back.
-  const list = { ...place, required: place.required || listOf(schema.default).length > 0 };
-  const several = items.type !== "boolean" && choicesOf(items);
-  return several ? checkboxesField(several, value, list) : arrayField(items, value, list);
-}
-
-function selectField(choices, value, { id, required }) {
-  const options = choices.map((choice, n) =>
-    el("option", { value: n, selected: same(choice.value, value) }, choice.title ?? textOf(choice.value)),
-  );
-  const node = el("select", { id, required }, el("option", { value: "" }, required ? "Choose…" : "(not set)"), options);
-  node.selectedIndex = choices.findIndex((choice) => same(choice.value, value)) + 1;
-  return { node, read: () => choices[node.selectedIndex - 1]?.value };
-}
-
-function checkboxesField(choices, value, { required }) {
-  const checked = (choice) => listOf(value).some((item) => same(item, choice.value));
-  const boxes = choices.map((choice) => el("input", { type: "checkbox", checked: checked(choice) }));
-  const labels = boxes.map((box, n) => el("label.check", {}, box, choices[n].title ?? textOf(choices[n].value)));
-  const values = () => choices.filter((_, n) => boxes[n].checked).map((choice) => choice.value);
-  return { node: el("div.checks", {}, labels), read: () => listOrNothing(values(), required) };
-}
-
-const listOrNothing = (items, required) => (items.length || required ? items : undefined);
-
-function stringField(schema, value, { id, name, required, form }) {
-  const text = typeof value === "string" ? value : "";
-  const shared = { id, required, value: text, autocomplete: "off", spellcheck: false };
-  const lines = el("textarea.line", { rows: 1, ...shared });
-  const type = INPUT_TYPES.get(schema.format) ?? (form.complete && !text.includes("\n") && "text");
-  let input = type ? el("input", { type, ...shared }) : lines;
-  const read = () => input.value || undefined;
-  if (type !== "text") return { node: input, read };
-
-  // Only an <input> offers completions, and it would make spaces of line breaks, so it gives way at the first one.
-  const insertLines = (event, inserted) => {
-    event.preventDefault();
-    lines.value = input.value;
-    lines.setRangeText(inserted, input.selectionStart, input.selectionEnd, "end");
-    input.replaceWith(lines);
-    (input = lines).focus();
+/** The members of one shape. Drafts of members that it lacks are kept, since the next shape may have them again. */
+function membersField(shape, value, place) {
+  const members = propertiesOf(shape).map(([name, raw]) => memberField(name, raw, shape, value, place));
+  const spare = [...(place.draft?.members ?? [])].filter(([name]) => !members.some((member) => member.name === name));
+  const unsent = spare.filter(([, draft]) => draft?.value !== undefined).map(([name, draft]) => [name, draft.value]);
+  const note = unsent.length > 0 && notice(`Not in this form, so not sent: ${textOf(objectOf(unsent))}`, "warn");
+  return {
+    nodes: [members.map(({ node }) => node), note],
+    read: () => objectOf(members.map(({ name, read }) => [name, read()]).filter(([, item]) => item !== undefined)),
+    drafts: () => new Map([...spare, ...members.map(({ name, draft }) => [name, draft()])]),
   };
-  input.onkeydown = (event) => void (event.key === "Enter" && event.shiftKey && insertLines(event, "\n"));
-  input.onpaste = (event) => {
-    const pasted = event.clipboardData.getData("text");
-    if (pasted.includes("\n")) insertLines(event, pasted);
-  };
-  return { node: el("span", {}, input, completions(input, (typed) => form.complete(name, typed))), read };
 }
 
-function completions(input, complete) {
-  const list = el("datalist", { id: `${input.id}-choices` });
-  input.setAttribute("list", list.id);
-  const suggest = async () => {
-    const typed = input.value;
-    const options = (await complete(typed)).map((item) => el("option", { value: textOf(item) }));
-    if (typed === input.value) fill(list, options);
+/** The place of the first shape that has each of the value's members, and allows it if it has choices. */
+function shapeFor(shapes, value, root) {
+  const allows = (shape, [name, item]) => {
+    const member = memberOf(shape.properties, name);
+    const choices = choicesOf(simplify(member, root));
+    return member !== undefined && (choices?.some((choice) => same(choice.value, item)) ?? true);
   };
-  let timer;
-  input.onfocus = input.oninput = () => {
-    clearTimeout(timer);
-    timer = setTimeout(suggest, 120);
-  };
-  return list;
-}
-
-function numberField(schema, value, { id, required }) {
-  const whole = schema.type === "integer";
-  const bound = (limit, round) => (typeof limit === "number" ? (whole ? round(limit) : limit) : undefined);
-  const range = { min: bound(schema.minimum, Math.ceil), max: bound(schema.maximum, Math.floor) };
-  const node = el("input", { type: "number", id, required, step: whole ? 1 : "any", ...range });
-  if (value !== undefined) node.value = JSON.stringify(value);
-  const typed = () => parsedOr(node.value, Number(node.value), whole ? parse : parseVerbatim);
-  return { node, read: () => (node.value === "" ? undefined : typed()) };
-}
-
-export function jsonField(value, { id, required }) {
-  const text = value === undefined ? "" : JSON.stringify(value, null, 2);
-  const node = el("textarea.code", { id, required, value: text, rows: 2, placeholder: "JSON", spellcheck: false });
-  node.oninput = () => {
-    try {
-      if (node.value.trim()) parse(node.value);
-      node.setCustomValidity("");
-    } catch (error) {
-      node.setCustomValidity(`This is not JSON: ${error.message}`);
-    }
-  };
-  return { node, read: () => parsedOr(node.value, undefined, parseVerbatim) };
+  const entries = Object.entries(isObject(value) ? value : {});
+  return Math.max(0, shapes.findIndex((shape) => entries.every((entry) => allows(shape, entry))));
 }
 
 /** An optional object is built only on request, which also ends a schema that refers to itself. */
-function objectField(schema, value, { required, form, depth }) {
+function objectControl(shapes, value, place) {
   const node = el("div.nested");
+  const options = shapes.map((shape) => el("option", {}, shape.title));
+  const choice = el("select", { "aria-label": `Kind of ${place.name ?? "arguments"}` }, options);
+  const chosen = shapes.findIndex((shape) => place.draft?.shape === textOf(shape.title));
+  choice.selectedIndex = chosen < 0 ? shapeFor(shapes, place.draft?.value ?? value, place.form.root) : chosen;
   let members;
-  const show = (present) => {
-    members = present ? membersField(schema, value, form, depth + 1) : null;
-    fill(node, members?.node, !required && button(present ? "Leave out" : "Fill in", toggle));
+  const show = (present, given, where) => {
+    members = present ? membersField(shapes[choice.selectedIndex], given, where) : null;
+    const toggler = !place.required && button(present ? "Leave out" : "Fill in", toggle);
+    fill(node, present && shapes.length > 1 && choice, ...(members?.nodes ?? []), toggler);
   };
   const toggle = () => {
-    show(!members);
-    node.querySelector("input, textarea, select, button").focus();
+    show(!members, value, { ...place, draft: undefined, exact: false });
+    node.querySelector(FOCUSABLE).focus();
+    announceChange(node);
   };
-  show(required || isObject(value));
-  return { node, read: () => members?.read() };
+  choice.onchange = () => {
+    show(true, (value = undefined), { ...place, draft: { members: members.drafts() }, exact: false });
+    choice.focus();
+  };
+  show(place.required || isObject(place.draft ? place.draft.value : value), value, place);
+  const parts = () => ({ members: members?.drafts(), shape: textOf(shapes[choice.selectedIndex].title) });
+  return { node, read: () => members?.read(), parts };
 }
 
-function arrayField(schema, value, place) {
+function arrayControl(schema, value, place) {
   const items = new Set();
-  const more = button("Add item", () => add().querySelector("input, textarea, select, button").focus());
+  const more = button("Add item", () => {
+    add(undefined, undefined, false).querySelector(FOCUSABLE).focus();
+    announceChange(node);
+  });
   const node = el("div.nested", {}, more);
-  const add = (initial) => {
-    const item = field(schema, initial, { ...place, id: `field-${++lastId}`, required: true, depth: place.depth + 1 });
+  const add = (initial, draft, exact = place.exact) => {
+    const where = inside(place, items.size, { required: true, orNull: false, draft, exact });
+    const item = { initial, ...field(schema, initial, { ...where, name: `${place.name} item` }) };
     item.node.setAttribute("aria-label", `${place.name} item`);
     const remove = () => {
       items.delete(item);
       row.remove();
       more.focus();
+      announceChange(node);
     };
     const row = el("div.item", {}, item.node, button("Remove", remove));
     items.add(item);
     more.before(row);
     return row;
   };
-  listOf(value).forEach((item) => add(item));
+  for (const [initial, draft] of place.draft?.items ?? listOf(value).map((item) => [item])) add(initial, draft);
   const values = () => [...items].map((item) => item.read()).filter((item) => item !== undefined);
-  return { node, read: () => listOrNothing(values(), place.required) };
+  const parts = () => ({ items: [...items].map((item) => [item.initial, item.draft()]) });
+  return { node, read: () => listOrNothing(values(), place.required), parts };
 }

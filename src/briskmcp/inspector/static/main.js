@@ -3,6 +3,7 @@
 import { byId, el, fill } from "./dom.js";
 import { connect, log, on, post } from "./api.js";
 import "./catalog.js";
+import "./deliberate.js";
 import "./dock.js";
 import "./questions.js";
 import "./theme.js";

@@ -1,30 +1,51 @@
 // Results as what they are: text, tables, images and audio.
 
-import { badge, button, downloadButton, el, fill, isObject, listOf, notice, parsedOr, same, textOf } from "./dom.js";
+import { badge, button, downloadButton, el, fill, notice } from "./dom.js";
 import { request } from "./api.js";
+import { isObject, listOf, memberOf, parsedOr, same, textOf } from "./json.js";
 
 const MAX_TEXT = 200_000;
 const MAX_ROWS = 300;
-const MAX_INNER_ROWS = 10;
+const MIN_ROWS = 10;
 const MAX_COLUMNS = 12;
 const JSON_TOKEN = /("(?:[^"\\]|\\.)*":?|-?\d[\d.eE+-]*|true|false|null)/;
 
 const bytesOf = (base64) => Uint8Array.from(atob(base64), (letter) => letter.charCodeAt(0));
 
+/**
+ * Appends the nodes for the `first` of `total` things to `node`, and those for `step` more at each press of a button.
+ * `slice(from, to)` makes the nodes. Returns the note that has the button, if there is more.
+ */
+function inParts(node, slice, { total, noun, first, step = first, getAll }) {
+  const count = el("span");
+  let shown = 0;
+  const show = (more) => {
+    const end = Math.min(shown + more, total);
+    node.append(...slice(shown, end));
+    fill(count, `This shows ${(shown = end)} of ${total} ${noun}.`);
+  };
+  const showMore = () => {
+    show(step);
+    if (shown === total) note.remove();
+  };
+  show(first);
+  if (shown === total) return undefined;
+  const download = getAll && downloadButton("Download all", "result.txt", getAll);
+  const note = el("p.hint.more", {}, count, button("Show more", showMore), download);
+  return note;
+}
+
 export function textView(text) {
-  const node = el("pre.text", {}, text.slice(0, MAX_TEXT) || el("span.muted", {}, "(empty)"));
-  if (text.length <= MAX_TEXT) return node;
-  return el("div", {}, node, partly(`${MAX_TEXT} of ${text.length} characters`, () => text));
+  const node = el("pre.text", {}, !text && el("span.muted", {}, "(empty)"));
+  const parts = { total: text.length, noun: "characters", first: MAX_TEXT, getAll: () => text };
+  const note = inParts(node, (from, to) => [text.slice(from, to)], parts);
+  return note ? el("div", {}, node, note) : node;
 }
 
-function partly(what, getText) {
-  return el("p.hint", {}, `This shows ${what}. `, downloadButton("Download all", "result.txt", getText));
-}
-
-/** The nodes for the first of `items`, and a note if there are more. */
-function firstOf(items, noun, view) {
-  const rest = items.length > MAX_ROWS && partly(`${MAX_ROWS} of ${items.length} ${noun}`, () => JSON.stringify(items));
-  return [...items.slice(0, MAX_ROWS).map((item) => view(item)), rest];
+function listView(items, noun, view) {
+  const node = el("div.stack");
+  const parts = { total: items.length, noun, first: MAX_ROWS, getAll: () => textOf(items) };
+  return [node, inParts(node, (from, to) => items.slice(from, to).map((item) => el("div", {}, view(item))), parts)];
 }
 
 export function jsonView(value) {
@@ -35,29 +56,33 @@ export function jsonView(value) {
   return el("pre.json", {}, parts);
 }
 
-/** A list of records is a table, and an object is a table of its members. */
-export function dataView(value, depth = 0) {
+/**
+ * A list of records is a table, and an object is a table of its members. `room` is the number of rows to show at first,
+ * which the lists and objects inside it share.
+ */
+export function dataView(value, depth = 0, room = MAX_ROWS) {
   if (typeof value === "string") return value.length < MAX_TEXT ? value : textView(value);
   if (!Array.isArray(value) && !isObject(value)) return el("code.literal", {}, textOf(value));
-  const all = Object.entries(value);
-  if (!all.length || depth > 2) return jsonView(value);
-  const entries = all.slice(0, depth && Array.isArray(value) ? MAX_INNER_ROWS : MAX_ROWS);
-  const cell = (item) => el("td", {}, item !== undefined && dataView(item, depth + 1));
-  const records = Array.isArray(value) && value.every(isObject);
-  const columns = records ? [...new Set(entries.flatMap(([, record]) => Object.keys(record)))] : [];
-  let node;
-  if (columns.length && columns.length <= MAX_COLUMNS) {
-    const cells = (record) => columns.map((name) => cell(Object.hasOwn(record, name) ? record[name] : undefined));
-    const head = el("tr", {}, columns.map((name) => el("th", { scope: "col" }, name)));
-    node = el("table", {}, head, entries.map(([, record]) => el("tr", {}, cells(record))));
-  } else if (Array.isArray(value)) {
-    node = el("ul", {}, entries.map(([, item]) => el("li", {}, dataView(item, depth + 1))));
-  } else {
-    const pair = ([name, item]) => el("tr", {}, el("th", { scope: "row" }, name), cell(item));
-    node = el("table.pairs", {}, entries.map(pair));
+  const entries = Object.entries(value);
+  if (!entries.length || depth > 2) return jsonView(value);
+  const nested = entries.filter(([, item]) => Array.isArray(item) || isObject(item)).length;
+  const inner = (item) => item !== undefined && dataView(item, depth + 1, room / Math.max(nested, 1));
+  const [node, rowOf] = layoutOf(value, inner);
+  const first = Math.max(Math.floor(room), MIN_ROWS);
+  const parts = { total: entries.length, noun: "rows", first, step: MAX_ROWS, getAll: !depth && (() => textOf(value)) };
+  return el("div.data", {}, node, inParts(node, (from, to) => entries.slice(from, to).map(rowOf), parts));
+}
+
+/** The node for a list or an object, and the function that makes the row for one of its entries. */
+function layoutOf(value, inner) {
+  const cell = (item) => el("td", {}, inner(item));
+  if (isObject(value)) {
+    return [el("table.pairs"), ([name, item]) => el("tr", {}, el("th", { scope: "row" }, name), cell(item))];
   }
-  const rest = all.length > entries.length && partly(`${entries.length} of ${all.length} rows`, () => textOf(value));
-  return el("div.data", {}, node, rest);
+  const columns = value.every(isObject) ? [...new Set(value.flatMap((record) => Object.keys(record)))] : [];
+  if (!columns.length || columns.length > MAX_COLUMNS) return [el("ul"), ([, item]) => el("li", {}, inner(item))];
+  const head = el("tr", {}, columns.map((name) => el("th", { scope: "col" }, name)));
+  return [el("table", {}, head), ([, record]) => el("tr", {}, columns.map((name) => cell(memberOf(record, name))))];
 }
 
 function textOrData(text) {
@@ -105,7 +130,7 @@ export function blockView(block) {
 }
 
 export function toolResult({ content, structuredContent: structured }) {
-  if (structured === undefined) return firstOf(listOf(content), "blocks", blockView);
+  if (structured === undefined) return listView(listOf(content), "blocks", blockView);
   // A value that is no object travels as {"result": value}, and text that only repeats it is for older clients.
   const wrapped = isObject(structured) && same(Object.keys(structured), ["result"]);
   const value = wrapped ? structured.result : structured;
@@ -113,12 +138,12 @@ export function toolResult({ content, structuredContent: structured }) {
   const repeats = (block) =>
     block?.type === "text" && (forms.has(block.text) || forms.has(textOf(parsedOr(block.text, block))));
   const others = listOf(content).filter((block) => !repeats(block));
-  return [firstOf(others, "blocks", blockView), typeof value === "string" ? textView(value) : dataView(value)];
+  return [...listView(others, "blocks", blockView), typeof value === "string" ? textView(value) : dataView(value)];
 }
 
-export const resourceResult = ({ contents }) => firstOf(listOf(contents), "contents", contentsView);
+export const resourceResult = ({ contents }) => listView(listOf(contents), "contents", contentsView);
 
 export const messagesResult = ({ messages }) =>
-  firstOf(listOf(messages), "messages", (message) =>
+  listView(listOf(messages), "messages", (message) =>
     el("div.message", {}, badge(message?.role), [message?.content].flat().map(blockView)),
   );

@@ -1,7 +1,8 @@
 // One call on show: its progress, its task, its logs, a way to cancel it, and how it ended.
 
-import { badge, button, copyButton, duration, el, fill, notice, switcher } from "./dom.js";
+import { badge, button, copyButton, duration, el, fill, notice, switcher, warningsNotice } from "./dom.js";
 import { start } from "./api.js";
+import { numberOf, parsedOr } from "./json.js";
 import { jsonView } from "./results.js";
 
 const MAX_LOG_LINES = 50;
@@ -42,8 +43,9 @@ export function runCard(operation, args, render) {
   const parts = [head, task, body, el("div.logs", {}, logs)];
   const node = el("section.card.run", { "aria-label": "Result", "aria-busy": true }, parts);
 
-  outcome.then(({ result, error, cancelled, warning, milliseconds }) => {
-    const failed = error || result?.isError;
+  outcome.then(({ result: read, sent, error, cancelled, warnings = [], milliseconds }) => {
+    const result = parsedOr(sent, null) ?? read; // a server's author must see what it sent, not what was made of it
+    const failed = error || read?.isError;
     const verdict = cancelled
       ? badge("Cancelled")
       : badge(error ? "Error" : failed ? "Tool error" : "Done", failed ? "bad" : "good");
@@ -52,7 +54,7 @@ export function runCard(operation, args, render) {
       else if (mode === "JSON") fill(body, jsonView(result ?? error));
       else if (error)
         fill(body, notice([error.message, error.code && ` (code ${error.code})`]), error.data && jsonView(error.data));
-      else fill(body, warning && notice(warning, "warn"), render(result));
+      else fill(body, warningsNotice(warnings), render(result));
       if (!body.hasChildNodes()) fill(body, el("p.muted", {}, "The result has no content."));
     };
     const tools = !cancelled && [
@@ -65,7 +67,7 @@ export function runCard(operation, args, render) {
       head,
       heading,
       verdict,
-      milliseconds && el("span.muted", {}, duration(milliseconds)),
+      milliseconds && el("span.muted", {}, duration(numberOf(milliseconds))),
       el("span.end", {}, tools),
     );
     node.setAttribute("aria-busy", false);

@@ -1,9 +1,10 @@
 // The pane for each kind of item. A view is {node, edits?, close?}; `edits` gives what the user changed in its form.
 
-import { badge, button, el, fill, isObject, listOf, notice, textOf } from "./dom.js";
+import { badge, button, el, fill, notice } from "./dom.js";
 import { on, request, start, state } from "./api.js";
 import { appFrame } from "./apps.js";
 import { schemaForm } from "./form.js";
+import { isObject, listOf, objectOf, textOf } from "./json.js";
 import { dataView, jsonView, messagesResult, resourceResult, textView, toolResult } from "./results.js";
 import { idleCard, runCard } from "./run.js";
 
@@ -60,9 +61,7 @@ function argumentsForm(schema, verb, submit, options) {
 
 /** A form for the strings that a prompt or a template takes, with the server's completions. */
 function stringsForm(members, ref, verb, submit, edits) {
-  const properties = Object.fromEntries(
-    members.map(({ name, description }) => [name, { type: "string", description }]),
-  );
+  const properties = objectOf(members.map(({ name, description }) => [name, { type: "string", description }]));
   const required = members.filter((member) => member.required).map((member) => member.name);
   const complete = async (name, typed) => {
     const { [name]: _, ...others } = form.read();
@@ -175,6 +174,20 @@ export function skillView(skill) {
     Object.keys(rest).length > 0 && card("Frontmatter", dataView(rest)),
   ];
   return { node: pane(name ?? skill.uri, badge(skill.uri), description, skill, left, calls.node), close: calls.close };
+}
+
+export function faultsView(faults) {
+  const line = ({ method, text }) => el("tr", {}, el("th", { scope: "row" }, method), el("td", {}, text));
+  const group = (heading, isLoss) => {
+    const lines = faults.filter((fault) => fault.isLoss === isLoss).map(line);
+    return lines.length > 0 && card(heading, el("div.data", {}, el("table.pairs", {}, lines)));
+  };
+  const description =
+    "Where the server departs from the specification. This client mends what is beyond doubt and leaves out the rest; " +
+    "a stricter one may refuse the whole message. The wire has each message as it was sent.";
+  const groups = el("div.stack.faults", {}, group("Left out", true), group("Mended", false));
+  const title = el("header.title", {}, el("h1", {}, "Faults"));
+  return { node: el("article", {}, title, el("p.description", {}, description), groups) };
 }
 
 export function serverView({ info, revision, capabilities, instructions }) {
