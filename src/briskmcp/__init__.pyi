@@ -77,7 +77,7 @@ from briskmcp.server.asking.elicitation import (
     DeclinedElicitation as DeclinedElicitation,
     ElicitationResult as ElicitationResult,
 )
-from briskmcp.server.context import Context as Context
+from briskmcp.server.context import Context as Context, get_context as get_context
 from briskmcp.server.items.catalog import CacheHint as CacheHint
 from briskmcp.server.items.messages import (
     AssistantMessage as AssistantMessage,
@@ -107,3 +107,4 @@ from briskmcp.worker.seal import RequestStateSecurity as RequestStateSecurity
 from briskmcp.worker.worker import Worker as Worker, get_worker as get_worker
 
 __version__: str
+from briskmcp.server.signature.resolve import Depends as Depends

@@ -65,7 +65,7 @@ def store_clock(request, make):
     return RealClock() if is_remote else request.getfixturevalue("clock")
 
 
-def build(store="memory://", name="tasks", limits=Limits(), **settings):  # noqa: B008
+def build(store="memory://", name="tasks", limits=Limits(), **settings):
     mcp = MCPServer(name, store=store, limits=limits, extensions=[Tasks(**{"poll_interval": 0.05, **settings})])
     mcp.gate, mcp.events = asyncio.Event(), []
 

@@ -60,7 +60,7 @@ async def echo_defaults(
     order: list[Literal["a", "b"]] = ["b", "a"],  # noqa: B006
     blanks: list[str] = ["", "x"],  # noqa: B006
     plain: str = "",
-    cat: Cat = Cat(lives=3, name=None),  # noqa: B008
+    cat: Cat = Cat(lives=3, name=None),
 ): ...
 
 

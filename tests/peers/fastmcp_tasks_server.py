@@ -25,7 +25,7 @@ async def refuse() -> str:
 
 
 @mcp.tool(task=True)
-async def endless(progress: Progress = Progress()) -> None:  # noqa: B008
+async def endless(progress: Progress = Progress()) -> None:
     await progress.set_message("under way")
     await asyncio.sleep(600)
 

@@ -301,7 +301,7 @@ HEADER = {"x-mcp-header": "A"}
 @pytest.mark.parametrize(
     "function",
     [
-        lambda a=Field(1.5, json_schema_extra=HEADER): a,  # noqa: B008
+        lambda a=Field(1.5, json_schema_extra=HEADER): a,
         taking(Annotated[float, Field(json_schema_extra=HEADER)]),
         taking(list[Annotated[str, Field(json_schema_extra=HEADER)]] | None),
         taking(Annotated[Any, WithJsonSchema({"items": HEADER})]),

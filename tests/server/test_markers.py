@@ -157,7 +157,7 @@ async def test_what_only_describes_an_argument_leaves_it_one():
     class Dependency(BaseModel):
         name: str = "numpy"
 
-    def function(limit: Annotated[int, fastapi.Query(le=5)], needs: Dependency = Dependency()) -> str:  # noqa: B008
+    def function(limit: Annotated[int, fastapi.Query(le=5)], needs: Dependency = Dependency()) -> str:
         return f"{limit} {needs.name}"
 
     server = MCPServer("markers")

@@ -19,6 +19,7 @@ from briskmcp.protocol import meta as keys, methods, pages
 from briskmcp.protocol.errors import UNSUPPORTED_PROTOCOL_VERSION, RemoteError, clip
 from briskmcp.protocol.handler import (
     JSON,
+    AccessToken,
     CacheMode,
     Exchange,
     Handler,
@@ -80,6 +81,8 @@ class Client(BaseClient):
         share_session: Callers through `handler` all use one session with an older server, and not one each.
         tasks: False leaves the Tasks extension undeclared, so that every call is an ordinary one.
         raise_exceptions: For tests in process: an unexpected exception on the server is not concealed.
+        raise_tool_exceptions: For tests in process: a tool's unexpected exception is raised, in place of its result.
+        principal: For tests in process: who the server takes the caller for. Its scopes are enforced.
 
     Attributes:
         handler: The server as a Handler, which a `Service` can serve: one round of plain JSON, with the caller's
@@ -121,8 +124,14 @@ class Client(BaseClient):
         share_session: bool = False,
         tasks: bool = True,
         raise_exceptions: bool = False,
+        raise_tool_exceptions: bool = False,
+        principal: AccessToken | None = None,
     ) -> None:
         target = normalize(server)
+        if principal is not None or raise_tool_exceptions:
+            from briskmcp.client.in_process import for_tests
+
+            middleware = [for_tests(target, principal, raise_tool_exceptions), *(middleware or ())]
         self.address = address_of(target)
         self.total_timeout_seconds = total_timeout_seconds
         self.limits = limits

@@ -6,8 +6,8 @@ import itertools
 from contextlib import AsyncExitStack
 
 from briskmcp.protocol.codec import decode, encode, parse
-from briskmcp.protocol.errors import INTERNAL_ERROR, MCPError, RemoteError, TransportError, as_mcp_error
-from briskmcp.protocol.handler import JSON, Exchange, Handler, Request, Result
+from briskmcp.protocol.errors import FORBIDDEN, INTERNAL_ERROR, MCPError, RemoteError, TransportError, as_mcp_error
+from briskmcp.protocol.handler import JSON, AccessToken, Exchange, Handler, Middleware, Request, Result
 from briskmcp.protocol.jsonrpc import check_meta, encode_error, encode_result, read_reply, read_request
 from briskmcp.runtime.background import awaited, run_in
 from briskmcp.service.service import Service
@@ -19,6 +19,25 @@ from briskmcp.worker.worker import Worker
 def worker_of(handler: Handler) -> Worker | None:
     """None for a bare Handler, which has no name, limits or lifespan of its own."""
     return handler.worker if isinstance(handler, Service) else None
+
+
+def for_tests(target: object, principal: AccessToken | None, reveals: bool) -> Middleware:
+    """The client's layer for `principal=` and `raise_tool_exceptions=`."""
+    if not callable(target):
+        raise ValueError("principal= and raise_tool_exceptions= are for a server in this process; a URL takes auth=")
+    if principal is not None and not isinstance(principal, AccessToken):
+        raise TypeError('principal= takes an AccessToken, such as AccessToken(token="", client_id="test", scopes=[])')
+    settings = target.auth if isinstance(target, Service) else None
+    required = [] if settings is None else settings.required_scopes or []
+
+    async def layer(request: Request, exchange: Exchange, call_next: Handler) -> Result:
+        if principal is not None and not set(required) <= set(principal.scopes):
+            raise RemoteError(FORBIDDEN, f"Every request needs the scopes: {' '.join(required)}")
+        exchange = exchange.redirect(exchange.notify)
+        exchange.principal, exchange.reveals = principal or exchange.principal, reveals
+        return await call_next(request, exchange)
+
+    return layer
 
 
 class InProcessConnection(Connection):
@@ -49,13 +68,15 @@ class InProcessConnection(Connection):
             check_meta(received)
             # The server sees the caller on whose behalf it is reached, and nothing of this hop's own settings.
             caller = Exchange(notify, exchange.principal, exchange.headers, None, exchange.address, exchange.claim)
-            caller.held = exchange.held
+            caller.held, caller.reveals = exchange.held, exchange.reveals
             result = await run_in(contextvars.copy_context(), awaited(self._handler, received, caller))
             reply = encode_result(wire_id, result, max_size)
         except TransportError:
             raise  # a bare Handler's own hop failed: as a peer's error, nobody would conceal its command or stderr
         except Exception as error:
             cause = error.__cause__ if isinstance(error, MCPError) and error.code == INTERNAL_ERROR else error
+            if exchange.reveals and cause is not None and not isinstance(cause, MCPError):
+                raise cause from cause.__cause__
             if self._raise_exceptions and cause is not None and not isinstance(cause, MCPError):
                 raise RemoteError(INTERNAL_ERROR, str(cause)) from cause
             if isinstance(error, MCPError) and error.http_headers:  # such as the challenge that names a scope

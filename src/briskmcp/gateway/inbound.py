@@ -13,12 +13,12 @@ from briskmcp.gateway.policy import Use
 from briskmcp.host.listen import ListenStreams
 from briskmcp.host.merged import Location, Merged
 from briskmcp.host.roster import Roster
-from briskmcp.host.subject import Subject, subject_of
 from briskmcp.protocol import errors, meta
 from briskmcp.protocol.errors import MCPError
 from briskmcp.protocol.handler import Exchange, Request, Result
 from briskmcp.protocol.headers import HeaderParameter, decode_value
 from briskmcp.protocol.methods import COMPLETE, LISTEN, METHODS, TOOL
+from briskmcp.protocol.subject import Subject, subject_of
 from briskmcp.worker.worker import Worker
 
 if TYPE_CHECKING:

@@ -9,10 +9,10 @@ from briskmcp import types
 from briskmcp.client.callbacks import invoke
 from briskmcp.host.merged import Location, Merged
 from briskmcp.host.roster import Roster
-from briskmcp.host.subject import subject_of
 from briskmcp.protocol.handler import JSON, Exchange, Request, Result
 from briskmcp.protocol.limits import DEFAULT_LIMITS
 from briskmcp.protocol.methods import TOOL
+from briskmcp.protocol.subject import subject_of
 from briskmcp.runtime.rounds import INPUT_REQUIRED, binding, digest, is_retry
 
 

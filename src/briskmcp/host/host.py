@@ -20,7 +20,6 @@ from briskmcp.host.listen import ListenStreams
 from briskmcp.host.merged import Location, Merged
 from briskmcp.host.options import ClientOptions, Server
 from briskmcp.host.roster import Roster
-from briskmcp.host.subject import Subject, renamed, subject_of
 from briskmcp.host.upstream import ServerStatus, Upstream, seeing_apps
 from briskmcp.protocol.budget import Budget
 from briskmcp.protocol.errors import ConnectionClosedError
@@ -28,6 +27,7 @@ from briskmcp.protocol.handler import JSON, Exchange, Handler, Notify, Request, 
 from briskmcp.protocol.limits import DEFAULT_LIMITS
 from briskmcp.protocol.methods import LISTEN, PROMPT, RESOURCE, TASK, TOOL
 from briskmcp.protocol.options import check_options
+from briskmcp.protocol.subject import Subject, renamed, subject_of
 
 R = TypeVar("R", bound=types.Model)
 

@@ -4,7 +4,6 @@ import asyncio
 import logging
 import re
 from collections.abc import Awaitable
-from contextlib import suppress
 from datetime import datetime
 from functools import partial
 from typing import NamedTuple
@@ -15,16 +14,16 @@ from briskmcp.host import names
 from briskmcp.host.discovery import discover
 from briskmcp.host.listen import ListenStreams
 from briskmcp.host.roster import Roster, Send
-from briskmcp.host.subject import Subject, renamed, subject_of
 from briskmcp.host.upstream import Upstream
 from briskmcp.protocol import methods
 from briskmcp.protocol.budget import SMALL
 from briskmcp.protocol.codec import weight_of
 from briskmcp.protocol.errors import METHOD_NOT_FOUND, MCPError, clip, invalid_params, method_not_found
 from briskmcp.protocol.handler import JSON, Exchange, Request, Result
+from briskmcp.protocol.joined_lists import ListedUris, cache_hints
 from briskmcp.protocol.methods import CATALOGUES, COMPLETE, PROMPT, RESOURCE, TASK, TOOL
 from briskmcp.protocol.pages import all_pages
-from briskmcp.protocol.uri_template import UriTemplate
+from briskmcp.protocol.subject import Subject, renamed, subject_of
 
 logger = logging.getLogger("briskmcp.host")
 
@@ -39,25 +38,6 @@ class Location(NamedTuple):
 
     server: str
     name: str
-
-
-class _ListedUris:
-    """Which servers have a URI in one of their lists, as it stands or by a template."""
-
-    def __init__(self, pages: dict[str, Result], method: str) -> None:
-        member, key, _ = CATALOGUES[method]
-        self._exact: dict[str, list[str]] = {}
-        self._templates: list[tuple[str, UriTemplate]] = []
-        for server, page in pages.items():
-            for item in page.get(member, ()):
-                self._exact.setdefault(item[key], []).append(server)
-                if key == "uriTemplate":
-                    with suppress(ValueError):
-                        self._templates.append((server, UriTemplate(item[key])))
-
-    def servers_of(self, uri: str) -> set[str]:
-        fitting = (server for server, template in self._templates if _fits(template, uri))
-        return {*self._exact.get(uri, ()), *fitting}
 
 
 class Merged:
@@ -92,7 +72,7 @@ class Merged:
             raise
         if subject.kind == RESOURCE and subject.name == location.name:
             return result  # it was asked for by the server's own URI, and is answered so
-        return names.public_result(self._roster.labels[location.server], request.method, result)
+        return names.Labelled(self._roster.labels[location.server]).result(request.method, result)
 
     # Names
 
@@ -113,7 +93,7 @@ class Merged:
         exchange: Exchange,
         *,
         fields: JSON | None = None,
-        listed: dict[str, _ListedUris] | None = None,
+        listed: dict[str, ListedUris] | None = None,
     ) -> Location:
         """Raises MCPError for a name that points nowhere, or to several servers.
 
@@ -149,7 +129,7 @@ class Merged:
         if kind == RESOURCE:
             return names.public_uri(label, location.name)
         if kind == TASK:
-            return names.public_task_id(label, location.name)
+            return names.Labelled(label).task_id(location.name)
         listed = names.public_name(label, location.name)
         return listed if self.known_location(kind, listed) == location else label + names.SEPARATOR + location.name
 
@@ -161,12 +141,12 @@ class Merged:
                 raise invalid_params(f"Unknown tool: {clip(name)}")
 
     async def _serving(
-        self, uri: str, fields: JSON, exchange: Exchange, listed: dict[str, _ListedUris]
+        self, uri: str, fields: JSON, exchange: Exchange, listed: dict[str, ListedUris]
     ) -> list[Location]:
         """The servers that list a URI which has no label: a web address, or one that was quoted in text."""
         for method in ("resources/list", "resources/templates/list"):
             if method not in listed:
-                listed[method] = _ListedUris(await self._pages(Request(method, {}, fields), exchange), method)
+                listed[method] = ListedUris(await self._pages(Request(method, {}, fields), exchange), method)
             if servers := listed[method].servers_of(uri):
                 return [Location(server, uri) for server in servers]
         return []
@@ -177,11 +157,14 @@ class Merged:
         """One page: the servers in their order, and each server's items in its own."""
         if request.params.get("cursor") is not None:
             raise invalid_params("Invalid cursor: this list has one page")
-        member, rename = CATALOGUES[request.method].items, names.PUBLIC_ITEM[request.method]
+        member = CATALOGUES[request.method].items
         pages = await self._pages(request, exchange)
-        labels = self._roster.labels
-        items = [rename(labels[server], item) for server, page in pages.items() for item in page.get(member, ())]
-        hints = _cache_hints(pages)
+        items = [
+            names.Labelled(self._roster.labels[server]).item(request.method, item)
+            for server, page in pages.items()
+            for item in page.get(member, ())
+        ]
+        hints = cache_hints(pages.values())
         if CATALOGUES[request.method].kind == RESOURCE:
             items = list(map(_without_vague_time, items))
         if request.method == "tools/list" and any(map(names.is_app_only, items)):
@@ -249,18 +232,3 @@ def _is_moment(text: object) -> bool:
         return type(text) is str and bool(_MOMENT.fullmatch(text) and datetime.fromisoformat(text))
     except ValueError:
         return False
-
-
-def _fits(template: UriTemplate, uri: str) -> bool:
-    try:
-        return template.match(uri) is not None
-    except ValueError:
-        return False
-
-
-def _cache_hints(pages: dict[str, Result]) -> JSON:
-    """The strictest of the parts' hints. A part that is missing makes the whole stale at once."""
-    ttls = [ttl for page in pages.values() if (ttl := page.get("ttlMs", 0)) is not None]
-    ttl = min((max(0, int(ttl)) if type(ttl) in (int, float) else 0 for ttl in ttls), default=0)
-    public = all(page.get("cacheScope") == "public" for page in pages.values())
-    return {"ttlMs": ttl, "cacheScope": "public" if public else "private"}

@@ -1,15 +1,11 @@
-"""One server's names as they appear among many: `label__tool`, `scheme://label/rest` and `label/task`.
-
-Only members that the protocol defines as names are rewritten. Everything else, unknown fields included, is kept.
-"""
+"""One server's names as they appear among many: `label__tool`, `scheme://label/rest` and `label/task`."""
 
 import re
-from collections.abc import Callable, Container, Iterable, Mapping
-from typing import Any
+from collections.abc import Container, Iterable, Mapping
 
 from briskmcp.extensions.apps import visible_to_model
-from briskmcp.protocol.handler import JSON, Result
-from briskmcp.protocol.methods import PROMPT, RESOURCE, TASK, TOOL
+from briskmcp.protocol.handler import JSON
+from briskmcp.protocol.renaming import WEB, Renaming
 from briskmcp.runtime.rounds import digest
 
 SEPARATOR = "__"
@@ -19,8 +15,6 @@ _MAX_LABEL = 32
 _UNSAFE = re.compile(r"[^A-Za-z0-9_-]")
 _SHORTENED = re.compile(r"_[0-9a-f]{8}\Z")
 _URI_START = re.compile(r"(?:[A-Za-z][A-Za-z0-9+.-]*:)?/*")
-_WEB = ("http://", "https://")
-_APP_URI_KEYS = ("ui/resourceUri", "openai/outputTemplate")
 
 
 def label_for(server: str, taken: Container[str]) -> str:
@@ -62,95 +56,26 @@ def split_uri(uri: str) -> tuple[str, str]:
 def public_uri(label: str, uri: str) -> str:
     """The scheme and the last segments stay, since apps and skills go by them. So does a web address, to be fetched."""
     start, rest = split_uri(uri)
-    return uri if start.lower() in _WEB else f"{start}{label}/{rest}"
+    return uri if start.lower() in WEB else f"{start}{label}/{rest}"
 
 
 def own_uri(uri: str) -> tuple[str, str]:
     """The label, empty if there can be none, and the URI without it."""
     start, rest = split_uri(uri)
     label, slash, rest = rest.partition("/")
-    return (label, start + rest) if slash and start.lower() not in _WEB else ("", uri)
+    return (label, start + rest) if slash and start.lower() not in WEB else ("", uri)
 
 
 def is_app_only(tool: JSON) -> bool:
     return "_meta" in tool and not visible_to_model(tool)
 
 
-def _with_uri(label: str, item: Any, member: str = "uri") -> Any:
-    if type(item) is dict and type(item.get(member)) is str:
-        return {**item, member: public_uri(label, item[member])}
-    return item
+class Labelled(Renaming):
+    def __init__(self, label: str) -> None:
+        self.label = label
 
+    def name(self, kind: str, own: str) -> str:
+        return public_name(self.label, own)
 
-def _each(label: str, holder: JSON, member: str, rename: Callable[[str, Any], Any]) -> JSON:
-    items = holder.get(member)
-    return {**holder, member: [rename(label, item) for item in items]} if type(items) is list else holder
-
-
-def _named(label: str, item: JSON) -> JSON:
-    return {**item, "name": public_name(label, item["name"])}
-
-
-def _tool(label: str, tool: JSON) -> JSON:
-    tool = _named(label, tool)
-    if type(fields := tool.get("_meta")) is dict:
-        for key in _APP_URI_KEYS:
-            fields = _with_uri(label, fields, key)
-        tool["_meta"] = {**fields, "ui": _with_uri(label, fields["ui"], "resourceUri")} if "ui" in fields else fields
-    return tool
-
-
-def _skill(label: str, skill: Any) -> Any:
-    return _each(label, _with_uri(label, skill), "resources", _with_uri) if type(skill) is dict else skill
-
-
-def _block(label: str, block: Any) -> Any:
-    kind = block.get("type") if type(block) is dict else None
-    if kind == "resource":
-        return {**block, "resource": _with_uri(label, block.get("resource"))}
-    return _with_uri(label, block) if kind == "resource_link" else block
-
-
-def _message(label: str, message: Any) -> Any:
-    return {**message, "content": _block(label, message.get("content"))} if type(message) is dict else message
-
-
-def public_task_id(label: str, task_id: str) -> str:
-    return f"{label}/{task_id}"
-
-
-def public_task(label: str, task: JSON) -> JSON:
-    if type(task.get("taskId")) is str:
-        task = {**task, "taskId": public_task_id(label, task["taskId"])}
-    if type(task.get("result")) is dict:
-        task = {**task, "result": _each(label, task["result"], "content", _block)}
-    return task
-
-
-def _template(label: str, template: JSON) -> Any:
-    return _with_uri(label, template, "uriTemplate")
-
-
-# By list: what gives one of its items the public names.
-PUBLIC_ITEM: dict[str, Callable[[str, JSON], JSON]] = {
-    "tools/list": _tool,
-    "prompts/list": _named,
-    "resources/list": _with_uri,
-    "resources/templates/list": _template,
-    "skills/list": _skill,
-}
-# By method: the member of its result that may hold names, and what renames each item there.
-_RESULTS: dict[str, tuple[str, Callable[[str, Any], Any]]] = {
-    TOOL: ("content", _block),
-    PROMPT: ("messages", _message),
-    RESOURCE: ("contents", _with_uri),
-    "resources/directory/read": ("resources", _with_uri),
-}
-
-
-def public_result(label: str, method: str, result: Result) -> Result:
-    if result.get("resultType") == "task" or method == TASK:
-        return public_task(label, result)
-    if method == "skills/get":
-        return {**result, "skill": _skill(label, result.get("skill"))}
-    return _each(label, result, *_RESULTS[method]) if method in _RESULTS else result
+    def uri(self, own: str) -> str:
+        return public_uri(self.label, own)

@@ -161,11 +161,13 @@ class Exchange:
         route: What the URL's path names below the MCP endpoint, such as one server of a gateway; mostly empty.
         admission: What `Worker.admit` returned for this HTTP request.
         pause_timeout: On a client, `with exchange.pause_timeout:` stops the idle timeout, such as during a login.
+        reveals: For a test in this process: a tool's unexpected exception is raised, and not made a result.
+        request: What the innermost Worker is serving with it, while it does.
     """
 
     __slots__ = (
         *("address", "admission", "cache_mode", "claim", "handover", "headers", "held", "journal", "notify"),
-        *("pause_timeout", "principal", "read_timeout", "route"),
+        *("pause_timeout", "principal", "read_timeout", "request", "reveals", "route"),
     )
 
     def __init__(
@@ -183,6 +185,7 @@ class Exchange:
         route: str = "",
         admission: object = None,
         pause_timeout: TimeoutPause = NO_PAUSE,
+        reveals: bool = False,
     ) -> None:
         self.notify: Notify = notify or _tell_nobody
         self.principal = principal
@@ -197,6 +200,8 @@ class Exchange:
         self.route = route
         self.admission = admission
         self.pause_timeout = pause_timeout
+        self.reveals = reveals
+        self.request: Request | None = None
 
     @property
     def owner(self) -> str:
@@ -224,6 +229,7 @@ class Exchange:
             self.route,
             self.admission,
             self.pause_timeout,
+            self.reveals,
         )
 
 

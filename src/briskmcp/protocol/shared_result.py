@@ -13,6 +13,8 @@ import msgspec
 from briskmcp.protocol.codec import decode, encode
 from briskmcp.protocol.handler import Result
 
+_MAX_VARIANTS = 16
+
 
 def _refuse(*args: object, **kwargs: object) -> NoReturn:
     raise TypeError("This value is shared between requests. Take it from `result.copy()` to change it")
@@ -112,5 +114,7 @@ def derived(result: Result, key: Hashable, change: Callable[[Result], Result]) -
     if (shared := shared_behind(result)) is None:
         return change(result)
     if key not in shared.variants:
+        if len(shared.variants) >= _MAX_VARIANTS:
+            del shared.variants[next(iter(shared.variants))]
         shared.variants[key] = SharedResult(change(decode(shared.json)))
     return shared.variants[key].lend()

@@ -4,7 +4,7 @@ from briskmcp.server.asking.elicitation import (
     DeclinedElicitation as DeclinedElicitation,
     ElicitationResult as ElicitationResult,
 )
-from briskmcp.server.context import Context as Context
+from briskmcp.server.context import Context as Context, get_context as get_context
 from briskmcp.server.items.catalog import CacheHint as CacheHint
 from briskmcp.server.items.messages import (
     AssistantMessage as AssistantMessage,
@@ -18,6 +18,7 @@ from briskmcp.server.items.paths import (
 )
 from briskmcp.server.mcpserver import MCPServer as MCPServer
 from briskmcp.server.signature.resolve import (
+    Depends as Depends,
     Elicit as Elicit,
     ListRoots as ListRoots,
     Resolve as Resolve,

@@ -60,10 +60,10 @@ def _check_tool_turns(messages: list[JSON]) -> None:
 class BaseContext:
     """All of a `Context` that needs no `MCPServer`, so that the parts of a server need not import the whole."""
 
-    def __init__(self, worker: Worker, run: Run) -> None:
+    def __init__(self, worker: Worker, run: Run, loop: asyncio.AbstractEventLoop | None = None) -> None:
         self._worker = worker
         self._run = run
-        self._loop = asyncio.get_running_loop()
+        self._loop = loop or asyncio.get_running_loop()
         self._deadline: asyncio.Timeout | None = None
         self._time_left = 0.0
         self._questions_open = 0
@@ -123,12 +123,12 @@ class BaseContext:
     @property
     def cancelled(self) -> bool:
         """Whether nobody waits for the result any more. A thread cannot be stopped from outside, so it should look."""
-        return self._run.cancelled or (self._deadline is not None and self._deadline.expired())
+        return self._run.is_given_up or (self._deadline is not None and self._deadline.expired())
 
     # Telling the client
 
     async def _notify(self, method: str, params: JSON) -> None:
-        if not self._run.task.done():
+        if not self._run.is_over:
             await self._run.exchange.notify(method, params)
 
     @from_any_thread
@@ -217,7 +217,7 @@ class BaseContext:
     def _between_rounds(self) -> Iterator[None]:
         if inside_step.get() is self._run:
             raise RuntimeError("A step cannot ask a question or become a task: do that before or after ctx.step(...)")
-        if self._run.task.done():
+        if self._run.is_over:
             raise RuntimeError("This call has ended, so its Context can no longer ask")
         self._count_question(+1)
         try:
@@ -229,7 +229,7 @@ class BaseContext:
         # The time that a user takes to answer does not count against the tool's timeout.
         deadline, now = self._deadline, self._loop.time()
         self._questions_open += change
-        if deadline is None or self.cancelled or self._run.task.done():
+        if deadline is None or self.cancelled or self._run.is_over:
             return
         if (when := deadline.when()) is not None:
             self._time_left = when - now

@@ -1,13 +1,18 @@
 """The Context that a function is given. `base_context.py` has most of its methods."""
 
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple
+import asyncio
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, cast
 
 import typing_extensions
 
-from briskmcp.protocol.handler import JSON, RequestId
+from briskmcp.protocol.handler import JSON, RequestId, current_caller
 from briskmcp.server.any_thread import waits_from_any_thread
+from briskmcp.server.asking.current import PassingRun, note_context, noted_context
 from briskmcp.server.asking.replay import Run
 from briskmcp.server.base_context import BaseContext
+from briskmcp.server.registry import Items
+from briskmcp.worker.worker import get_worker
 
 if TYPE_CHECKING:
     from pydantic import AnyUrl
@@ -50,9 +55,15 @@ class Context(BaseContext, Generic[LifespanT, _RequestT]):
         mcp_server: The server that is being called.
     """
 
-    def __init__(self, server: "MCPServer", run: Run) -> None:
-        BaseContext.__init__(self, server.worker, run)
+    def __init__(self, server: "MCPServer", run: Run, loop: asyncio.AbstractEventLoop | None = None) -> None:
+        BaseContext.__init__(self, server.worker, run, loop)
         self.mcp_server = server
+
+    @property
+    def lifespan_context(self) -> LifespanT:
+        """What the server's lifespan yielded."""
+        yielded: LifespanT = self.mcp_server.lifespan_context
+        return yielded
 
     @property
     def request_context(self) -> RequestContext[LifespanT]:
@@ -73,3 +84,25 @@ class Context(BaseContext, Generic[LifespanT, _RequestT]):
     async def read_resource(self, uri: "str | AnyUrl") -> list[ReadResourceContents]:
         """Read one of this server's resources, with the caller's rights."""
         return await self.mcp_server.read_resource(uri, self)
+
+
+def get_context() -> Context:
+    """The Context of the request being served, for code deep in a call, or in a middleware.
+
+    It can ask only if the tool, prompt or resource has a `Context`, `Depends` or `Resolve` parameter itself.
+
+    Raises:
+        RuntimeError: No `MCPServer` is serving a request here.
+    """
+    with suppress(RuntimeError):
+        worker, caller = get_worker(), current_caller.get()
+        if isinstance(noted := noted_context(worker), Context):
+            return noted
+        if isinstance(worker.registry, Items) and caller is not None and caller.request is not None:
+            server = cast("MCPServer", worker.registry.service)
+            context: Context = Context(server, PassingRun(caller.request, caller), worker.lifespan.loop)
+            note_context(context)
+            return context
+    raise RuntimeError(
+        "get_context() works only while an MCPServer serves a request, and in the tasks and threads of that"
+    )

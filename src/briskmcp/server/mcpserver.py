@@ -1,30 +1,32 @@
 """The server that users build with: decorated functions behind a Handler."""
 
 import base64
-import copy
 import os
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, asynccontextmanager
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, Unpack, overload
 
 from briskmcp import types
 from briskmcp.extensions.base import Extension
 from briskmcp.protocol import methods
 from briskmcp.protocol.errors import MCPError, ResourceError, ResourceNotFoundError
-from briskmcp.protocol.handler import JSON, Exchange, Middleware, Request, Result, for_current_caller
+from briskmcp.protocol.handler import JSON, Exchange, Handler, Middleware, Request, Result
 from briskmcp.protocol.limits import DEFAULT_LIMITS, Limits
 from briskmcp.protocol.options import check_options
 from briskmcp.server.asking.questions import Questions
 from briskmcp.server.context import Context, ReadResourceContents
 from briskmcp.server.dispatch import Dispatcher
-from briskmcp.server.items.catalog import CacheHint, Catalog
-from briskmcp.server.items.options import PROMPT_POSITIONS, TOOL_POSITIONS, ResourceOptions, by_name
+from briskmcp.server.items.access import Access, names_from
+from briskmcp.server.items.catalog import CacheHint
+from briskmcp.server.items.options import PROMPT_POSITIONS, TOOL_POSITIONS, ComputedOptions, ResourceOptions, by_name
 from briskmcp.server.items.paths import ResourceSecurity
 from briskmcp.server.registry import Items
 from briskmcp.service.options import RunOptions
-from briskmcp.service.service import Service, caller_source
+from briskmcp.server.signature.setting import ExposedErrors, Overrides, Setting
+from briskmcp.service.service import CustomRoute, Service, caller_source
 from briskmcp.worker.lifespan import in_every_worker
-from briskmcp.worker.registry import ItemOptions, ToolOptions
+from briskmcp.worker.registry import AccessOptions, ItemOptions, ToolOptions
 
 if TYPE_CHECKING:
     from pydantic import AnyUrl
@@ -32,6 +34,9 @@ if TYPE_CHECKING:
     from briskmcp.auth.verify.settings import AuthSettings
     from briskmcp.auth.verify.verifiers import TokenVerifier
     from briskmcp.extensions.apps import AppOptions
+    from briskmcp.server.direct import DirectUse
+    from briskmcp.server.mounts.mount import Mount
+    from briskmcp.server.mounts.routing import Mounts
     from briskmcp.worker.seal import RequestStateSecurity
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -64,7 +69,7 @@ class MCPServer(Service):
         icons: For a host to show.
         version: Of your server, not of the protocol.
         lifespan: Given the server, returns an async context manager that is open while it runs. What it yields is
-            `ctx.request_context.lifespan_context`.
+            `ctx.lifespan_context`.
         middleware: Each is `async (request, exchange, call_next) -> result`. The first is the outermost.
         extensions: Middleware with an entry under `capabilities.extensions`. Ours add themselves on first use.
         store: `sqlite:///PATH`, `redis://HOST` or `memory://`. The default is `BRISKMCP_STORE`, or else a file in the
@@ -77,6 +82,7 @@ class MCPServer(Service):
         resource_security: Which values a resource template refuses.
         request_state_security: Your own keys for sealing `requestState`.
         http_options: Defaults for the options of `run` and of the apps, such as `port`. They do nothing on stdio.
+        expose_errors: The exceptions whose text a caller may read, besides `ToolError`'s; True for all.
         log_level: What `run` logs to stderr, unless the program has set up logging. None leaves logging alone.
     """
 
@@ -102,6 +108,7 @@ class MCPServer(Service):
         resource_security: ResourceSecurity | None = None,
         request_state_security: "RequestStateSecurity | None" = None,
         http_options: RunOptions | None = None,
+        expose_errors: ExposedErrors = False,
         log_level: str | None = "INFO",
     ) -> None:
         info = types.Implementation(
@@ -129,12 +136,12 @@ class MCPServer(Service):
         check_options(http_options or {}, RunOptions)
         self.http_options.update(http_options or {})
         worker = self.worker
+        setting = Setting(worker.threads, limits, expose_errors)
         self._items = worker.registry = Items(
-            self, page_size, cache_hints or {}, resource_security or ResourceSecurity()
+            self, setting, page_size, cache_hints or {}, resource_security or ResourceSecurity()
         )
         self._questions = Questions(worker, lambda run: Context(self, run))
-        self._dispatcher = Dispatcher(worker, self._items, self._questions, lambda: self.instructions)
-        worker.handler = self._dispatcher.dispatch
+        worker.handler = Dispatcher(worker, self._items, self._questions, lambda: self.instructions).dispatch
         worker.header_parameters, worker.subscriptions.may_read = self._items.header_parameters, self._items.may_read
         self._add_layers(middleware or (), extensions or ())  # only now, since an extension may add items
 
@@ -142,13 +149,22 @@ class MCPServer(Service):
         """`MCPServer[AppState]` is accepted, as in the official SDK."""
         return cls
 
+    @property
+    def dependency_overrides(self) -> Overrides:
+        """For tests: by the function in a `Depends` or a `Resolve`, what runs in its place, in mounted servers too."""
+        return self._items.setting.overrides
+
+    @dependency_overrides.setter
+    def dependency_overrides(self, overrides: Overrides) -> None:
+        self._items.setting.overrides = overrides
+
     # Registering
 
     @overload
-    def tool(self, name: F, /) -> F: ...
+    def tool(self, fn: F, /, *, name: str | None = None, **options: Unpack[ToolOptions]) -> F: ...
     @overload
     def tool(self, name: str | None = None, *args: Any, **options: Unpack[ToolOptions]) -> Callable[[F], F]: ...
-    def tool(self, name: Any = None, *args: Any, **options: Any) -> Any:
+    def tool(self, *args: Any, **options: Any) -> Any:
         """Decorate a function as a tool, with or without options.
 
         Its type hints give the input and output schemas, and its docstring the description. A plain `def` runs in a
@@ -173,10 +189,12 @@ class MCPServer(Service):
                 leaves the moment to `ctx.become_task()`.
             scopes: What a caller's token must have.
             hidden: Leaves it out of the list for callers that lack those scopes.
+            visible: Given the caller's principal or None, says whether it exists for them.
+            tags: Names by which `disable` and `enable` know it. Clients are not told them.
             app: The `ui://` URI of the app that shows its result.
             visibility: Who may call it: "model", "app" or both.
         """
-        return _decorator(self.add_tool, name, args, options)
+        return _decorator(self.add_tool, args, options)
 
     def add_tool(
         self, fn: Callable[..., Any], name: str | None = None, *args: Any, **options: Unpack[ToolOptions]
@@ -195,16 +213,16 @@ class MCPServer(Service):
         self._items.remove_tool(name)
 
     @overload
-    def prompt(self, name: F, /) -> F: ...
+    def prompt(self, fn: F, /, *, name: str | None = None, **options: Unpack[ItemOptions]) -> F: ...
     @overload
     def prompt(self, name: str | None = None, *args: Any, **options: Unpack[ItemOptions]) -> Callable[[F], F]: ...
-    def prompt(self, name: Any = None, *args: Any, **options: Any) -> Any:
+    def prompt(self, *args: Any, **options: Any) -> Any:
         """Decorate a function as a prompt. It returns text, a `Message`, or a list of them.
 
-        The options are `title`, `description`, `icons`, `meta`, `scopes`, `hidden` and `replay`, as for `tool`, but a
-        prompt is replayed unless `replay=False`.
+        The options are `title`, `description`, `icons`, `meta`, `scopes`, `hidden`, `visible`, `tags` and `replay`, as
+        for `tool`, but a prompt is replayed unless `replay=False`.
         """
-        return _decorator(self.add_prompt, name, args, options)
+        return _decorator(self.add_prompt, args, options)
 
     def add_prompt(
         self, fn: Callable[..., Any], name: str | None = None, *args: Any, **options: Unpack[ItemOptions]
@@ -226,7 +244,7 @@ class MCPServer(Service):
         """
         if not isinstance(uri, str):
             raise TypeError('A resource needs its URI: @mcp.resource("scheme://path")')
-        decorator: Callable[[F], F] = _decorator(self.add_resource, uri, (), options)
+        decorator: Callable[[F], F] = _decorator(self.add_resource, (uri,), options)
         return decorator
 
     def add_resource(self, fn: Callable[..., Any], uri: str, **options: Unpack[ResourceOptions]) -> None:
@@ -267,6 +285,91 @@ class MCPServer(Service):
         self._items.set_completer(fn)
         return fn
 
+    def mount(
+        self,
+        server: Handler,
+        namespace: str | None = None,
+        *,
+        tool_names: Mapping[str, str] | None = None,
+        **options: Unpack[AccessOptions],
+    ) -> None:
+        """Serve all that another server has as a part of this one, with its own lifespan and middleware.
+
+        Args:
+            server: An `MCPServer` or any Handler, such as `client.handler`.
+            namespace: Its tool `restart` becomes `NAMESPACE_restart`, and `logs://today` `logs://NAMESPACE/today`.
+            tool_names: New names for some of its tools, to which the namespace is added.
+            **options: `scopes`, `hidden`, `visible` and `tags`, for all that it has.
+
+        Raises:
+            ValueError: One of its names is taken.
+        """
+        from briskmcp.server.mounts.adding import mount_of
+
+        self._items.check_change("mount")
+        check_options(options, AccessOptions)
+        self._add_mount(mount_of(self._items, self._mounts(), server, namespace, tool_names, options))
+
+    def add_computed_tools(
+        self, list_tools: Callable[..., Any], call_tool: Callable[..., Any], **options: Unpack[ComputedOptions]
+    ) -> None:
+        """Add tools that are worked out for each request, such as from a database.
+
+        Both functions are plain or async, and may take a `Context` and `Depends`.
+
+        Args:
+            list_tools: Returns the caller's tools, as `types.Tool` or as dicts.
+            call_tool: Takes a name that `list_tools` has just given this caller, and arguments that fit its schema.
+            **options: `scopes`, `hidden`, `visible`, `tags`, `replay` and `timeout`, for all of them.
+        """
+        from briskmcp.server.mounts.computed import ComputedTools
+        from briskmcp.server.mounts.mount import Mount
+
+        self._items.check_change("add_computed_tools")
+        check_options(options, ComputedOptions)
+        tools = ComputedTools(list_tools, call_tool, options, self._items.setting, self._questions)
+        self._add_mount(Mount(self._items, tools, Access(tools.name, options), is_computed=True))
+
+    def _mounts(self) -> "Mounts":
+        from briskmcp.server.mounts.routing import Mounts
+
+        if self._items.mounts is None:
+            self._items.mounts = Mounts(self._items, self.worker.handler)
+            self.worker.handler = self._items.mounts.dispatch
+        return self._items.mounts
+
+    def _add_mount(self, mount: "Mount") -> None:
+        self._mounts().add(mount)
+        self._stack_layers()
+        self._run_with(mount.running)
+
+    def _outermost_layers(self) -> list[Middleware]:
+        mounts = self.worker.registry and self._items.mounts
+        return [mounts.name_for_apps] if mounts and mounts.has_apps() else []
+
+    def all_routes(self) -> list[CustomRoute]:
+        """What `custom_route` has added, here and in mounted servers."""
+        mounted = (mount.service for mount in self._items.mounts or () if mount.service is not None)
+        return [*self.routes, *(route for service in mounted for route in service.all_routes())]
+
+    def disable(self, *, names: Collection[str] | None = None, tags: Collection[str] | None = None) -> Awaitable[None]:
+        """Stop listing and serving the tools, prompts and resources with any of these names or tags, mounted ones too.
+
+        At import or in the lifespan, this is how the program starts. Later it is kept in the store, and holds on every
+        replica once it has been awaited. In a plain `def`, leave out the `await`.
+
+        Args:
+            names: As they are listed. A resource's is its URI or template.
+            tags: As given with `tags=`.
+        """
+        return self._items.switches.turn(False, names_from(names, "names"), names_from(tags, "tags"))
+
+    def enable(
+        self, *, names: Collection[str] | None = None, tags: Collection[str] | None = None, only: bool = False
+    ) -> Awaitable[None]:
+        """The reverse of `disable`; the latest word on an item counts. With `only`, all else is disabled."""
+        return self._items.switches.turn(True, names_from(names, "names"), names_from(tags, "tags"), only)
+
     def in_every_worker(self) -> AbstractContextManager[None]:
         """Around code that each worker runs by itself, such as a thread that watches a folder.
 
@@ -301,42 +404,48 @@ class MCPServer(Service):
     async def _stop_work(self) -> None:
         await super()._stop_work()
         await self._questions.close()
+        await self._items.switches.close()
 
     # Using the server from your own code, with no middleware in between. Within a request, it acts for that caller
 
     async def list_tools(self) -> list[types.Tool]:
-        """The tools that the current caller may see; outside a request, all."""
-        return [types.Tool.model_validate(tool) for tool in self._listed(self._items.tools)]
+        """The tools that the current caller may see."""
+        return [types.Tool.model_validate(tool) for tool in await self._direct.listed("tools/list")]
 
     async def list_prompts(self) -> list[types.Prompt]:
-        """The prompts that the current caller may see; outside a request, all."""
-        return [types.Prompt.model_validate(prompt) for prompt in self._listed(self._items.prompts)]
+        """The prompts that the current caller may see."""
+        return [types.Prompt.model_validate(prompt) for prompt in await self._direct.listed("prompts/list")]
 
     async def list_resources(self) -> list[types.Resource]:
-        """The resources with a fixed URI that the current caller may see; outside a request, all."""
-        return [types.Resource.model_validate(resource) for resource in self._listed(self._items.resources)]
+        """The resources with a fixed URI that the current caller may see."""
+        return [types.Resource.model_validate(resource) for resource in await self._direct.listed("resources/list")]
 
     async def list_resource_templates(self) -> list[types.ResourceTemplate]:
-        """The resource templates that the current caller may see; outside a request, all."""
-        return [types.ResourceTemplate.model_validate(template) for template in self._listed(self._items.templates)]
+        """The resource templates that the current caller may see."""
+        return [
+            types.ResourceTemplate.model_validate(template)
+            for template in await self._direct.listed("resources/templates/list")
+        ]
 
-    def _listed(self, catalog: Catalog[Any]) -> list[JSON]:
-        self._items.add_waiting()
-        return copy.deepcopy([item.describe() for item in catalog.visible_to(for_current_caller())])
+    @cached_property
+    def _direct(self) -> "DirectUse":
+        from briskmcp.server.direct import DirectUse
+
+        return DirectUse(self._items, lambda run: Context(self, run))
 
     async def call_tool(self, name: str, arguments: JSON, context: Context | None = None) -> types.CallToolResult:
         """Call a tool with the current caller's rights and no middleware. Its failure is a result with `is_error`.
 
         With the `context` of the call that does this, the tool can ask that call's client and report its progress.
         """
-        result = await self._call_directly("tools/call", {"name": name, "arguments": arguments}, context)
+        result = await self._direct.call(Request("tools/call", {"name": name, "arguments": arguments}), context)
         return types.CallToolResult.model_validate(result)
 
     async def get_prompt(
         self, name: str, arguments: JSON | None = None, context: Context | None = None
     ) -> types.GetPromptResult:
         """Render a prompt with the current caller's rights and no middleware. `context` is as for `call_tool`."""
-        result = await self._call_directly("prompts/get", {"name": name, "arguments": arguments}, context)
+        result = await self._direct.call(Request("prompts/get", {"name": name, "arguments": arguments}), context)
         return types.GetPromptResult.model_validate(result)
 
     async def read_resource(self, uri: "str | AnyUrl", context: Context | None = None) -> list[ReadResourceContents]:
@@ -347,7 +456,7 @@ class MCPServer(Service):
             ResourceError: Its function failed.
         """
         try:
-            result = await self._call_directly("resources/read", {"uri": str(uri)}, context)
+            result = await self._direct.call(Request("resources/read", {"uri": str(uri)}), context)
         except MCPError as error:
             if error.http_status != 200:
                 raise
@@ -361,21 +470,6 @@ class MCPServer(Service):
             for c in result["contents"]
         ]
 
-    async def _call_directly(self, method: str, params: JSON, context: Context | None) -> Result:
-        self._items.add_waiting()
-        request = Request(method, params)
-        if context is None:
-            # It declares no capability, so a function that asks fails instead of waiting for ever.
-            with self.worker.as_current():
-                result = await self._dispatcher.dispatch(request, for_current_caller())
-        else:
-            # As a part of the outer call, whose rights, questions and progress it shares.
-            item = self._items.item_for(request, context._run.exchange)
-            result = await item.run(request, Context(self, context._run))
-        if result.get("resultType") == "input_required":
-            raise TypeError("A function that returns an InputRequiredResult can only be called by a client")
-        return result
-
     @property
     def session_manager(self) -> _SessionManager:
         """The official SDK's spelling of `running()` is `session_manager.run()`."""
@@ -387,13 +481,13 @@ async def _not_ready(request: Request, exchange: Exchange) -> Result:
     raise RuntimeError("The server has not been made yet")
 
 
-def _decorator(add: Callable[..., None], first: Any, args: tuple[Any, ...], options: Mapping[str, Any]) -> Any:
-    if callable(first) or isinstance(first, classmethod):
-        add(first, *args, **options)
-        return first
+def _decorator(add: Callable[..., None], args: tuple[Any, ...], options: Mapping[str, Any]) -> Any:
+    if args and callable(args[0]):
+        add(*args, **options)
+        return args[0]
 
     def register(function: F) -> F:
-        add(function, first, *args, **options)
+        add(function, *args, **options)
         return function
 
     return register

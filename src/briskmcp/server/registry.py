@@ -1,6 +1,7 @@
 """A server's tools, prompts and resources: adding and removing them, and finding the one that a request names."""
 
 import contextvars
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
@@ -19,13 +20,17 @@ from briskmcp.server.items.options import ResourceOptions, definition
 from briskmcp.server.items.paths import ResourceSecurity
 from briskmcp.server.items.resources import Resource, ResourceIndex, not_found
 from briskmcp.server.signature.function import Function
+from briskmcp.server.signature.setting import Setting
 from briskmcp.server.signature.type_hints import UnresolvedError
+from briskmcp.server.switches import Switches
 from briskmcp.service.service import Service
 from briskmcp.worker.registry import ItemOptions, ListedResourceOptions, RegisteredTool, Registry, ToolOptions
 
 if TYPE_CHECKING:
     from briskmcp.server.items.prompts import Prompt
     from briskmcp.server.items.tools import Tool
+    from briskmcp.server.mounts.mount import Mount
+    from briskmcp.server.mounts.routing import Mounts
 
 
 class _Waiting(NamedTuple):
@@ -37,12 +42,21 @@ class _Waiting(NamedTuple):
 
 class Items(Registry):
     def __init__(
-        self, service: Service, page_size: int | None, hints: Mapping[str, CacheHint], security: ResourceSecurity
+        self,
+        service: Service,
+        setting: Setting,
+        page_size: int | None,
+        hints: Mapping[str, CacheHint],
+        security: ResourceSecurity,
     ) -> None:
         if page_size is not None and page_size < 1:
             raise ValueError("page_size must be 1 or more, or None for one page")
         self.page_size = page_size
-        self._service = service
+        self.service = service
+        self.setting = setting
+        self.switches = Switches(service.worker, self._follow_switches)
+        self.mounts: Mounts | None = None
+        self.mounted_as: weakref.WeakSet[Mount] = weakref.WeakSet()
         self._worker = service.worker
         self._hints = _with_defaults(hints)
         self._security = security
@@ -65,7 +79,7 @@ class Items(Registry):
 
     def check_change(self, method: str) -> None:
         """Raise RuntimeError if the user's call of `method` would make this worker differ from the others."""
-        if self._worker.lifespan.would_differ():
+        if self._worker.would_differ():
             raise RuntimeError(
                 f"{method}() would change only this process, and other workers answer on the same address. Call it "
                 "at import, in the lifespan or in a task that the lifespan starts, which every worker runs; or serve "
@@ -77,17 +91,33 @@ class Items(Registry):
         worker = self._worker
         may_wait = not (worker.lifespan.running or worker.lifespan.starting)
         try:
-            catalog.add(make(Function(function, worker.threads, worker.limits, may_wait)))
+            self._put(catalog, Function(function, self.setting, may_wait), make)
         except UnresolvedError:
             if not may_wait:
                 raise
             self._waiting.append(_Waiting(catalog, catalog.reserve(), function, make))
 
+    def _put(
+        self, catalog: Catalog[Any], function: Function, make: Callable[[Function], Item], position: int | None = None
+    ) -> None:
+        function.check_dependencies()
+        item = make(function)
+        self.refuse_clash(catalog.method, item.key)
+        item.disabled = not self.switches.allows(item.key, item.tags)
+        catalog.add(item, position)
+
+    def refuse_clash(self, method: str, key: str, source: "Mount | None" = None) -> None:
+        """Raise ValueError if a new name, from a mount or of its own, is taken here or where this one is mounted."""
+        if self.mounts is not None:
+            self.mounts.refuse_clash(method, key, source)
+        for mount in self.mounted_as:
+            mount.refuse_clash(method, key)
+
     def add_waiting(self) -> None:
         """Add the items whose hints could not be resolved at first. Raises TypeError for one that still cannot."""
         while self._waiting:
             catalog, position, function, make = self._waiting[0]
-            catalog.add(make(Function(function, self._worker.threads, self._worker.limits)), position)
+            self._put(catalog, Function(function, self.setting), make, position)
             del self._waiting[0]
 
     def _remove(self, catalog: Catalog[Any], key: str) -> None:
@@ -105,7 +135,7 @@ class Items(Registry):
             from briskmcp.extensions.apps import Apps, tool_meta
 
             options = {**options, "meta": tool_meta(options.get("meta"), app, visibility)}
-            self._service.extension(Apps)
+            self.service.extension(Apps)
         hints = options.get("annotations")
         members = {
             "annotations": types.ToolAnnotations(**hints) if isinstance(hints, dict) else hints,
@@ -118,7 +148,7 @@ class Items(Registry):
             if tool.task:
                 from briskmcp.extensions.tasks import Tasks
 
-                self._service.extension(Tasks)
+                self.service.extension(Tasks)
             return tool
 
         self._add(self.tools, function, make)
@@ -162,7 +192,7 @@ class Items(Registry):
 
     def set_completer(self, function: Callable[..., Any]) -> None:
         self.check_change("completion")
-        self.completer = Completer(function, self._worker.threads)
+        self.completer = Completer(function, self.setting)
 
     # Finding
 
@@ -189,9 +219,15 @@ class Items(Registry):
         index = self._resource_index = self._resource_index or ResourceIndex(self.resources, self.templates)
         return index.find(uri)
 
+    def named(self, kind: str, name: str) -> Item | None:
+        """Its own item that a request for `name` would use, whoever may or may not."""
+        if kind == methods.RESOURCE:
+            return self.templates.items.get(name) or self._resource_at(name)
+        return self.tools.items.get(name) if kind == methods.TOOL else self.prompts.items.get(name)
+
     def may_read(self, uri: str, exchange: Exchange) -> bool:
         resource = self._resource_at(uri)
-        return resource is None or resource.permits(exchange)
+        return resource is None or (resource.permits(exchange) and resource.visible_to(exchange))
 
     def header_parameters(self, request: Request, exchange: Exchange) -> Sequence[HeaderParameter]:
         name = request.params.get("name")
@@ -199,7 +235,9 @@ class Items(Registry):
         if tool is None and self._waiting:  # a mounted server starts only after its first request has been checked
             self.add_waiting()
             return self.header_parameters(request, exchange)
-        if tool is None or (tool.hidden and not tool.permits(exchange)):
+        if tool is None and self.mounts is not None and type(name) is str:
+            return self.mounts.header_parameters(name, request, exchange)
+        if tool is None or tool.disabled or (tool.depends_on_caller and not tool.visible_to(exchange)):
             return ()
         return tool.header_parameters
 
@@ -221,8 +259,22 @@ class Items(Registry):
     def resources_changed(self) -> None:
         self.resources.changed()
 
+    def _follow_switches(self) -> None:
+        for catalog in self.catalogs.values():
+            for item in catalog:
+                item.disabled = not self.switches.allows(item.key, item.tags)
+            catalog.forget_pages()
+        self.forget_routes()
+
+    def forget_routes(self) -> None:
+        if self.mounts is not None:
+            self.mounts.forget_routes()
+        for mount in self.mounted_as:
+            mount.outer.forget_routes()
+
     def _changed(self, notification: str) -> None:
         self._resource_index = None
+        self.forget_routes()
         if (lifespan := self._worker.lifespan).running:
             lifespan.loop.call_soon_threadsafe(self._announce_soon, notification, context=contextvars.Context())
 

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 E = TypeVar("E", bound=Extension)
 F = TypeVar("F", bound=Callable[..., Any])
+_Part = Callable[[], AbstractAsyncContextManager[None]]
 
 
 class CustomRoute(NamedTuple):
@@ -93,6 +94,7 @@ class Service:
         )
         self._user_lifespan = lifespan
         self._resources: AsyncExitStack | None = None
+        self._parts: list[_Part] = []
         self._starting = Background()
         self._add_layers(middleware or (), extensions or ())
 
@@ -123,10 +125,7 @@ class Service:
             del self.extensions[extension.identifier]
             raise
         self._stack_layers()
-        if self._resources is not None:  # a plain function may add it, from its thread
-            self.worker.lifespan.loop.call_soon_threadsafe(
-                self._starting.spawn, self._start(extension, self._resources)
-            )
+        self._run_with(extension.running)
 
     def extension(self, kind: type[E]) -> E:
         """The extension of this class, added with its defaults if it is not there yet."""
@@ -144,7 +143,11 @@ class Service:
 
     def _stack_layers(self) -> None:
         inner = [extension for extension in self.extensions.values() if extension not in self.middleware]
-        self.worker.use([*self.middleware, *inner, *([self._declare_extensions] if self.extensions else [])])
+        declaring = [self._declare_extensions] if self.extensions else []
+        self.worker.use([*self._outermost_layers(), *self.middleware, *inner, *declaring])
+
+    def _outermost_layers(self) -> list[Middleware]:
+        return []
 
     def _declare_extensions(self, request: Request, exchange: Exchange, call_next: Handler) -> Awaitable[Result]:
         async def discover() -> Result:
@@ -168,14 +171,20 @@ class Service:
             if self._user_lifespan is not None:
                 self.lifespan_context = await resources.enter_async_context(self._user_lifespan(self))
             resources.push_async_callback(self._stop_work)
-            for extension in list(self.extensions.values()):
-                await self._start(extension, resources)
+            for part in self._parts:
+                await self._start(part, resources)
             self._resources = resources
             yield
 
-    async def _start(self, extension: Extension, resources: AsyncExitStack) -> None:
+    def _run_with(self, part: _Part) -> None:
+        """Have `part` entered whenever the server runs, within the user's lifespan."""
+        self._parts.append(part)
+        if self._resources is not None:  # a plain function may add it, from its thread
+            self.worker.lifespan.loop.call_soon_threadsafe(self._starting.spawn, self._start(part, self._resources))
+
+    async def _start(self, part: _Part, resources: AsyncExitStack) -> None:
         with self.worker.as_current():
-            await resources.enter_async_context(extension.running())
+            await resources.enter_async_context(part())
 
     async def _stop_work(self) -> None:
         """End all that outlives a request, while what the lifespan opened is still there."""
@@ -194,6 +203,10 @@ class Service:
             return endpoint
 
         return register
+
+    def all_routes(self) -> list[CustomRoute]:
+        """What is served beside the MCP endpoint."""
+        return self.routes
 
     def streamable_http_app(self, **options: Unpack[HttpOptions]) -> "HttpApp":
         """The ASGI app, to give to any ASGI server or to mount in another app.

@@ -69,7 +69,7 @@ class StdioEdge:
                 await self._abort_calls()
                 await self._streams.close(_MAX_GRACE_SECONDS)
             finally:
-                self._worker.draining = False
+                self._worker.stop_draining()
 
     async def _abort_calls(self) -> None:
         tasks = [call.task for call in self._calls.values()]

@@ -98,6 +98,10 @@ class Store(ABC):
     async def close(self) -> None:
         """Drop its connections and subscribers. A server closes its own store when it stops."""
 
+    def may_hold_others_data(self) -> bool:
+        """False when it is known, without opening it, that no other process has written to it."""
+        return True
+
     async def now(self) -> float:
         """The time by the store's own clock, which is the one clock that all its workers share."""
         return time.time()

@@ -1,16 +1,25 @@
 """What an extension can add to a server that is made of functions, and learn of them. `MCPServer` has one."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, Literal, TypedDict
 
 from briskmcp import types
-from briskmcp.protocol.handler import JSON, Exchange
+from briskmcp.protocol.handler import JSON, AccessToken, Exchange
 
 TaskMode = bool | Literal["required", "later"]
 
 
-class ItemOptions(TypedDict, total=False):
+class AccessOptions(TypedDict, total=False):
+    """The keywords that say who may see and use something."""
+
+    scopes: list[str] | None
+    hidden: bool
+    tags: Collection[str] | None
+    visible: Callable[[AccessToken | None], bool] | None
+
+
+class ItemOptions(AccessOptions, total=False):
     """The keywords that tools, prompts and resources share."""
 
     title: str | None
@@ -18,8 +27,6 @@ class ItemOptions(TypedDict, total=False):
     icons: list[types.Icon] | None
     meta: JSON | None
     replay: bool | None
-    scopes: list[str] | None
-    hidden: bool
 
 
 class ToolOptions(ItemOptions, total=False):

@@ -2,11 +2,12 @@
 
 import asyncio
 import logging
+import math
 import os
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
 from contextvars import ContextVar
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from briskmcp.protocol import meta
@@ -83,12 +84,12 @@ class Worker:
         handler: What answers a request, inside all layers.
         layers: The middleware and then the extensions, outermost first.
         registry: Its tools and resources, if it is an `MCPServer`'s.
-        store_url: The `store=` setting; None for the default file.
-        shared: Whether other processes may answer for this one. A stdio server on the default store stands alone.
+        outer: The worker of the server that it is mounted in.
         draining: Whether shutdown has begun.
         on_drain: Called when shutdown begins, for what keeps streams or work of its own.
         admit: May refuse an HTTP request, by raising MCPError, before its body is read.
         header_parameters: Gives the arguments of a `tools/call` that HTTP headers must mirror.
+        refresh: Awaited before a request once the monotonic clock has passed `refresh_at`.
     """
 
     def __init__(
@@ -112,19 +113,26 @@ class Worker:
         self.lifespan = Lifespan(self._run_lifespan)
         self.layers: Sequence[Middleware] = ()
         self.registry: Registry | None = None
-        self.store_url = store or os.environ.get("BRISKMCP_STORE") or None
-        self.shared = self.store_url is not None
+        self.outer: Worker | None = None
+        self.refresh: Callable[[], Awaitable[None]] = lambda: asyncio.sleep(0)
+        self.refresh_at = math.inf
         self.draining = False
         self.on_drain: list[Callable[[], object]] = []
         self.admit: Callable[[Exchange], Awaitable[object]] | None = None
         self.header_parameters: Callable[[Request, Exchange], Sequence[HeaderParameter]] = lambda request, exchange: ()
         self.handler = self._stack = handler
         self._running = running
+        self._names_store = bool(store)
+        self._store_url = store or os.environ.get("BRISKMCP_STORE") or None
+        self._shared = False
+        self._label = ""
+        self._mounted: list[Worker] = []
         self._source = source
         self._state_security = state_security
         self._info = {name: read_only(value) for name, value in info.items()}
         self._awaited: set[asyncio.Future[Any]] = set()
         self._store: Store | None = None
+        self._seal: Seal | None = None
         if self.store_url is not None:
             _ = self.store  # a wrong setting should fail now; this opens no connection
 
@@ -140,11 +148,13 @@ class Worker:
         account, counted = account_of(exchange.principal, exchange.address), request.method != LISTEN
         if counted:
             self.calls.take(account)
-        outer_caller = current_caller.set(exchange)
+        outer_caller, outer_request, exchange.request = current_caller.set(exchange), exchange.request, request
         outer_worker = None if _current.get(None) is self else _current.set(self)
         try:
             if not self.lifespan.running:
                 await self.lifespan.start()
+            if self.refresh_at < time.monotonic():
+                await self.refresh()
             result = await self._stack(request, exchange)
             return self.stamp(result) if type(result) is dict or shared_behind(result) is None else result
         except MCPError as error:
@@ -156,6 +166,7 @@ class Worker:
             raise as_mcp_error(error, request.method) from error
         finally:
             current_caller.reset(outer_caller)
+            exchange.request = outer_request
             if outer_worker is not None:
                 _current.reset(outer_worker)
             if counted:
@@ -192,26 +203,71 @@ class Worker:
 
     # State
 
+    def mount_in(self, outer: "Worker", label: str) -> None:
+        """Share the store, the seal's keys and the shutdown of `outer`. One that runs already stays as it is."""
+        if self.lifespan.running or self.lifespan.starting or (self.outer, self._label) == (outer, label):
+            return
+        if self.outer is not None:
+            self.outer._mounted.remove(self)
+        self.outer, self._label = outer, label
+        outer._mounted.append(self)
+        self._store = self._seal = None
+
+    @property
+    def store_owner(self) -> "Worker":
+        """The worker whose `store=` it goes by: its own, unless it is mounted and has none."""
+        return self if self.outer is None or self._names_store else self.outer.store_owner
+
+    @property
+    def store_name(self) -> str:
+        """What its keys in the store carry."""
+        return self.name if self.outer is None or self._names_store else f"{self.outer.store_name}/{self._label}"
+
+    @property
+    def store_url(self) -> str | None:
+        """The `store=` setting; None for the default file."""
+        return self.store_owner._store_url
+
+    @property
+    def shared(self) -> bool:
+        """Whether other processes may answer for this one. A stdio server on the default store stands alone."""
+        return self._shared or self.store_url is not None or (self.outer is not None and self.outer.shared)
+
+    @shared.setter
+    def shared(self, shared: bool) -> None:
+        self._shared = shared
+
     @property
     def store(self) -> "Store":
         """Expiring keys and channels that all replicas share. It connects on first use."""
         if self._store is None:
             from briskmcp.store import default_url, open_store
 
-            self._store = open_store(self.store_url or default_url(self.name, self._source), self.name)
+            owner = self.store_owner
+            self._store = open_store(self.store_url or default_url(owner.name, owner._source), self.store_name)
         return self._store
 
-    @cached_property
+    @property
     def seal(self) -> "Seal":
         """Encrypts state that a client carries, so that any replica can open it and no client can."""
-        from briskmcp.worker.seal import Seal
+        if self._seal is None:
+            from briskmcp.worker.seal import Seal
 
-        return Seal(self.name, lambda: self.store, self._state_security)
+            self._seal = Seal(self.store_name, lambda: self.store, self._security)
+        return self._seal
+
+    @property
+    def _security(self) -> "RequestStateSecurity | None":
+        return self._state_security or (None if self.outer is None else self.outer._security)
 
     @property
     def input_timeout(self) -> float:
         """For how many seconds a question may stay open."""
-        return (self._state_security and self._state_security.ttl) or self.limits.input_timeout
+        return ((security := self._security) and security.ttl) or self.limits.input_timeout
+
+    def would_differ(self) -> bool:
+        """Whether a change that is made here and now would miss other workers that serve the same address."""
+        return self.lifespan.would_differ() or (self.outer is not None and self.outer.would_differ())
 
     # Starting and stopping
 
@@ -233,12 +289,22 @@ class Worker:
 
     async def drain(self, grace: float) -> None:
         """Take no new call, end the streams, and wait up to `grace` seconds for the calls that run."""
-        self.draining = True
-        for callback in self.on_drain:
-            callback()
-        self.subscriptions.end_all()
+        workers = self._with_mounted()
+        for worker in workers:
+            worker.draining = True
+            for callback in worker.on_drain:
+                callback()
+            worker.subscriptions.end_all()
         clock = asyncio.get_running_loop().time
         deadline = clock() + grace
         await asyncio.sleep(0)
-        while (self.calls.used or self._awaited or self.subscriptions.count) and clock() < deadline:
+        while any(w.calls.used or w._awaited or w.subscriptions.count for w in workers) and clock() < deadline:
             await asyncio.sleep(0.01)
+
+    def stop_draining(self) -> None:
+        """Take calls again."""
+        for worker in self._with_mounted():
+            worker.draining = False
+
+    def _with_mounted(self) -> list["Worker"]:
+        return [self, *(worker for inner in self._mounted for worker in inner._with_mounted())]

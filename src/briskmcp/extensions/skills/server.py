@@ -15,8 +15,11 @@ from briskmcp.extensions.base import Extension
 from briskmcp.extensions.skills.entries import EXTENSION_ID
 from briskmcp.extensions.skills.folder import SCHEME, Folder, Snapshot, uri_of
 from briskmcp.protocol.codec import base64_text, decode, encode
-from briskmcp.protocol.errors import ResourceNotFoundError, clip, invalid_params, printable
+from briskmcp.protocol.errors import METHOD_NOT_FOUND, MCPError, ResourceNotFoundError, clip, invalid_params, printable
 from briskmcp.protocol.handler import JSON, Exchange, Handler, Request, Result
+from briskmcp.protocol.joined_lists import cache_hints
+from briskmcp.protocol.pages import all_pages
+from briskmcp.runtime.background import awaited
 from briskmcp.worker.lifespan import Lifespan, in_every_worker
 from briskmcp.worker.registry import Registry
 from briskmcp.worker.worker import get_registry, get_worker
@@ -115,10 +118,23 @@ class Skills(Extension):
 
     async def _answer(self, request: Request, exchange: Exchange, call_next: Handler) -> Result:
         snapshot = await self._refresh()
-        if request.method in self._methods:
+        if request.method not in self._methods:
+            return await call_next(request, exchange)
+        try:
             # A copy, since the layers outside may change it.
-            return dict(decode(encode(self._methods[request.method](snapshot, request.params))))
-        return await call_next(request, exchange)
+            ours = dict(decode(encode(self._methods[request.method](snapshot, request.params))))
+        except MCPError:
+            if (
+                request.method == "skills/list"
+                or (theirs := await _from_mounts(awaited(call_next, request, exchange))) is None
+            ):
+                raise
+            return theirs
+        if request.method == "skills/list" and "nextCursor" not in ours:
+            pages = all_pages(lambda params: call_next(request.replace(params=params), exchange), "skills")
+            if (theirs := await _from_mounts(pages)) is not None:
+                return {"skills": ours["skills"] + theirs["skills"], **cache_hints([ours, theirs])}
+        return ours
 
     def _list(self, snapshot: Snapshot, params: JSON) -> Result:
         return self._page("skills", list(snapshot.skills.values()), params) | self._registry.cache_members(
@@ -155,6 +171,16 @@ class Skills(Extension):
             with suppress(OSError):
                 return await asyncio.to_thread(lambda: _contents(path, file.folder.read(file.path)))
         raise ResourceNotFoundError(f"No skill has the file {clip(uri_of(path))}")
+
+
+async def _from_mounts(answer: Awaitable[Result]) -> Result | None:
+    """A mounted server may have skills too."""
+    try:
+        return await answer
+    except MCPError as error:
+        if error.code != METHOD_NOT_FOUND:
+            raise
+        return None
 
 
 def _mime_type(place: str) -> str | None:

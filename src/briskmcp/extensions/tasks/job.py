@@ -189,6 +189,7 @@ class Job:
         exchange = caller.redirect(self._notify)
         exchange.journal, exchange.claim = self, self.share.claim
         exchange.address, exchange.route = self._address, self.call.route
+        exchange.request = self.call.request
         current_caller.set(exchange)
         begun = self.running
         try:
@@ -212,6 +213,7 @@ class Job:
             self.state.result = {"resultType": "complete", **result}
             await self._finish("completed", size)
         finally:
+            exchange.request = None
             self._free_slots()
 
     async def _take_slots(self) -> None:

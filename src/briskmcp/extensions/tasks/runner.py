@@ -82,12 +82,9 @@ class Runner:
         job.admit(call, weigh(notes[CALL])[0], exchange.address)
         made = state.to_json(job.task_id, self.settings.poll_interval, state.created)
         stored: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self._start(
-            job,
-            job.begin(
-                notes, Exchange(None, exchange.principal, exchange.headers, admission=exchange.admission), stored
-            ),
-        )
+        caller = Exchange(None, exchange.principal, exchange.headers, admission=exchange.admission)
+        caller.reveals = exchange.reveals
+        self._start(job, job.begin(notes, caller, stored))
         if drop is not None:
             job.task.add_done_callback(lambda _: drop(), context=contextvars.Context())
         try:

@@ -166,8 +166,8 @@ class Tasks(Extension):
         exchange: Exchange,
         call_next: Handler,
     ) -> Result:
-        if self._worker.registry is not None:
-            if tool is None or not tool.visible_to(exchange):
+        if tool is not None:
+            if not tool.visible_to(exchange):
                 return await call_next(request, exchange)  # which says that it is unknown
             tool.authorize(exchange)
         if mode == "required":

@@ -16,7 +16,7 @@ from briskmcp.worker.worker import Worker
 
 
 def _as_seen_by_server(caller: Exchange) -> Exchange:
-    return Exchange(None, caller.principal, caller.headers, None, caller.address)
+    return Exchange(None, caller.principal, caller.headers, None, caller.address, reveals=caller.reveals)
 
 
 class _InProcessLink(ChannelLink):
@@ -29,7 +29,7 @@ class _InProcessLink(ChannelLink):
         self._lifespan = lifespan
 
     def _send_for(self, caller: Exchange) -> Send:
-        return self.channel.send if is_local(caller) else partial(self._to_server, caller)
+        return self.channel.send if is_local(caller) and not caller.reveals else partial(self._to_server, caller)
 
     def _to_server(self, sender: Exchange, message: bytes) -> None:
         self._duplex.receive(parse(message, self._limits), _as_seen_by_server(sender))

@@ -11,6 +11,7 @@ from briskmcp.protocol.handler import Exchange, Handover, Request, Result
 from briskmcp.protocol.sending import has_begun
 from briskmcp.runtime.held import HeldCalls, Paused
 from briskmcp.runtime.rounds import INPUT_REQUIRED, binding, require_capability
+from briskmcp.server.asking.current import current_context, note_context
 from briskmcp.server.asking.replay import RoundState, Run
 from briskmcp.server.base_context import BaseContext
 from briskmcp.server.items.catalog import Item
@@ -57,7 +58,9 @@ class Questions:
                 return await self._finish(result, request, exchange, {})
         with has_begun():
             run = Run(request, exchange, state, replay=item.replay, is_task_tool=bool(item.task))
-            run.start(item.run(request, self._context_for(run)))
+            noted = note_context(context := self._context_for(run))
+            run.start(item.run(request, context))
+            current_context.reset(noted)
             if item.replay:
                 return await self._replay(run, request, exchange)
             return await self._finish(await self._held.run(run, self._worker.input_timeout), request, exchange, {})

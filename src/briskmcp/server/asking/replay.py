@@ -47,6 +47,14 @@ class Run(AskingCall):
         if state or "inputResponses" in request.params:
             self._take_answers(state, answers_in(request))
 
+    @property
+    def is_over(self) -> bool:
+        return self.task.done()
+
+    @property
+    def is_given_up(self) -> bool:
+        return self.cancelled
+
     def _take_answers(self, state: RoundState, given: JSON) -> None:
         # Only a question that we really asked can have an answer.
         self.answers = {

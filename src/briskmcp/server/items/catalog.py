@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import msgspec
 
-from briskmcp.protocol.errors import FORBIDDEN, MCPError, clip, invalid_params
+from briskmcp.protocol.errors import clip, invalid_params
 from briskmcp.protocol.handler import JSON, Exchange, Request, Result
 from briskmcp.protocol.methods import METHODS
 from briskmcp.protocol.shared_result import SharedResult
+from briskmcp.server.items.access import Access
 from briskmcp.worker.registry import ItemOptions, TaskMode
 
 if TYPE_CHECKING:
@@ -42,23 +43,16 @@ class CacheHint:
         return {"ttlMs": int(self.ttl_ms), "cacheScope": "private" if varies else self.scope}
 
 
-class Item:
+class Item(Access):
     """Something with a name that a caller can list and use."""
 
     def __init__(self, key: str, definition: JSON, options: ItemOptions) -> None:
-        scopes, hidden = options.get("scopes"), options.get("hidden", False)
-        self.key = key
+        super().__init__(key, options)
         self.takes_context = False
         self.task: TaskMode = False
         self.replay = options.get("replay") is not False
         self.definition: JSON = msgspec.to_builtins({k: v for k, v in definition.items() if v is not None})
-        self.scopes = tuple(scopes.split() if isinstance(scopes, str) else scopes or ())
-        self.hidden = hidden
         self.position = 0
-        if hidden and not self.scopes:
-            raise ValueError(f"hidden=True hides {key!r} from callers that lack its scopes=, but it has none")
-        if not all(s.isascii() and s.isprintable() and not set(s) & set(' "\\') for s in self.scopes):
-            raise ValueError(f"A scope of {key!r} holds a space, a quote or a character outside ASCII")
 
     def describe(self) -> JSON:
         return self.definition
@@ -66,25 +60,13 @@ class Item:
     async def run(self, request: Request, context: "BaseContext | None") -> Result:
         raise NotImplementedError
 
-    def permits(self, exchange: Exchange) -> bool:
-        if not self.scopes:
-            return True
-        if exchange.principal is None:
-            # Whoever starts the process (stdio, in process) already has all of its rights.
-            return exchange.headers is None
-        return all(scope in exchange.principal.scopes for scope in self.scopes)
 
-    def visible_to(self, exchange: Exchange) -> bool:
-        return not self.hidden or self.permits(exchange)
-
-    def authorize(self, exchange: Exchange) -> None:
-        if self.permits(exchange):
-            return
-        if exchange.principal is None:
-            raise MCPError(FORBIDDEN, f"{self.key} needs scopes, and this server has no token_verifier= to check them")
-        wanted = " ".join(self.scopes)
-        challenge = {"www-authenticate": f'Bearer error="insufficient_scope", scope="{wanted}"'}
-        raise MCPError(FORBIDDEN, f"{self.key} needs the scopes: {wanted}", http_headers=challenge)
+def position_in(request: Request) -> int:
+    """The cursor of a request for a list."""
+    cursor = request.params.get("cursor")
+    if cursor is not None and not (type(cursor) is str and cursor.isdecimal() and len(cursor) < 19):
+        raise invalid_params(f"Invalid cursor {clip(cursor)}: send a nextCursor as received, or none")
+    return int(cursor or 0)
 
 
 T = TypeVar("T", bound=Item)
@@ -102,6 +84,7 @@ class Catalog(Generic[T]):
         on_change: Callable[[str], None],
     ) -> None:
         self.items: dict[str, T] = {}
+        self.method = method
         self._method = METHODS[method]
         self._hint = hint
         self._page_size = page_size
@@ -125,7 +108,7 @@ class Catalog(Generic[T]):
         if item.key in self.items:
             raise ValueError(f"{item.key!r} is already among the {self._method.items}: rename it, or remove that one")
         item.position = position or self.reserve()
-        if item.hidden:
+        if item.depends_on_caller:
             self._hidden = {**self._hidden, item.key: item}
         self.items[item.key] = item
         if position is not None:
@@ -136,36 +119,37 @@ class Catalog(Generic[T]):
         if key not in self.items:
             raise ValueError(f"{key!r} is not among the {self._method.items}")
         item = self.items.pop(key)
-        if item.hidden:
+        if item.depends_on_caller:
             self._hidden = {name: other for name, other in self._hidden.items() if name != key}
         self.changed()
         return item
 
     def changed(self) -> None:
-        self._pages = {}
+        self.forget_pages()
         self._on_change(str(self._method.changed_by))
+
+    def forget_pages(self) -> None:
+        self._pages = {}
 
     def find(self, key: Any, exchange: Exchange, kind: str) -> T:
         item = self.items.get(key) if type(key) is str else None
-        if item is None or (item.hidden and not item.permits(exchange)):
+        if item is None or item.disabled or (item.depends_on_caller and not item.visible_to(exchange)):
             raise invalid_params(f"Unknown {kind}: {clip(key)}")
         if item.scopes:
             item.authorize(exchange)
         return item
 
     async def page(self, request: Request, exchange: Exchange) -> Result:
-        cursor = request.params.get("cursor")
-        if cursor is not None and not (type(cursor) is str and cursor.isdecimal() and len(cursor) < 19):
-            raise invalid_params(f"Invalid cursor {clip(cursor)}: send a nextCursor as received, or none")
+        cursor = position_in(request)
         if not self._pages:
-            await self._prepare(int(cursor or 0))
+            await self._prepare(cursor)
         pages = self._pages
-        withheld = frozenset(key for key, item in self._hidden.items() if not item.permits(exchange))
+        withheld = frozenset(key for key, item in self._hidden.items() if not item.visible_to(exchange))
         page = pages.get((cursor, withheld))
         if page is None:
             if len(pages) >= _CACHED_PAGES:
                 del pages[next(iter(pages))]
-            page = pages[cursor, withheld] = self._build(int(cursor or 0), withheld)
+            page = pages[cursor, withheld] = self._build(cursor, withheld)
         return page.lend()
 
     async def _prepare(self, after: int) -> None:
@@ -176,7 +160,7 @@ class Catalog(Generic[T]):
                 await asyncio.sleep(0)
 
     def _build(self, after: int, withheld: frozenset[str]) -> SharedResult:
-        rest = [item for item in self if item.position > after and item.key not in withheld]
+        rest = [item for item in self if item.position > after and not (item.disabled or item.key in withheld)]
         shown = rest[: self._page_size]
         page = {str(self._method.items): [item.describe() for item in shown]}
         more = {"nextCursor": str(shown[-1].position)} if len(shown) < len(rest) else {}

@@ -7,8 +7,8 @@ from typing import Any
 from briskmcp import types
 from briskmcp.protocol.errors import invalid_params
 from briskmcp.protocol.handler import Request, Result
-from briskmcp.runtime.threads import ThreadPool
 from briskmcp.server.signature.function import Function
+from briskmcp.server.signature.setting import Setting
 from briskmcp.server.values.errors import InvalidOutputError, invalid_result
 
 _MAX_VALUES = 100
@@ -19,6 +19,10 @@ def read_params(request: Request) -> types.CompleteRequestParams:
         return types.CompleteRequestParams.model_validate(request.params)
     except ValueError as error:
         raise invalid_params(f"Invalid completion request: {error}") from None
+
+
+def _completion(value: Any) -> types.Completion:
+    return value if isinstance(value, types.Completion) else types.Completion(values=_texts(value))
 
 
 def _texts(values: Any) -> list[str]:
@@ -37,7 +41,7 @@ def _text(value: Any) -> str:
 
 
 class Completer:
-    def __init__(self, function: Callable[..., Any], threads: ThreadPool) -> None:
+    def __init__(self, function: Callable[..., Any], setting: Setting) -> None:
         try:
             inspect.signature(function).bind(None, None, None)
         except TypeError:
@@ -49,12 +53,11 @@ class Completer:
         def call_plain(given: tuple[Any, ...]) -> Any:
             return function(*given)
 
-        self._function = Function(call_async if inspect.iscoroutinefunction(function) else call_plain, threads)
+        self._function = Function(call_async if inspect.iscoroutinefunction(function) else call_plain, setting)
 
     async def complete(self, params: types.CompleteRequestParams) -> Result:
-        value = await self._function({"given": (params.ref, params.argument, params.context)}, None)
         try:
-            found = value if isinstance(value, types.Completion) else types.Completion(values=_texts(value))
+            found = await self._function({"given": (params.ref, params.argument, params.context)}, None, _completion)
         except InvalidOutputError as error:
             raise invalid_result("The completion function", error) from None
         completion = found.to_json()

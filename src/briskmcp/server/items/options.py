@@ -6,7 +6,7 @@ from typing import Any, TypeVar, cast
 from briskmcp.protocol.handler import JSON
 from briskmcp.server.items.paths import ResourceSecurity
 from briskmcp.server.signature.function import Function
-from briskmcp.worker.registry import ItemOptions, ListedResourceOptions
+from briskmcp.worker.registry import AccessOptions, ItemOptions, ListedResourceOptions
 
 OptionsT = TypeVar("OptionsT", bound=ItemOptions)
 
@@ -15,6 +15,13 @@ class ResourceOptions(ListedResourceOptions, total=False):
     """The keywords of `MCPServer.resource`."""
 
     security: ResourceSecurity | None
+
+
+class ComputedOptions(AccessOptions, total=False):
+    """The keywords of `MCPServer.add_computed_tools`."""
+
+    replay: bool | None
+    timeout: float | None
 
 
 # What the official SDK also takes by position, after the name.

@@ -12,7 +12,7 @@ from briskmcp.server.signature.arguments import Arguments
 from briskmcp.server.signature.faults import InvalidArgumentsError
 from briskmcp.server.signature.function import Function
 from briskmcp.server.values.content import block_of, wire_form
-from briskmcp.server.values.errors import InvalidOutputError, invalid_result
+from briskmcp.server.values.errors import InvalidOutputError, invalid_result, raise_if_exposed
 from briskmcp.worker.registry import ItemOptions
 
 
@@ -41,13 +41,16 @@ class Prompt(Item):
         if type(arguments) is not dict:
             raise invalid_params("`arguments` must be an object")
         try:
-            return self._result(await self.function(self._arguments.validate(arguments), context))
+            return await self.function(self._arguments.validate(arguments), context, self._result)
         except InvalidArgumentsError as error:
             raise invalid_params(f"Invalid arguments for prompt {self.key}: {error}") from None
         except (ToolError, ResourceError) as error:
             raise invalid_params(str(error)) from None
         except InvalidOutputError as error:
             raise invalid_result(f"Prompt {self.key}", error) from None
+        except Exception as error:
+            raise_if_exposed(error, f"Prompt {self.key}", self.function.setting)
+            raise
 
     def _result(self, value: Any) -> Result:
         if isinstance(value, types.GetPromptResult | types.InputRequiredResult):

@@ -25,7 +25,7 @@ from briskmcp.server.items.catalog import CacheHint, Item
 from briskmcp.server.items.paths import ResourceSecurity
 from briskmcp.server.signature.function import Function
 from briskmcp.server.values.content import Audio, Image, json_text, wire_form
-from briskmcp.server.values.errors import InvalidOutputError, invalid_result
+from briskmcp.server.values.errors import InvalidOutputError, invalid_result, raise_if_exposed
 from briskmcp.worker.registry import ItemOptions
 
 
@@ -76,7 +76,7 @@ class Resource(Item):
     async def run(self, request: Request, context: BaseContext | None) -> Result:
         uri = request.params["uri"]
         try:
-            return self._result(uri, await self.function(self._values(uri), context), context)
+            return await self.function(self._values(uri), context, lambda value: self._result(uri, value, context))
         except ResourceNotFoundError as error:
             raise not_found(uri, str(error)) from None
         except FileNotFoundError:
@@ -85,16 +85,20 @@ class Resource(Item):
             raise MCPError(INTERNAL_ERROR, str(error), {"uri": uri}) from None
         except InvalidOutputError as error:
             raise invalid_result(f"Resource {self.key}", error) from None
+        except Exception as error:
+            raise_if_exposed(error, f"Resource {self.key}", self.function.setting)
+            raise
 
     def _result(self, uri: str, value: Any, context: BaseContext | None) -> Result:
         if isinstance(value, types.InputRequiredResult):
             return wire_form(value)
         # What depends on a user's answers is for that user, once.
         asked = context is not None and is_retry(context._run.request.params)
-        members = (CacheHint() if asked else self._hint).members(varies=bool(self.scopes))
+        varies = bool(self.scopes) or self.depends_on_caller
+        members = (CacheHint() if asked else self._hint).members(varies=varies)
         if not isinstance(value, types.ReadResourceResult):
             return {"contents": self._contents(uri, value), **members}
-        return {**wire_form(value), **members} if asked or self.scopes else {**members, **wire_form(value)}
+        return {**wire_form(value), **members} if asked or varies else {**members, **wire_form(value)}
 
     def _contents(self, uri: str, value: Any) -> list[JSON]:
         items = value if isinstance(value, list) and value else [value]

@@ -1,11 +1,12 @@
 """A function as a tool."""
 
 import asyncio
+from collections.abc import Coroutine
 from typing import Any
 
 from briskmcp.lazy import computed_once
 from briskmcp.protocol.errors import MCPError, ResourceError, ToolError, conceal, invalid_params
-from briskmcp.protocol.handler import JSON, Request, Result
+from briskmcp.protocol.handler import JSON, Request, Result, current_caller
 from briskmcp.protocol.headers import HeaderParameter, header_parameters
 from briskmcp.protocol.subschemas import properties_of
 from briskmcp.runtime.json_schema import compile_schema
@@ -14,20 +15,27 @@ from briskmcp.server.items.catalog import Item
 from briskmcp.server.signature.arguments import Arguments
 from briskmcp.server.signature.faults import InvalidArgumentsError, place_text
 from briskmcp.server.signature.function import Function
+from briskmcp.server.signature.setting import original
 from briskmcp.server.signature.unmeant import is_blank, without_blanks, without_hosts_members
 from briskmcp.server.values.errors import InvalidOutputError, invalid_result
 from briskmcp.server.values.output import Output
 from briskmcp.worker.registry import RegisteredTool, ToolOptions
 
 
-class _SchemaArguments:
-    """Arguments under a hand-written schema: checked against it, and passed on as they came."""
+class SchemaArguments:
+    """Arguments under a hand-written schema: checked against it, and passed on as they came.
 
-    def __init__(self, name: str, function: Function, schema: JSON) -> None:
+    `function` takes them by name; None stands for one that takes them all as a dict.
+    """
+
+    def __init__(self, name: str, function: Function | None, schema: JSON) -> None:
         self.schema = schema
         # A decorator may take what the schema lists and the function does not.
-        self._names = {parameter.name for parameter in function.parameters}.union(properties_of(schema))
-        self._passed = None if function.takes_extra or function.resolved else self._names.union(function.reserved)
+        self._names = set(properties_of(schema))
+        self._passed: set[str] | None = None
+        if function is not None:
+            self._names.update(parameter.name for parameter in function.parameters)
+            self._passed = None if function.takes_extra or function.resolved else self._names.union(function.reserved)
         try:
             if schema.get("type") != "object":
                 raise ValueError('its root must have "type": "object"')
@@ -76,11 +84,13 @@ class Tool(Item, RegisteredTool):
         self.takes_context = function.takes_context
         self.replay = bool(self.definition.get("annotations", {}).get("readOnlyHint")) if replay is None else replay
         self.timeout = timeout
-        written = self.definition.get("inputSchema")
-        self._arguments = Arguments(function) if written is None else _SchemaArguments(self.key, function, written)
+        self._arguments = self._read_arguments(self.definition.get("inputSchema"))
         if isinstance(self._arguments, Arguments) and self._arguments.has_headers:
             _ = self.header_parameters  # refuse an invalid one now: clients would drop the tool
         self._output = Output(function, options.get("structured_output"), self.definition.get("outputSchema"))
+
+    def _read_arguments(self, written: JSON | None) -> Arguments | SchemaArguments:
+        return Arguments(self.function) if written is None else SchemaArguments(self.key, self.function, written)
 
     def describe(self) -> JSON:
         output: JSON = {} if self._output.schema is None else {"outputSchema": self._output.schema}
@@ -109,8 +119,8 @@ class Tool(Item, RegisteredTool):
         try:
             values = self._arguments.validate(arguments or {})
             if self.timeout is None:
-                return self._output.result(await self.function(values, context))
-            return self._output.result(await self._call_in_time(values, context, self.timeout))
+                return await self.function(values, context, self._output.result)
+            return await self._call_in_time(values, context, self.timeout)
         except MCPError:
             raise
         except InvalidArgumentsError as error:
@@ -118,18 +128,36 @@ class Tool(Item, RegisteredTool):
         except (ToolError, ResourceError) as error:
             text = str(error)
         except InvalidOutputError as error:
+            if (caller := current_caller.get()) is not None and caller.reveals:
+                raise
             text = invalid_result(f"Tool {self.key}", error).message
         except Exception as error:
-            text = conceal(error, f"Tool {self.key}")
+            setting, caller = self.function.setting, current_caller.get()
+            if caller is not None and caller.reveals and not isinstance(original(error), setting.expected):
+                raise
+            text = setting.exposed_text(error, f"Tool {self.key}") or conceal(error, f"Tool {self.key}")
         return {"content": [{"type": "text", "text": text}], "isError": True}
 
-    async def _call_in_time(self, values: dict[str, Any], context: BaseContext | None, seconds: float) -> Any:
+    async def _call_in_time(self, values: dict[str, Any], context: BaseContext | None, seconds: float) -> Result:
         try:
             async with asyncio.timeout(seconds) as deadline:
                 if context is not None:
                     context._deadline = deadline
-                return await self.function(values, context)
+                work = self.function(values, context, self._output.result)
+                return await (_left_at(deadline, work) if self.function.resolved else work)
         except TimeoutError:
             if not deadline.expired():
                 raise
             raise ToolError(f"Tool {self.key} did not finish within its timeout of {seconds} s") from None
+
+
+async def _left_at(deadline: asyncio.Timeout, work: Coroutine[Any, Any, Result]) -> Result:
+    """A teardown waits for the function's thread, and the caller of a tool that has timed out must not."""
+    task = asyncio.create_task(work)
+    try:
+        return await asyncio.shield(task)
+    except asyncio.CancelledError:
+        task.cancel()
+        if not deadline.expired():
+            await asyncio.wait([task])
+        raise

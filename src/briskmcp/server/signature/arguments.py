@@ -164,7 +164,7 @@ class Arguments:
         """With strings decoded, and then in lax mode. If that fails, the last form and its faults."""
         attempts, all_faults_seen = [sent], found.complete
         for _ in range(_MAX_DECODING_PASSES):
-            arguments, texts = decode_strings(found.faults, attempts[-1].arguments, self._function.limits)
+            arguments, texts = decode_strings(found.faults, attempts[-1].arguments, self._function.setting.limits)
             if not texts:
                 break
             data = arguments if self._all_plain else encode(arguments)

@@ -4,6 +4,7 @@ import logging
 
 from briskmcp.protocol.errors import INTERNAL_ERROR, MCPError
 from briskmcp.server.signature.faults import place_text
+from briskmcp.server.signature.setting import Setting
 
 logger = logging.getLogger("briskmcp.server")
 
@@ -29,3 +30,9 @@ def invalid_result(source: str, error: InvalidOutputError) -> MCPError:
     text = f"{source} returned an invalid result: {error}"
     logger.error("%s", text, exc_info=error.__cause__)
     return MCPError(INTERNAL_ERROR, text)
+
+
+def raise_if_exposed(error: Exception, source: str, setting: Setting) -> None:
+    """For a function whose failure is a protocol error: with the exception's text, if the author allows that."""
+    if not isinstance(error, MCPError) and (text := setting.exposed_text(error, source)) is not None:
+        raise MCPError(INTERNAL_ERROR, text) from error

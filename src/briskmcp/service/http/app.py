@@ -135,12 +135,11 @@ class HttpApp(EndpointApp):
             await side(scope, receive, adding_headers(send, cors) if cors else send)
 
     async def _serve_side_route(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if self._router is None or len(self._router.routes) != len(self._service.routes):
+        routes = self._service.all_routes()
+        if self._router is None or len(self._router.routes) != len(routes):
             from starlette.routing import Route, Router
 
-            self._router = Router(
-                [Route(**route._asdict()) for route in self._service.routes], default=self._serve_unrouted
-            )
+            self._router = Router([Route(**route._asdict()) for route in routes], default=self._serve_unrouted)
         await self._router(scope, receive, send)
 
     async def _serve_unrouted(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -129,7 +129,8 @@ class AsgiServing(Serving):
         if self._draining is not None:
             if not self._draining.get_loop().is_closed():
                 self._draining.cancel()
-            self._draining, self._worker.draining = None, False
+            self._draining = None
+            self._worker.stop_draining()
 
     def close(self) -> None:
         self._closing()

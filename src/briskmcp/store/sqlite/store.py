@@ -71,6 +71,9 @@ class SqliteStore(Store):
         self._channels: set[str] = set()
         self._subscribers = {}
 
+    def may_hold_others_data(self) -> bool:
+        return self.is_on_disk and os.path.exists(self.path)
+
     def _begin_reading(self, db: sqlite3.Connection) -> None:
         self._seen, self._replaced = _last_message(db), bool(self._channels)
 

@@ -1,0 +1,1 @@
+"""Other Handlers as parts of a server: mounted servers, and tools that are computed for each request."""
