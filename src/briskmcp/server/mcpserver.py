@@ -22,8 +22,8 @@ from briskmcp.server.items.catalog import CacheHint
 from briskmcp.server.items.options import PROMPT_POSITIONS, TOOL_POSITIONS, ComputedOptions, ResourceOptions, by_name
 from briskmcp.server.items.paths import ResourceSecurity
 from briskmcp.server.registry import Items
-from briskmcp.service.options import RunOptions
 from briskmcp.server.signature.setting import ExposedErrors, Overrides, Setting
+from briskmcp.service.options import RunOptions
 from briskmcp.service.service import CustomRoute, Service, caller_source
 from briskmcp.worker.lifespan import in_every_worker
 from briskmcp.worker.registry import AccessOptions, ItemOptions, ToolOptions
