@@ -144,16 +144,29 @@ async def cpu_to_listen(client, uris):
     return min(times)
 
 
-@pytest.mark.parametrize("uri", ["doc://f/{}", "https://example.com/{}"], ids=["prefixed", "web address"])
-async def test_ten_times_the_uris_of_a_stream_cost_about_ten_times_the_cpu(uri):
-    server, limits = files_server(limits=Limits(max_subscriptions=20_000)), Limits(max_subscriptions=20_000)
-    count = 2000 if uri.startswith("doc") else 100
-    for number in range(10 * count) if uri.startswith("https") else ():
-        server.resource(uri.format(number), name=str(number))(lambda: "")
-    async with Host({"f": server}, limits=limits) as host, Client(host) as client:
-        few, many = [await cpu_to_listen(client, [uri.format(n) for n in range(size)]) for size in (count, 10 * count)]
-    # Web addresses are looked up in the server's list, which is read once however many they are.
-    assert many < (20 if uri.startswith("doc") else 5) * few
+async def test_ten_times_the_uris_of_a_stream_cost_about_ten_times_the_cpu():
+    limits = Limits(max_subscriptions=20_000)
+    async with Host({"f": files_server(limits=limits)}, limits=limits) as host, Client(host) as client:
+        few, many = [await cpu_to_listen(client, [f"doc://f/{n}" for n in range(size)]) for size in (2000, 20_000)]
+    assert many < 20 * few
+
+
+async def test_a_list_is_read_once_for_all_the_web_addresses_of_a_stream():
+    methods, uris = [], [f"https://example.com/{number}" for number in range(100)]
+
+    async def note(request, exchange, call_next):
+        methods.append(request.method)
+        return await call_next(request, exchange)
+
+    server = files_server(middleware=[note])
+    for uri in uris:
+        server.add_resource(lambda: "", uri)
+    async with (
+        Host({"f": server}) as host,
+        Client(host) as client,
+        client.listen(resource_subscriptions=uris) as events,
+    ):
+        assert (len(events.honored.resource_subscriptions), methods.count("resources/list")) == (100, 1)
 
 
 async def test_ten_times_the_updates_of_an_older_server_cost_about_ten_times_the_cpu():

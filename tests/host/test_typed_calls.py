@@ -223,5 +223,5 @@ def test_a_misspelt_keyword_is_refused_even_with_no_server():
 
 
 def test_a_host_takes_every_keyword_of_client_that_suits_all_servers():
-    own = {"server", "headers", "auth", "name"}
+    own = {"server", "headers", "auth", "name", "principal", "raise_tool_exceptions"}
     assert ClientOptions.__annotations__.keys() == inspect.signature(Client).parameters.keys() - own

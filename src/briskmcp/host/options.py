@@ -17,7 +17,7 @@ Server = Target | ServerConfig
 
 
 class ClientOptions(TypedDict, total=False):
-    """The keywords of `Client` that every server's client can be given: all but `headers`, `auth` and `name`."""
+    """The keywords of `Client` that suit the client of any server, wherever that runs."""
 
     mode: str
     read_timeout_seconds: float | None

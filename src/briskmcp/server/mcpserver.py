@@ -482,7 +482,7 @@ async def _not_ready(request: Request, exchange: Exchange) -> Result:
 
 
 def _decorator(add: Callable[..., None], args: tuple[Any, ...], options: Mapping[str, Any]) -> Any:
-    if args and callable(args[0]):
+    if args and (callable(args[0]) or isinstance(args[0], classmethod)):
         add(*args, **options)
         return args[0]
 

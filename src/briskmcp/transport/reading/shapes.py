@@ -262,7 +262,6 @@ _RESULTS: dict[str, type] = {
     methods.PROMPT: types.GetPromptResult,
     methods.RESOURCE: types.ReadResourceResult,
     methods.COMPLETE: types.CompleteResult,
-    methods.TASK: _TaskStatus,
 }
 _PARAMS: dict[str, type] = {
     methods.PROGRESS: _Progress,
@@ -278,17 +277,19 @@ _PARAMS: dict[str, type] = {
 def read_result(method: str, result: JSON, notes: Notes) -> None:
     """Make it fit, in place. Of a result that only an extension knows, what all results have is read."""
     result_type = result.get("resultType")
-    if result_type is None or result_type == "complete":
+    if method == methods.TASK and result_type in (None, "complete"):
+        _read_with_questions(_TaskStatus, result, notes)
+    elif result_type is None or result_type == "complete":
         READERS[_RESULTS.get(method, types.Result)](result, notes)
     elif result_type == "input_required":
-        _read_input_required(result, notes)
+        _read_with_questions(types.InputRequiredResult, result, notes)
     elif type(result_type) is str:
         READERS[_TaskStatus if result_type == "task" else types.Result](result, notes)
     else:
         raise UnfitError(f"has the unknown resultType {clip(result_type)}")
 
 
-def _read_input_required(result: JSON, notes: Notes) -> None:
+def _read_with_questions(kind: type, result: JSON, notes: Notes) -> None:
     """Each question is needed, though the member that holds them is optional."""
     if (questions := result.pop("inputRequests", None)) is not None:
         noted = len(notes)
@@ -297,7 +298,7 @@ def _read_input_required(result: JSON, notes: Notes) -> None:
         except UnfitError as error:
             raise error.within(".inputRequests") from None
         notes.place(noted, ".inputRequests")
-    READERS[types.InputRequiredResult](result, notes)
+    READERS[kind](result, notes)
     if questions is not None:
         result["inputRequests"] = questions
 
