@@ -9,6 +9,7 @@ from typing import Any
 from pydantic_core import core_schema
 
 Node = dict[str, Any]
+TEMPORAL = ("date", "time", "datetime", "timedelta")
 PASSED = "<passed>"  # the one tag of a guard, which pydantic adds to the place of a fault
 
 # The members that hold schemas: one, or a list of them, or a dict of them by name. A dict's keys are left out.

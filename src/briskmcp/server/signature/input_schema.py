@@ -11,7 +11,7 @@ from pydantic_core import to_jsonable_python
 
 from briskmcp.protocol.handler import JSON
 from briskmcp.protocol.subschemas import alternatives
-from briskmcp.server.signature.core_schemas import Node, choice_schema
+from briskmcp.server.signature.core_schemas import TEMPORAL, Node, choice_schema, extra_settings
 from briskmcp.server.signature.defaults import MISFIT
 from briskmcp.server.signature.json_schemas import BOUNDS, SchemaGenerator, key_of
 
@@ -40,7 +40,7 @@ class InputSchemaGenerator(SchemaGenerator):
         generated = super().generate_inner(schema)
         if "keys_schema" in schema and generated.get("type") == "object":
             self._name_keys(schema["keys_schema"], generated)
-        if schema["type"] in ("date", "time", "datetime", "timedelta"):
+        if schema["type"] in TEMPORAL:
             generated |= {name: to_jsonable_python(schema[name]) for name in BOUNDS if name in schema}
             if "now_op" in schema:
                 generated["lt" if schema["now_op"] == "past" else "gt"] = "today" if schema["type"] == "date" else "now"
@@ -56,7 +56,13 @@ class InputSchemaGenerator(SchemaGenerator):
         return generated
 
     def str_schema(self, schema: Any) -> JSON:
-        return super().str_schema(schema) | ({"pattern": _with_flags(schema["pattern"])} if "pattern" in schema else {})
+        lengths = {f"{end}_length": self.settings.get(f"str_{end}_length") for end in ("min", "max")}
+        generated = super().str_schema({name: n for name, n in lengths.items() if n is not None} | schema)
+        return generated | ({"pattern": _with_flags(schema["pattern"])} if "pattern" in schema else {})
+
+    def dataclass_schema(self, schema: Any) -> JSON:
+        is_closed = "forbid" in extra_settings(schema)
+        return super().dataclass_schema(schema) | ({"additionalProperties": False} if is_closed else {})
 
     def field_is_present(self, field: Any) -> bool:
         return field.get("init") is not False and super().field_is_present(field)

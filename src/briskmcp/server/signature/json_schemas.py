@@ -26,7 +26,17 @@ class SchemaGenerator(GenerateJsonSchema):
 
     def generate(self, schema: Any, mode: JsonSchemaMode = "validation") -> JSON:
         self.core_definitions = definitions_in(schema)
+        self.settings: Node = {}  # of the class that is being listed: pydantic 2.13 passes over several
         return super().generate(schema, mode)
+
+    def generate_inner(self, schema: Any) -> JSON:
+        outer = self.settings, self.by_alias
+        self.settings = schema.get("config", self.settings)
+        self.by_alias = self.mode != "validation" or self.settings.get("validate_by_alias") is not False
+        try:
+            return super().generate_inner(schema)
+        finally:
+            self.settings, self.by_alias = outer
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         # A title that repeats the name only costs the model tokens.

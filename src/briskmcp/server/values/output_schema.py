@@ -8,7 +8,7 @@ from pydantic_core import PydanticOmit
 
 from briskmcp.protocol.handler import JSON
 from briskmcp.protocol.subschemas import alternatives
-from briskmcp.server.signature.core_schemas import is_authors, is_base
+from briskmcp.server.signature.core_schemas import TEMPORAL, is_authors, is_base
 from briskmcp.server.signature.defaults import MISFIT
 from briskmcp.server.signature.json_schemas import SchemaGenerator
 from briskmcp.server.values.arrays import converter_for
@@ -38,11 +38,17 @@ class OutputSchemaGenerator(SchemaGenerator):
             generated = super().generate_inner(schema)
         except PydanticOmit:  # what `SkipJsonSchema` hides is still written
             return {"type": "null"} if kind == "none" else {}
+        if kind in TEMPORAL and "serialization" not in schema and self._writes_times_as_numbers():
+            kept = {key: value for key, value in generated.items() if key not in ("format", _SURE_FORMAT, "pattern")}
+            return kept | {"type": "number"}
         if kind in ("function-after", "function-wrap") and is_authors(schema["function"]["function"]):
             return _unconstrained(generated)  # it may change the value after those were checked
         if kind in ("set", "frozenset") and schema.get("items_schema", {}).get("type") not in _WRITTEN_APART:
             generated.pop("uniqueItems", None)
         return {**generated, _OPEN: True} if schema.get("serialization", {}).get("type") == "any" else generated
+
+    def _writes_times_as_numbers(self) -> bool:
+        return self.settings.get("ser_json_temporal") in ("seconds", "milliseconds")
 
     def ser_schema(self, schema: Any) -> JSON | None:
         """A serializer with no return type may return anything, where pydantic assumes the field's own type."""
