@@ -16,6 +16,7 @@ from briskmcp import (
     Client,
     Context,
     Extension,
+    Limits,
     MCPError,
     MCPServer,
     RemoteError,
@@ -503,3 +504,20 @@ async def test_a_mounted_servers_task_is_handed_over_at_shutdown(shared_store):
             task = await first.start_task("ops_backup", {"seconds": 1})
             one.terminate()
             assert text_of(await second.wait_task(task.task_id)) == "ann backed up"
+
+
+async def test_a_mounted_server_keeps_its_own_limit_on_calls():
+    inner, outer, began = MCPServer(limits=Limits(max_concurrent_calls=1)), server(), asyncio.Event()
+
+    @inner.tool
+    async def wait():
+        began.set()
+        await asyncio.Event().wait()
+
+    outer.mount(inner)
+    async with Client(outer) as client:
+        first = asyncio.create_task(client.call_tool("wait"))
+        await began.wait()
+        with pytest.raises(MCPError, match="max_concurrent_calls"):
+            await client.call_tool("wait")
+        first.cancel()

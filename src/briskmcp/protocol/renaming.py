@@ -50,7 +50,11 @@ class Renaming(ABC):
         if result.get("resultType") == "task" or method == TASK:
             return self.task(result)
         if method == TOOL:
-            return _each(result, "content", self._block)
+            blocks = result.get("content")
+            for block in blocks if type(blocks) is list else ():
+                if type(block) is dict and block.get("type") != "text":
+                    return _each(result, "content", self._block)
+            return result
         if method == PROMPT:
             return _each(result, "messages", self._message)
         if method == "skills/get":

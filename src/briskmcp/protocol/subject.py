@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from briskmcp.protocol.errors import invalid_params
 from briskmcp.protocol.handler import JSON, Request
-from briskmcp.protocol.methods import COMPLETE, PROMPT, RESOURCE, facts_of
+from briskmcp.protocol.methods import COMPLETE, METHODS, PROMPT, RESOURCE, facts_of
 
 
 class Subject(NamedTuple):
@@ -42,7 +42,10 @@ def subject_of(request: Request) -> Subject | None:
 
 def renamed(request: Request, name: str) -> Request:
     """For a request that has a subject."""
-    method, holder = _naming(request)
-    changed = {**holder, str(facts_of(method).subject_param): name}
-    params = {**request.params, "ref": changed} if request.method == COMPLETE else changed
+    params = request.params.copy()
+    if request.method == COMPLETE:
+        method, ref = _naming(request)
+        params["ref"] = {**ref, METHODS[method].subject_param: name}
+    else:
+        params[METHODS[request.method].subject_param or ""] = name
     return Request(request.method, params, request.meta, request.id)

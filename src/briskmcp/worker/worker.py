@@ -25,7 +25,7 @@ from briskmcp.protocol.handler import (
     stack,
 )
 from briskmcp.protocol.headers import HeaderParameter
-from briskmcp.protocol.limits import Limits
+from briskmcp.protocol.limits import DEFAULT_LIMITS, Limits
 from briskmcp.protocol.methods import LISTEN, TASK, facts_of
 from briskmcp.protocol.shared_result import read_only, shared_behind
 from briskmcp.protocol.upstream_errors import for_caller
@@ -136,19 +136,21 @@ class Worker:
         if self.store_url is not None:
             _ = self.store  # a wrong setting should fail now; this opens no connection
 
-    async def serve(self, request: Request, exchange: Exchange) -> Result:
-        """One round of one request."""
-        if self.draining:
-            raise unavailable("The server is shutting down; send the request again")
-        try:
-            exchange.claim.require_as_much_again()
-        except MCPError:
-            if not is_retry(request.params) and facts_of(request.method).kind != TASK:  # those end work
-                raise
-        account, counted = account_of(exchange.principal, exchange.address), request.method != LISTEN
-        if counted:
-            self.calls.take(account)
-        outer_caller, outer_request, exchange.request = current_caller.set(exchange), exchange.request, request
+    async def serve(self, request: Request, exchange: Exchange, is_mounted: bool = False) -> Result:
+        """One round of one request. With `is_mounted`, the outer worker has admitted it, and will stamp the result."""
+        account = None
+        if not is_mounted or self.limits is not DEFAULT_LIMITS:
+            if self.draining:
+                raise unavailable("The server is shutting down; send the request again")
+            try:
+                exchange.claim.require_as_much_again()
+            except MCPError:
+                if not is_retry(request.params) and facts_of(request.method).kind != TASK:  # those end work
+                    raise
+            if request.method != LISTEN:
+                self.calls.take(account := account_of(exchange.principal, exchange.address))
+        outer_request, exchange.request = exchange.request, request
+        outer_caller = None if is_mounted and current_caller.get() is exchange else current_caller.set(exchange)
         outer_worker = None if _current.get(None) is self else _current.set(self)
         try:
             if not self.lifespan.running:
@@ -156,6 +158,8 @@ class Worker:
             if self.refresh_at < time.monotonic():
                 await self.refresh()
             result = await self._stack(request, exchange)
+            if is_mounted:
+                return result
             return self.stamp(result) if type(result) is dict or shared_behind(result) is None else result
         except MCPError as error:
             # Another server's 401 is about our credentials, and must not send our own caller to log in.
@@ -165,11 +169,12 @@ class Worker:
         except Exception as error:
             raise as_mcp_error(error, request.method) from error
         finally:
-            current_caller.reset(outer_caller)
             exchange.request = outer_request
+            if outer_caller is not None:
+                current_caller.reset(outer_caller)
             if outer_worker is not None:
                 _current.reset(outer_worker)
-            if counted:
+            if account is not None:
                 self.calls.give_back(account)
 
     __call__ = serve

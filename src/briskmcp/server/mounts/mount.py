@@ -14,6 +14,7 @@ from briskmcp.server.items.access import Access
 from briskmcp.server.mounts.namespace import Namespace
 from briskmcp.server.registry import Items
 from briskmcp.service.service import Service
+from briskmcp.worker.worker import Worker
 
 
 class Entry(NamedTuple):
@@ -69,7 +70,7 @@ class Mount:
         self.is_computed = is_computed
         self.kinds = (TOOL,) if is_computed else (TOOL, PROMPT, RESOURCE, TASK)
         self.service = handler if isinstance(handler, Service) else None
-        self.handler: Handler = handler if self.service is None else self.service.worker.serve
+        self.handler: Handler = handler if self.service is None else _as_mounted(self.service.worker)
         registry = None if self.service is None else self.service.worker.registry
         self.inner = registry if isinstance(registry, Items) else None
         self.names = Namespace(access.key, namespace, tool_names or {}, None if self.inner is None else self._may_serve)
@@ -145,7 +146,11 @@ class Mount:
             if type(error.data) is dict and error.data.get("uri") == own:
                 error.data = {**error.data, "uri": subject.name}
             raise
-        return as_ours(self.names.result(request.method, result))
+        return self.names.result(request.method, as_ours(result) if "_meta" in result else result)
+
+
+def _as_mounted(worker: Worker) -> Handler:
+    return lambda request, exchange: worker.serve(request, exchange, True)
 
 
 def as_ours(result: Result) -> Result:
