@@ -122,6 +122,20 @@ def test_null_may_go_unlisted_only_for_an_optional_argument_that_keeps_its_defau
     assert told(record(a=INT), old, "outputSchema") == ["breaks output.a: now allows null"]
 
 
+def test_a_member_that_only_a_pattern_allowed_is_not_taken_for_forbidden():
+    old = {"patternProperties": {"^a": TEXT}, "additionalProperties": False}
+    assert of_argument(old, {"properties": {"a": INT}})[0].startswith("breaks input.x.a: no longer allows")
+
+
+def test_an_alternative_is_lost_when_all_of_its_own_are():
+    def lists_of(*options):
+        return {"anyOf": [{"type": "array", "items": option} for option in options]}
+
+    old = lists_of(lists_of(INT))
+    assert of_argument(old, lists_of(lists_of(TEXT, NULL), lists_of(NULL, {"type": "number"})))[0].startswith("safe")
+    assert of_argument(old, lists_of(lists_of(TEXT, NULL), lists_of(NULL, TEXT)))[0].startswith("unknown input.x:")
+
+
 def test_what_stands_beside_a_reference_counts_only_in_the_drafts_that_read_it():
     old = record(a={"$ref": "#/definitions/a", "maximum": 1}) | {"definitions": {"a": INT}}
     new = record(a=INT | {"maximum": 1})

@@ -19,6 +19,25 @@ NAMES = ["a", "b", "c"]
 SELF = {"$ref": "#/$defs/it"}
 
 
+THEMES = [
+    "minimum maximum exclusiveMinimum exclusiveMaximum multipleOf",
+    "minLength maxLength pattern enum const",
+    "items prefixItems minItems maxItems uniqueItems contains",
+    "properties additionalProperties required minProperties maxProperties dependentRequired",
+    "properties additionalProperties patternProperties unevaluatedProperties",
+    "anyOf oneOf allOf properties required const",
+    "anyOf items minimum maxLength",
+    "not if then else enum",
+]
+
+
+class Dice(random.Random):
+    """Faults lie where keywords meet, so most schemas are made of a few that belong together."""
+
+    def pick_keywords(self):
+        self.keywords = {"type", *" ".join(self.sample(THEMES, self.choice([1, 1, 2, len(THEMES)]))).split()}
+
+
 def some(rng, items, most=3):
     return rng.sample(items, rng.randint(1, most))
 
@@ -52,8 +71,7 @@ def keyword(rng, depth, may_recur):
         **dict.fromkeys(("anyOf", "oneOf", "allOf"), lambda: [inner() for _ in range(rng.randint(1, 3))]),
         **dict.fromkeys(("not", "if", "then", "else", "contains", "unevaluatedProperties"), lambda: inner(False)),
     }
-    common = ["properties", "items", "anyOf", "oneOf", "additionalProperties"] * 3
-    name = rng.choice([*flat, "type", "required", *([*deep, *common] if depth > 0 else ())])
+    name = rng.choice([name for name in (*flat, *(deep if depth > 0 else ())) if name in rng.keywords])
     return name, {**flat, **deep}[name]()
 
 
@@ -111,6 +129,7 @@ def judged(member, sender, receiver):
 
 def harmless_pairs(rng, may_recur):
     while True:
+        rng.pick_keywords()
         first = schema(rng, 2, may_recur)
         sender, receiver = rng.sample([first, edited(rng, first)], 2)
         changes = judged(member := rng.choice(["inputSchema", "outputSchema"]), sender, receiver)
@@ -130,7 +149,7 @@ def value(rng, depth):
 @settings(max_examples=min(settings().max_examples, 100))
 @given(st.integers(0, 2**32), st.data())
 def test_no_value_made_from_the_senders_schema_contradicts_a_verdict(seed, data):
-    sender, sent, receiver = next(harmless_pairs(random.Random(seed), may_recur=False))
+    sender, sent, receiver = next(harmless_pairs(Dice(seed), may_recur=False))
     made = from_schema(sent)
     # It knows draft 7 alone, so the validator has the last word on what the sender may send.
     values = [one for one in (data.draw(made) for _ in range(3)) if fits(sender)(one) and fits(sent)(one)]
@@ -140,9 +159,9 @@ def test_no_value_made_from_the_senders_schema_contradicts_a_verdict(seed, data)
 
 @pytest.mark.parametrize("seed", range(2))
 def test_no_small_value_contradicts_a_verdict_also_in_schemas_that_hold_themselves(seed):
-    rng, tried = random.Random(seed), 0
+    rng, tried = Dice(seed), 0
     values = [*SCALARS, *(one for _ in range(600) if isinstance(one := value(rng, 3), list | dict))]
-    for sender, sent, receiver in itertools.islice(harmless_pairs(rng, may_recur=True), 4 * settings().max_examples):
+    for sender, sent, receiver in itertools.islice(harmless_pairs(rng, may_recur=True), 6 * settings().max_examples):
         valid = list(filter(fits(sent), filter(fits(sender), values)))
         assert list(itertools.filterfalse(fits(receiver), valid)) == [], (sender, receiver)
         tried += len(valid)
@@ -169,7 +188,8 @@ def respelled(rng, original):
 
 
 def test_a_respelled_schema_is_no_change():
-    rng = random.Random(0)
+    rng = Dice(0)
     for _ in range(4 * settings().max_examples):
+        rng.pick_keywords()
         part, member = schema(rng, 2, may_recur=True), rng.choice(["inputSchema", "outputSchema"])
         assert changes_of({member: whole(part)}, {member: respelled(rng, part)}) == [], part
