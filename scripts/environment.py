@@ -1,5 +1,7 @@
 """Sets up what the other scripts need, inside the checkout, with nothing but Python."""
 
+import contextlib
+import functools
 import os
 import shutil
 import subprocess
@@ -46,6 +48,15 @@ def development():
             peers / "node_modules", ["tests/peers/package.json"], lambda: subprocess.run(install, check=True, cwd=peers)
         )
     return programs
+
+
+def published_servers(programs):
+    """The servers that tests/migration moves over. Where they cannot be installed, those tests say so."""
+    for library in ("mcp1", "mcp2"):
+        folder, pins = ROOT / f".tools/published-{library}", f"tests/migration/published/requirements-{library}.txt"
+        install = [programs / "uv", "pip", "install", "-q", "--exact", "-p", programs.parent, "--target", folder]
+        with contextlib.suppress(subprocess.CalledProcessError):
+            once(folder, [pins], functools.partial(subprocess.run, [*install, "-r", pins], check=True, cwd=ROOT))
 
 
 def run(programs, name, *arguments):

@@ -5,7 +5,7 @@ import shutil
 import sys
 
 import windows
-from environment import ROOT, development, run
+from environment import ROOT, development, published_servers, run
 
 # coverage.py itself imports sqlite3.
 COUNTS_IMPORTS = "tests/server/test_stdio.py::test_a_stdio_server_loads_no_http_crypto_store_or_client_code"
@@ -38,6 +38,8 @@ def main():
     programs = development()
     if windows.FOLDER.exists() and not windows.lacking() and not options.quick:
         windows.set_up()  # its packages follow the pins too
+    if not options.quick:
+        published_servers(programs)
     return with_coverage(programs, arguments) if options.coverage else run(programs, "pytest", *arguments)
 
 

@@ -53,6 +53,12 @@ def mcp1_python():
     return str(found) if found.exists() else missing("mcp 1.x is not installed; scripts/test.py does that")
 
 
+def published(library):
+    """The folder in which the published servers on "mcp1" or "mcp2" are installed, with all that they need."""
+    folder = ROOT / f".tools/published-{library}"
+    return folder if (folder / ".installed").exists() else missing(f"{folder} is not set up; scripts/test.py does that")
+
+
 def python(version):
     for candidate in (ROOT / f".tools/python{version}/bin/python", shutil.which(f"python{version}")):
         if (
