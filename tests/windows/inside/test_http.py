@@ -48,11 +48,16 @@ async def test_every_worker_answers_and_can_start_a_stdio_server():
 
 
 async def test_the_gateway_serves_a_batch_file_and_a_url_and_keeps_its_audit_log(tmp_path, kitchen_url):
+    async def both_have_started():
+        listed = await client.list_tools(cache_mode="bypass")
+        return {"local__started", "far__confirm"} <= {tool.name for tool in listed.tools}
+
     servers = {"local": {"command": str(npm_shims(tmp_path)), "args": ["?a=1&x=2"]}, "far": {"url": kitchen_url}}
     config = tmp_path / "gateway.json"
     config.write_text(json.dumps({"mcpServers": servers, "gateway": {"audit": "audit.jsonl"}}))
     with Process(*BRISKMCP, "gateway", config, "--port", "{port}") as gateway:
         async with Client(gateway.url, **ANSWERS) as client:
+            await eventually(both_have_started, 90)
             assert (await client.call_tool("local__started")).structured_content["arguments"] == ["?a=1&x=2"]
             assert text_of(await client.call_tool("far__confirm", {"name": "it"})) == "blue"
         await eventually(lambda: b"confirm" in (tmp_path / "audit.jsonl").read_bytes())
