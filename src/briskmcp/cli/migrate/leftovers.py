@@ -13,7 +13,7 @@ from briskmcp.cli.migrate.libraries import CLIENT_NAMES, Library, is_old
 from briskmcp.cli.migrate.project import Defined, Part, Project
 from briskmcp.cli.migrate.recipes import recipe_for
 from briskmcp.cli.migrate.source import Source
-from briskmcp.cli.migrate.syntax import dotted, last_name
+from briskmcp.cli.migrate.syntax import dotted, last_name, text_of
 from briskmcp.server.base_context import SamplingOptions
 from briskmcp.server.context import Context, RequestContext
 from briskmcp.server.items.options import ResourceOptions
@@ -50,6 +50,12 @@ _NO_LONGER_CALLED = """
     list_tools call_tool list_prompts get_prompt list_resources list_resource_templates read_resource get_tools
     _list_tools _call_tool _list_tools_mcp _call_tool_mcp _mcp_list_tools _mcp_call_tool _setup_handlers http_app
 """.split()
+# Members that mean the same in the old libraries, so that a subclass may have meant to replace them.
+_SHARED = {
+    *_NO_LONGER_CALLED,
+    *_OPTIONS,
+    *"name title description instructions version icons website_url custom_route remove_tool run_stdio_async".split(),
+}
 
 
 def check(project: Project, source: Source) -> None:
@@ -67,6 +73,8 @@ def check(project: Project, source: Source) -> None:
             path = next((base for base in project.outside_bases(made.subclass) if base.startswith("briskmcp.")), "")
         if path.startswith("briskmcp.") and isinstance(kind := _find(path), type):
             _keywords(source, call, kind, ("type", "_meta", *getattr(kind, "__struct_encode_fields__", ())))
+        elif last_name(call.func) in ("getattr", "hasattr") and len(call.args) > 1:
+            _probed(project, source, call)
     for definition in source.all(cst.ClassDef):
         _subclass(project, Defined(source, definition))
 
@@ -86,13 +94,24 @@ def _old_imports(project: Project, source: Source) -> None:
 def _member(project: Project, source: Source, node: cst.Attribute, owner: Part, path: str) -> None:
     name, kind = node.attr.value, _CLASSES[owner.path]
     if source.is_assigned(node):
-        if owner.path == "server" and name in _NO_LONGER_CALLED:
+        if owner.path == "server" and isinstance(getattr(kind, name, None), property):
+            source.to_do(node, f"MCPServer has a {name} of its own: rename yours")
+        elif owner.path == "server" and name in _NO_LONGER_CALLED:
             source.to_do(node, f"Requests no longer pass through {name}: {recipe_for('middleware')}")
     elif name not in _members_of(kind):
         if path not in _added_members(project) and not name.startswith("assert_"):
             source.to_do(node, f"{kind.__name__} has no {name}: {recipe_for(name)}")
     elif (call := source.call_of(node)) and inspect.isfunction(method := getattr(kind, name, None)):
         _keywords(source, call, method, _OPTIONS[name].__annotations__ if name in _OPTIONS else ())
+
+
+def _probed(project: Project, source: Source, call: cst.Call) -> None:
+    owner, name = project.part(source, call.args[0].value), text_of(call.args[1].value)
+    if not (owner and name and owner.path in _CLASSES) or name in _members_of(_CLASSES[owner.path]):
+        return
+    is_own = owner.subclass is not None and project.definition(owner.subclass, name) is not None
+    if owner.library is Library.BRISKMCP and not is_own and f"{owner.path}.{name}" not in _added_members(project):
+        source.advise(call, f"{_CLASSES[owner.path].__name__} has no {name}, so this never finds it")
 
 
 @functools.cache
@@ -126,6 +145,10 @@ def _subclass(project: Project, own: Defined) -> None:
     if any(base.startswith("briskmcp.types.") for base in bases):
         source.to_do(own.node, "Protocol objects take no fields of your own: put them in structured_content")
     if "briskmcp.MCPServer" in project.outside_bases(own):
+        bound = project.scopes[source].bound[own.node]
+        for name, (binding, *_) in [(name.lstrip("."), found) for name, found in bound.items() if found]:
+            if name in _members_of(MCPServer) and name not in _SHARED and not name.startswith("__"):
+                source.to_do(binding, f"MCPServer has a {name} of its own: rename yours")
         for line in own.node.body.body:
             if isinstance(line, cst.FunctionDef) and line.name.value in _NO_LONGER_CALLED:
                 source.to_do(line, f"Requests no longer pass through {line.name.value}: {recipe_for('middleware')}")

@@ -30,7 +30,7 @@ _KINDS = {
 # The same for functions, by what they return.
 RETURNS = {"get_context": "context", "CurrentContext": "context", "get_server": "server"}
 
-# The way to one object from another. `()` is a call.
+# The way to one object from another. `()` is a call, and `[]` an item.
 SAME_AS = {
     "context.fastmcp": "server",
     "context.mcp_server": "server",
@@ -38,6 +38,12 @@ SAME_AS = {
     "server.get_context()": "context",
     "server._mcp_server.request_context": "context.request_context",
     "lowlevel.request_context": "context.request_context",
+    "server._tool_manager.get_tool()": "registered",
+    "server._tool_manager.list_tools()[]": "registered",
+    "server._tool_manager._tools[]": "registered",
+    "server._tool_manager._tools.get()": "registered",
+    "server._tool_manager._tools.values()[]": "registered",
+    "server._tool_manager._tools.items()[]": "registered",
     "server.streamable_http_app()": "app",
     "server.sse_app()": "app",
     "server.http_app()": "app",

@@ -1,5 +1,6 @@
 """The files that list dependencies: pyproject.toml, Pipfile, requirements files, setup.py, setup.cfg and scripts."""
 
+import codecs
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -34,18 +35,29 @@ _SCRIPT_BLOCK = re.compile(r"(?m)^(# /// script\r?\n)((?:#(?: .*)?\r?\n)+?)(?=# 
 _REQUIREMENT_LINE = re.compile(r"(?m)^([ \t]*)([A-Za-z](?:[^\r\n#\\]|\\\r?\n)*?)([ \t]*(?:#[^\r\n]*)?)(\r?\n|\Z)")
 _SETUP_LIST = re.compile(r"(?s)(install_requires\s*=\s*\[)((?:[^\[\]]|\[[^\[\]]*\])*)")
 _STRING = re.compile(r"""(["'])([^"'\n]+)\1""")
+_OPTIONS_SECTION = re.compile(r"(?ms)^\[options.*?(?=^\[|\Z)")
+# PowerShell writes `pip freeze > requirements.txt` as UTF-16.
+_MARKS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be", b"": "utf-8"}
 
-Updater = Callable[[str, Needs], str]
+
+def is_manifest(path: Path) -> bool:
+    """Any Python file may be a script with dependencies of its own."""
+    return _updater_for(path) is not None
 
 
-def updater_for(path: Path) -> Updater | None:
-    """Each updater also records in `Needs` the pins that it finds, and raises ValueError for what it cannot read."""
-    is_requirements = "requirements" in path.name or path.parent.name == "requirements"
-    if path.name in ("pyproject.toml", "Pipfile"):
-        return _toml
-    if path.name == "setup.cfg" or (is_requirements and path.suffix in (".txt", ".in")):
+def updated(path: Path, content: bytes, needs: Needs) -> bytes:
+    """It also records in `needs` the pins that it finds. Raises ValueError for what it cannot read."""
+    mark = next(mark for mark in _MARKS if content.startswith(mark))
+    text = content.removeprefix(mark).decode(_MARKS[mark], "surrogateescape")
+    update = _updater_for(path)
+    return content if update is None else mark + update(text, needs).encode(_MARKS[mark], "surrogateescape")
+
+
+def _updater_for(path: Path) -> Callable[[str, Needs], str] | None:
+    by_name = {"pyproject.toml": _toml, "Pipfile": _toml, "setup.cfg": _setup_config, "setup.py": _setup_script}
+    if path.suffix in (".txt", ".in") and ("requirements" in path.name or path.parent.name == "requirements"):
         return _lines
-    return _setup_script if path.name == "setup.py" else _script if path.suffix == ".py" else None
+    return by_name.get(path.name, _script if path.suffix == ".py" else None)
 
 
 def _replacements(requirement: str, declared: list[str], needs: Needs) -> list[str]:
@@ -141,6 +153,10 @@ def _lines(text: str, needs: Needs) -> str:
 
     declared = [name_of(bare(line)) for line in _REQUIREMENT_LINE.finditer(text)]
     return _REQUIREMENT_LINE.sub(update, text)
+
+
+def _setup_config(text: str, needs: Needs) -> str:
+    return _OPTIONS_SECTION.sub(lambda section: _lines(section[0], needs), text)
 
 
 def _setup_script(text: str, needs: Needs) -> str:

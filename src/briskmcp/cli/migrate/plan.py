@@ -1,6 +1,5 @@
 """Working out a project's migration. Nothing is written here."""
 
-import codecs
 import contextlib
 import difflib
 import functools
@@ -14,7 +13,7 @@ from briskmcp.cli.migrate.deployment import advice_on
 from briskmcp.cli.migrate.editing import edited
 from briskmcp.cli.migrate.files import files_in
 from briskmcp.cli.migrate.libraries import SESSION_NAMES, is_old, kind_of
-from briskmcp.cli.migrate.manifests import updater_for
+from briskmcp.cli.migrate.manifests import is_manifest, updated
 from briskmcp.cli.migrate.project import Project
 from briskmcp.cli.migrate.requirements import Needs
 from briskmcp.cli.migrate.rewrites import (
@@ -29,17 +28,19 @@ from briskmcp.cli.migrate.rewrites import (
     lowlevel,
     middleware,
     protocol_objects,
+    ready_made_middleware,
     registries,
     results,
     serving,
     settings,
+    sse_transport,
     threads,
 )
 from briskmcp.cli.migrate.source import Note, Source
 from briskmcp.cli.migrate.syntax import dotted
 
 _REWRITES = (
-    *(constructor, settings, serving, lowlevel, middleware),
+    *(constructor, settings, serving, sse_transport, lowlevel, middleware, ready_made_middleware),
     *(item_objects, items, results, duplicates, threads, registries),
     *(context, http_request, errors, protocol_objects),
 )
@@ -59,20 +60,18 @@ class Plan:
         self._notes: list[tuple[Note, bytes]] = []  # each with the text in which its line was counted
         self._needs = Needs()
         paths = list(files_in(root))
-        for path in filter(updater_for, paths):
+        for path in filter(is_manifest, paths):
             try:
                 self.old[path] = path.read_bytes()
             except OSError as error:
                 self._note(Note(path, 1, f"Left alone, since it cannot be read: {error.strerror}"))
         self.new = dict(self.old)
-        self._update_manifests(keep=False)  # to learn the versions that the project was written for
+        self._read_pins()  # to learn the versions that the project was written for
         project = self._project(source for path in self.old if path.suffix == ".py" and (source := self._parse(path)))
         staying = self._staying(project)
         if any(_imports_old(source) for source in project.sources if source.path not in staying):
             project = self._rewrite(project, staying)
-            self._needs.modules = _imported_modules(project)
-            if "briskmcp" in self._needs.modules:
-                self._update_manifests(keep=True)
+            self._update_manifests({source.path: _modules_in(source) for source in project.sources})
             for path in paths:
                 with contextlib.suppress(OSError):
                     for note in advice_on(path):
@@ -128,9 +127,12 @@ class Plan:
             for module in _REWRITES:
                 module.rewrite(project, source)
 
-        used = {source.path: source.variables for source in project.sources}
-        project = self._step(project, staying, rewrite_code)
-        return self._step(project, staying, lambda project, source: imports.rewrite(project, source, used[source.path]))
+        def rewrite_imports(project: Project, source: Source) -> None:
+            if source not in originals.values() or _has_old_names(project, source):
+                imports.rewrite(project, source, originals[source.path].variables)
+
+        originals = {source.path: source for source in project.sources}
+        return self._step(self._step(project, staying, rewrite_code), staying, rewrite_imports)
 
     def _step(self, project: Project, staying: set[Path], work: Callable[[Project, Source], None]) -> Project:
         for source in project.sources:
@@ -146,30 +148,31 @@ class Plan:
             sources.append(source)
         return project if sources == project.sources else self._project(sources)
 
-    def _update_manifests(self, keep: bool) -> None:
+    def _read_pins(self) -> None:
+        for path, content in self.old.items():
+            with contextlib.suppress(ValueError):
+                updated(path, content, self._needs)
+
+    def _update_manifests(self, imports: dict[Path, set[str]]) -> None:
         for path, content in self.new.items():
-            update = updater_for(path)
-            # Latin-1 gives every byte back as it was, and all that matters here is ASCII.
-            encoding = next((name for mark, name in _MARKS.items() if content.startswith(mark)), None)
-            mark = next((mark for mark in _MARKS if content.startswith(mark)), b"")
-            encoding = encoding or ("utf-8" if path.suffix == ".toml" else "latin-1")
-            assert update is not None
-            try:
-                text = update(content.removeprefix(mark).decode(encoding), self._needs)
-            except ValueError:
-                if keep:
-                    self._note(Note(path, 1, "Its dependencies cannot be read: put briskmcp in them by hand"))
+            if path.suffix == ".py" and path.name != "setup.py" and b"/// script" not in content:
                 continue
-            if keep:
-                self.new[path] = mark + text.encode(encoding)
-
-
-# PowerShell writes `pip freeze > requirements.txt` as UTF-16.
-_MARKS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
+            self._needs.modules = _modules_under(path, imports)
+            try:
+                if "briskmcp" in self._needs.modules:
+                    self.new[path] = updated(path, content, self._needs)
+            except ValueError:
+                self._note(Note(path, 1, "Its dependencies cannot be read: put briskmcp in them by hand"))
 
 
 def _imports_old(source: Source) -> bool:
     return any(map(is_old, _modules_in(source)))
+
+
+def _has_old_names(project: Project, source: Source) -> bool:
+    """Also through the project's own modules, and in what a test patches."""
+    names = (project.path(source, node) for node in (*source.all(cst.ImportAlias), *source.all(cst.Attribute)))
+    return _imports_old(source) or any(map(is_old, names)) or b"patch" in source.content
 
 
 def _kinds_imported(project: Project, source: Source) -> set[str | None]:
@@ -182,8 +185,18 @@ def _modules_in(source: Source) -> set[str]:
     return {name.partition(".")[0] for name in names}
 
 
-def _imported_modules(project: Project) -> set[str]:
-    return {module for source in project.sources for module in _modules_in(source)}
+def _modules_under(manifest: Path, imports: dict[Path, set[str]]) -> set[str]:
+    """What the code that a manifest is for imports. Tests count only for the MCP libraries."""
+    if "briskmcp" in imports.get(manifest, ()):  # a script
+        return imports[manifest]
+    folder = next((each for each in manifest.parents if any(each in path.parents for path in imports)), manifest)
+    return {
+        module
+        for path, modules in imports.items()
+        if folder in path.parents
+        for module in modules
+        if module == "briskmcp" or is_old(module) or "test" not in path.relative_to(folder).as_posix()
+    }
 
 
 def _line_in(wanted: bytes, counted_in: bytes, line: int) -> int:

@@ -206,6 +206,8 @@ class Project:
                 return self._result(source, node)
             case cst.Subscript():
                 generic = self.meaning(source, node.value)
+                if isinstance(generic, Part):
+                    return _further(generic, "[]")
                 return generic if isinstance(generic, Outside | Defined) else None
             case cst.Await():
                 return self.meaning(source, node.expression)
@@ -246,10 +248,13 @@ class Project:
             return self._annotated(source, node.annotation) or self._passed(source, node)
         if isinstance(parent, cst.AsName):
             return self.part(source, getattr(source.parents[parent], "item", None))
+        if isinstance(pair := source.parents.get(parent), cst.Tuple) and pair.elements[-1] is parent:
+            parent = source.parents[pair]  # `for name, tool in tools.items()`
         if isinstance(parent, cst.For | cst.CompFor):
+            if (whole := self.part(source, parent.iter)) and not whole.path.endswith("_tools"):
+                return _further(whole, "[]")
             lists = [parent.iter, *self.values_of(source, parent.iter)]
-            items = [item.value for found in lists for item in getattr(found, "elements", ())]
-            return _first(self.part(source, item) for item in items)
+            return _first(self.part(source, item.value) for found in lists for item in getattr(found, "elements", ()))
         found = self.meaning(source, _assigned(source, node))
         return found or self._annotated(source, getattr(parent, "annotation", None))
 

@@ -16,7 +16,7 @@ _RECIPES = {
     _AUTH: "auth auth_server_provider",
     _TRANSPORT: "sse stdio streamable_http streamable_http_manager http _mcp_server _lowlevel_server",
     _REGISTRY: "_tool_manager _resource_manager _prompt_manager local_provider get_tools get_tool keys components",
-    _PROXY: "as_proxy proxy create_proxy add_provider providers",
+    _PROXY: "as_proxy proxy create_proxy add_provider ProxyClient",
     _OPENAPI: "from_openapi from_fastapi openapi",
     _FUNCTION: "tools prompts resources",
     "replicas share events through store=": "event_store EventStore",

@@ -1,5 +1,6 @@
 """Making a server: positional arguments, options that are gone or have moved, and which errors the model reads."""
 
+import inspect
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from briskmcp.cli.migrate.rewrites.hosts import security_for
 from briskmcp.cli.migrate.rewrites.settings import HTTP_DEFAULTS
 from briskmcp.cli.migrate.source import Source
 from briskmcp.cli.migrate.syntax import dictionary, expression, is_name, key_of, last_name, parameters_of
+from briskmcp.server.mcpserver import MCPServer
 
 _POSITIONS = {
     Library.SDK1: ("name", "instructions", "website_url", "icons", "auth_server_provider", "token_verifier"),
@@ -25,6 +27,8 @@ _DROPPED = """
     warn_on_duplicate_prompts warn_on_duplicate_resources warn_on_duplicate_tools
 """.split()
 _DROPPED_IF_NONE = ("auth", "auth_server_provider", "event_store", "tools", "resources", "tasks")
+# Its early versions took any keyword.
+_KNOWN_TO_SDK1 = {*inspect.signature(MCPServer).parameters, *HTTP_DEFAULTS, *_LIMITS, *_DROPPED_IF_NONE}
 
 
 class Construction(NamedTuple):
@@ -44,6 +48,9 @@ def rewrite(project: Project, source: Source) -> None:
         given = [name for name in arguments.keywords if name not in made.taken]
         for name in given:
             if name in _DROPPED or (name in _DROPPED_IF_NONE and is_name(arguments.get(name), "None")):
+                arguments.pop(name)
+            elif made.library is Library.SDK1 and name not in _KNOWN_TO_SDK1:
+                source.advise(made.call, f"{name}= is left out: no version of the SDK does anything with it")
                 arguments.pop(name)
         arguments.rename({old: new for old, new in _RENAMED.items() if old in given})
         if limits := [name for name in _LIMITS if name in given]:

@@ -52,6 +52,9 @@ def rewrite(project: Project, source: Source) -> None:
                 _add_member(source, call, "roots")
         elif path == "context.sample().text" and library is Library.FASTMCP:
             source.replace(node, expression("REPLY.content.text", REPLY=node.value))
+    for call, _, library in project.old_calls(source, "server.call_tool"):
+        if library is Library.SDK1:
+            source.to_do(call, "call_tool returns a CallToolResult, also for a failure: read its content and is_error")
     _type_arguments(project, source)
     _injected(project, source)
 

@@ -9,6 +9,7 @@ from briskmcp.cli.migrate.source import Source
 from briskmcp.cli.migrate.syntax import expression, is_name, last_name, statements
 
 _DROPPED_IF_NONE = ("exclude_args", "auth", "version", "tags", "task", "app", "enabled")
+_OF_A_COMPONENT = ("fn", "name", "description", "parameters", "enable", "disable", "enabled", "run", "tags")
 
 
 def rewrite(project: Project, source: Source) -> None:
@@ -21,8 +22,13 @@ def rewrite(project: Project, source: Source) -> None:
         _mount(source, call, method)
     for node in source.all(cst.Attribute):
         # FastMCP 2 turns a decorated function into an object, which has the function as `fn`.
-        if node.attr.value == "fn" and _is_decorated_by_a_server(project, project.meaning(source, node.value)):
-            source.replace(node, node.value)
+        if node.attr.value in _OF_A_COMPONENT and _is_decorated_by_a_server(
+            project, project.meaning(source, node.value)
+        ):
+            if node.attr.value == "fn":
+                source.replace(node, node.value)
+            else:
+                source.to_do(node, "A decorated function stays a function: use the server's list_tools() and disable()")
     _filter_by_tags(project, source)
 
 

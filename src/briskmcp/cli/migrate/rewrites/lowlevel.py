@@ -1,11 +1,12 @@
-"""The low-level `Server` of the SDK 1.x. Its tools become computed tools, and a middleware calls its other handlers."""
+"""The low-level `Server`. Its tools become computed tools, and a middleware calls its other handlers."""
 
 from collections.abc import Iterator
 
 import libcst as cst
 
 from briskmcp.cli.migrate.libraries import Library
-from briskmcp.cli.migrate.project import Project
+from briskmcp.cli.migrate.project import Defined, Project
+from briskmcp.cli.migrate.rewrites.sse_transport import wirings
 from briskmcp.cli.migrate.source import Source
 from briskmcp.cli.migrate.syntax import expression, last_name, spaced, statements
 
@@ -42,6 +43,19 @@ async def serve_resources_and_prompts(request, exchange, call_next):
         raise use.briskmcp.MCPError(use.briskmcp__types.INTERNAL_ERROR, str(error)) from error
     return await call_next(request, exchange)
 """
+_STRUCTURED = """
+def _structured(data: dict) -> use.briskmcp__types.CallToolResult:
+    text = use.briskmcp__types.TextContent(text=use.json.dumps(data, indent=2))
+    return use.briskmcp__types.CallToolResult(content=[text], structured_content=data)
+"""
+_ADAPTERS = """
+async def list_computed_tools():
+    return (await LIST(use.briskmcp.get_context(), None)).tools
+async def call_computed_tool(name, arguments):
+    return await CALL(use.briskmcp.get_context(), use.types.SimpleNamespace(name=name, arguments=arguments))
+SERVER.add_computed_tools(list_computed_tools, call_computed_tool)
+"""
+_READABLE = {"name", "arguments", "lifespan_context", "request_id", "protocol_version"}
 _HANDLERS = ("list_tools", "call_tool", *_BRANCHES)
 _OTHER_MEMBERS = ("run", "create_initialization_options", "get_capabilities", "request_context", "name", "version")
 _RECIPE = "Move it by hand to MCPServer, with add_computed_tools(list_tools, call_tool)"
@@ -50,8 +64,9 @@ _RECIPE = "Move it by hand to MCPServer, with add_computed_tools(list_tools, cal
 def obstacles(project: Project, source: Source) -> Iterator[tuple[cst.CSTNode, str]]:
     """What keeps a low-level server in this file from being moved safely."""
     for making, made in project.made(source, "lowlevel"):
-        if made.subclass or any(name.startswith("on_") for name in source.arguments(making).keywords):
+        if made.subclass or (_handler_keywords(making) and not _tool_handlers(project, source, making)):
             yield making, f"This kind of low-level Server is not rewritten. {_RECIPE}"
+    over_sse = [wiring.run for wiring in wirings(project, source)]
     for node, _, path in project.old_members(source):
         name = node.attr.value
         if path != f"lowlevel.{name}":
@@ -61,7 +76,7 @@ def obstacles(project: Project, source: Source) -> Iterator[tuple[cst.CSTNode, s
             handler = _decorated(source, call)
             if handler is None or (name.startswith("list") and handler.params.params):
                 yield node, f"Only a decorated {name} handler that gives a plain list is rewritten. {_RECIPE}"
-        elif name == "run" and (call is None or _stdio_block(project, source, call) is None):
+        elif name == "run" and call not in over_sse and (call is None or _stdio_block(project, source, call) is None):
             yield node, f"This low-level Server runs on a transport of its own. {_RECIPE}, and serve it with run()"
         elif name not in _OTHER_MEMBERS and not source.is_assigned(node):
             yield node, f"A low-level Server's {name} has no equivalent. {_RECIPE}"
@@ -86,10 +101,44 @@ def _stdio_block(project: Project, source: Source, call: cst.Call) -> cst.With |
     return block if len(opened) == 1 and project.path(source, opened[0]).endswith(".stdio_server") else None
 
 
+def _handler_keywords(call: cst.Call) -> list[str]:
+    return sorted(last_name(arg.keyword) for arg in call.args if last_name(arg.keyword).startswith("on_"))
+
+
+def _tool_handlers(project: Project, source: Source, call: cst.Call) -> list[cst.FunctionDef]:
+    """The two that the SDK 2.x is given, if they read only what they can be given here too."""
+    found = [project.meaning(source, source.arguments(call).get(name)) for name in ("on_list_tools", "on_call_tool")]
+    handlers = [each.node for each in found if isinstance(each, Defined) and each.source is source]
+    functions = [node for node in handlers if isinstance(node, cst.FunctionDef) and len(node.params.params) == 2]
+    reads = {
+        last_name(source.member_of(use))
+        for function in functions
+        for parameter in function.params.params
+        for use in source.uses(parameter.name.value, function.body)
+    }
+    is_plain = len(functions) == len(_handler_keywords(call)) == 2 and reads <= _READABLE
+    return functions if is_plain and isinstance(source.parents[call], cst.Assign) else []
+
+
+def _adapt(source: Source, call: cst.Call, list_tools: cst.FunctionDef, call_tool: cst.FunctionDef) -> None:
+    for keyword in _handler_keywords(call):
+        source.arguments(call).pop(keyword)
+    for function in (list_tools, call_tool):
+        for parameter, hint in zip(function.params.params, ("use.briskmcp.Context", "use.typing.Any"), strict=True):
+            if parameter.annotation:
+                source.replace(parameter.annotation.annotation, expression(hint))
+    server = cst.ensure_type(source.parents[call], cst.Assign).targets[0].target
+    lines = statements(_ADAPTERS, SERVER=server, LIST=list_tools.name.value, CALL=call_tool.name.value)
+    source.after[source.statement_of(call)] += [spaced(line, 2) for line in lines]
+
+
 def rewrite(project: Project, source: Source) -> None:
     for call, _ in project.made(source, "lowlevel"):
         source.arguments(call).name_positions(("name", "version", "instructions", "website_url"), keep=1)
-        source.arguments(call).set("expose_errors", cst.Name("True"))
+        if given := _tool_handlers(project, source, call):
+            _adapt(source, call, *given)
+        else:
+            source.arguments(call).set("expose_errors", cst.Name("True"))
     handlers: dict[tuple[cst.CSTNode, str], dict[str, tuple[cst.Attribute, cst.FunctionDef]]] = {}
     for call, method, _ in project.old_calls(source, *(f"lowlevel.{name}" for name in _HANDLERS)):
         if (function := _decorated(source, call)) is not None:
@@ -127,8 +176,11 @@ def _register(source: Source, group: dict[str, tuple[cst.Attribute, cst.Function
 
 
 def _structured_results(source: Source, handler: cst.FunctionDef) -> None:
-    """A pair was the blocks and the structured content."""
+    """A dict was structured content, and a pair the blocks and that."""
     for line in source.returns_of(handler):
+        if isinstance(line.value, cst.Dict):
+            source.define(_STRUCTURED)
+            source.change(line, value=expression("_structured(DATA)", DATA=line.value))
         if isinstance(line.value, cst.Tuple) and len(line.value.elements) == 2:
             blocks, data = (element.value for element in line.value.elements)
             template = "use.briskmcp__types.CallToolResult(content=list(BLOCKS), structured_content=DATA)"

@@ -28,20 +28,26 @@ _MEMBERS = {
     "message.uri": 'REQUEST.params.get("uri")',
     "message.arguments": 'REQUEST.params.get("arguments")',
 }
+# FastMCP's hooks get a tool's result as an object, and its failure as an exception.
 _DISPATCH = """
 async def __call__(self, request, exchange, call_next):
-    def handler(request):
-        return call_next(request, exchange)
+    async def handler(request):
+        result = await call_next(request, exchange)
+        if result.get("isError"):
+            raise use.briskmcp.ToolError("".join(block.get("text", "") for block in result["content"]))
+        return use.briskmcp__types.CallToolResult.model_validate(result) if "content" in result else result
 
 {hooks}
     try:
-        return await handler(request)
-    except use.briskmcp.ToolError as error:
+        result = await handler(request)
+    except use.briskmcp.MCPError:
+        raise
+    except Exception as error:
         if request.method != "tools/call":
             raise use.briskmcp.MCPError(use.briskmcp__types.INVALID_REQUEST, str(error)) from error
         return {{"content": [{{"type": "text", "text": str(error)}}], "isError": True}}
+    return result if isinstance(result, dict) else result.to_json()
 """
-RECIPE = "Write it as `async def layer(request, exchange, call_next)` on plain JSON, and put it in middleware=[...]"
 
 
 def rewrite(project: Project, source: Source) -> None:
@@ -112,33 +118,31 @@ def _hooks(node: cst.ClassDef | cst.FunctionDef) -> list[cst.FunctionDef]:
 
 
 def _is_rewritable(project: Project, own: Defined) -> bool:
-    """Whether its hooks only read what a request has here too, and pass the result on without looking at it."""
+    """Whether its hooks only read what a request has here too, and look at no result but a tool's."""
     bases = [project.path(own.source, base.value) for base in getattr(own.node, "bases", ())]
     if len(bases) != 1 or kind_of(bases[0]) != "middleware" or library_of(bases[0]) is not Library.FASTMCP:
         return False
-    return all(hook.name.value in _HOOKS and _only_passes_on(own.source, hook) for hook in _hooks(own.node))
+    return all(hook.name.value in _HOOKS and _is_portable(own.source, hook) for hook in _hooks(own.node))
 
 
-def _only_passes_on(source: Source, hook: cst.FunctionDef) -> bool:
+def _is_portable(source: Source, hook: cst.FunctionDef) -> bool:
     if len(hook.params.params) != 3:
         return False
     _, context, call_next = (parameter.name.value for parameter in hook.params.params)
     calls = [source.call_of(use) for use in source.uses(call_next, hook.body)]
+    passed_on = [arg.value for call in calls if call for arg in call.args]
+    if None in calls or not all(_member(source, use) or use in passed_on for use in source.uses(context, hook.body)):
+        return False
+    if hook.name.value == "on_call_tool":
+        return True
     awaited = [source.parents[call] for call in calls if call is not None]
-    results = set()
-    for value in awaited:
-        line = source.parents[value]
-        if isinstance(line, cst.Assign):
-            results.add(last_name(line.targets[0].target))
-        elif not isinstance(line, cst.Return):
-            return False
-    reads = source.uses(context, hook.body)
-    looks = [use for name in results for use in source.uses(name, hook) if not source.is_assigned(use)]
+    lines = [source.parents[value] for value in awaited]
+    results = {last_name(line.targets[0].target) for line in lines if isinstance(line, cst.Assign)}
+    looks = [source.parents[use] for name in results for use in source.uses(name, hook) if not source.is_assigned(use)]
     return (
-        None not in calls
+        all(isinstance(line, cst.Assign | cst.Return) for line in lines)
         and all(line.value in awaited or is_name(line.value, *results) for line in source.returns_of(hook))
-        and all(isinstance(source.parents[use], cst.Return) for use in looks)
-        and all(_member(source, use) or source.around(use, cst.Call) in calls for use in reads)
+        and all(isinstance(look, cst.Return) for look in looks)
     )
 
 

@@ -6,7 +6,7 @@ from briskmcp.cli.migrate.libraries import Library
 from briskmcp.cli.migrate.project import Project
 from briskmcp.cli.migrate.rewrites.hosts import security_for
 from briskmcp.cli.migrate.source import Source
-from briskmcp.cli.migrate.syntax import dictionary, expression, is_name, key_of, text_of
+from briskmcp.cli.migrate.syntax import dictionary, expression, is_name, key_of, statements, text_of
 
 # By method: the transport that it serves unless it is told another.
 _RUNNERS = {
@@ -53,12 +53,14 @@ def _serve(project: Project, source: Source, call: cst.Call, method: cst.Attribu
     transport = given or expression(f'"{(_RUNNERS | _APPS)[name]}"')
     for dropped in _DROPPED:
         arguments.pop(dropped)
-    _move_path(source, call, transport)
     _keep_hosts(source, call, library)
     for mapping in arguments.starred("**"):
         _rename_keys(project, source, mapping, transport, library)
+    _move_path(source, call, transport)
     if name in _APPS:
         _make_app(project, source, call, method, transport)
+    elif {"middleware", "uvicorn_config"} & {*arguments.keywords} and text_of(transport) not in (None, "stdio"):
+        _run_on_uvicorn(source, call, method, transport)
     elif name in ("run_http_async", "run_sse_async"):
         source.rename(method, "run_async")
         if given is None:
@@ -139,11 +141,36 @@ def _make_app(
         source.rename(method, "sse_app" if text_of(transport) == "sse" else "streamable_http_app")
     if not {"transport_security", "host"} & {*arguments.keywords}:
         source.advise(call, "Only loopback is accepted as Host and Origin: allow others with transport_security=")
-    middleware = arguments.pop("middleware")
-    has_middleware = middleware is not None and not is_name(middleware, "None")
     # The old apps are Starlette's, and ours is plain ASGI.
-    if has_middleware or any(path.startswith("app.") for s in project.sources for _, _, path in project.old_members(s)):
-        options = "routes=APP.routes, lifespan=lambda _: SERVER.running()" + ", middleware=LAYERS" * has_middleware
-        is_super = isinstance(server, cst.Call)
-        parts = {"APP": call, "SERVER": cst.Name("self") if is_super else server, "LAYERS": middleware or call}
-        source.replace(call, expression(f"use.starlette__applications.Starlette({options})", **parts))
+    paths = (path for each in project.sources for _, _, path in project.old_members(each))
+    if arguments.get("middleware") is None and not any(path.startswith("app.") for path in paths):
+        return
+    assignment = source.parents[call]
+    if isinstance(assignment, cst.Assign) and isinstance(variable := assignment.targets[0].target, cst.Name):
+        wrapped = _in_starlette(variable, server, arguments.pop("middleware"))
+        source.after[source.statement_of(call)] += statements("APP = NEW", APP=variable, NEW=wrapped)
+    else:
+        source.replace(call, _in_starlette(call, server, arguments.pop("middleware")))
+
+
+def _in_starlette(
+    app: cst.BaseExpression, server: cst.BaseExpression, middleware: cst.BaseExpression | None
+) -> cst.BaseExpression:
+    options = "routes=APP.routes, lifespan=lambda _: SERVER.running()" + ", middleware=LAYERS" * bool(middleware)
+    server = cst.Name("self") if isinstance(server, cst.Call) and is_name(server.func, "super") else server
+    template = f"use.starlette__applications.Starlette({options})"
+    return expression(template, APP=app, SERVER=server, LAYERS=middleware or "")
+
+
+def _run_on_uvicorn(source: Source, call: cst.Call, method: cst.Attribute, transport: cst.BaseExpression) -> None:
+    """For ASGI middleware and uvicorn's own options, which `run` does not take."""
+    arguments = source.arguments(call)
+    arguments.pop("transport", 0)
+    host, port = arguments.get("host") or expression('"127.0.0.1"'), arguments.pop("port") or cst.Integer("8000")
+    more, middleware = arguments.pop("uvicorn_config"), arguments.pop("middleware")
+    maker = "sse_app" if text_of(transport) == "sse" else "streamable_http_app"
+    arguments.calling(expression(f"SERVER.{maker}", SERVER=method.value))
+    options = "APP, host=HOST, port=PORT" + ", **MORE or {}" * bool(more)
+    serve = "run" if method.attr.value == "run" else "serve"
+    parts = {"APP": _in_starlette(call, method.value, middleware), "HOST": host, "PORT": port, "MORE": more or call}
+    source.replace(call, expression(f"use.uvicorn.Server(use.uvicorn.Config({options})).{serve}()", **parts))
