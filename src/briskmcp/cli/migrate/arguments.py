@@ -87,9 +87,10 @@ class Arguments:
     def build(self) -> cst.Call:
         call, present = self._call, self._present()
         present.sort(key=lambda slot: bool(slot[1].keyword or slot[1].star == "**"))
-        if not present:
-            return call.with_changes(args=[], whitespace_before_args=cst.SimpleWhitespace(""))
         gaps = [_gap(arg) for arg in call.args]
+        opening = self._with_those_of_the_dropped(call.whitespace_before_args, gaps, 0)
+        if not present:
+            return call.with_changes(args=[], whitespace_before_args=_with_comments(_NOTHING, opening))
         closing = gaps[-1] if gaps else cst.SimpleWhitespace("")
         between = _bare(gaps[-2] if len(gaps) > 1 else call.whitespace_before_args, " ")
         ends_in_comma = bool(call.args) and isinstance(call.args[-1].comma, cst.Comma)
@@ -107,7 +108,6 @@ class Arguments:
             if isinstance(arg.value, cst.GeneratorExp) and not arg.value.lpar:
                 arg = arg.with_changes(value=arg.value.with_changes(lpar=[cst.LeftParen()], rpar=[cst.RightParen()]))
             args.append(arg)
-        opening = self._with_those_of_the_dropped(call.whitespace_before_args, gaps, 0)
         return call.with_changes(args=args, whitespace_before_args=opening)
 
     def _with_those_of_the_dropped(self, gap: "Gap", gaps: list["Gap"], start: int) -> "Gap":
@@ -130,7 +130,14 @@ _NOTHING = cst.SimpleWhitespace("")
 
 
 def _gap(arg: cst.Arg) -> Gap:
-    return arg.comma.whitespace_after if isinstance(arg.comma, cst.Comma) else arg.whitespace_after_arg
+    """What follows it. Comments before its comma move behind that."""
+    if not isinstance(arg.comma, cst.Comma):
+        return arg.whitespace_after_arg
+    before, after = arg.comma.whitespace_before, arg.comma.whitespace_after
+    if not isinstance(before, cst.ParenthesizedWhitespace) or not _comments(before):
+        return after
+    more = _comments(after) if isinstance(after, cst.ParenthesizedWhitespace) else []
+    return before.with_changes(empty_lines=[*before.empty_lines, *(cst.EmptyLine(comment=each) for each in more)])
 
 
 def _comments(gap: cst.ParenthesizedWhitespace) -> list[cst.Comment]:

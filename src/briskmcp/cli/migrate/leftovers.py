@@ -9,19 +9,19 @@ from typing import Any
 import libcst as cst
 
 from briskmcp import types
-from briskmcp.cli.migrate.libraries import CLIENT_NAMES, Library, is_old
+from briskmcp.cli.migrate.libraries import CLIENT_NAMES, Library, is_old, is_staying_client
 from briskmcp.cli.migrate.project import Defined, Part, Project
 from briskmcp.cli.migrate.recipes import recipe_for
 from briskmcp.cli.migrate.source import Source
 from briskmcp.cli.migrate.syntax import dotted, last_name, text_of
 from briskmcp.server.base_context import SamplingOptions
 from briskmcp.server.context import Context, RequestContext
-from briskmcp.server.items.options import ResourceOptions
+from briskmcp.server.items.options import ComputedOptions, ResourceOptions
 from briskmcp.server.mcpserver import MCPServer
 from briskmcp.server.session import Session
 from briskmcp.service.http.app import HttpApp
 from briskmcp.service.options import HttpOptions, RunOptions
-from briskmcp.worker.registry import ItemOptions, ToolOptions
+from briskmcp.worker.registry import AccessOptions, ItemOptions, ToolOptions
 
 _CLASSES: dict[str, type] = {
     "server": MCPServer,
@@ -37,7 +37,9 @@ _OPTIONS = {
     name: options
     for options, names in {
         ToolOptions: "tool add_tool",
-        ItemOptions: "prompt add_prompt mount",
+        ItemOptions: "prompt add_prompt",
+        AccessOptions: "mount",
+        ComputedOptions: "add_computed_tools",
         ResourceOptions: "resource add_resource",
         RunOptions: "run run_async run_streamable_http_async",
         HttpOptions: "streamable_http_app sse_app",
@@ -83,12 +85,19 @@ def _old_imports(project: Project, source: Source) -> None:
     for line in source.all(cst.ImportFrom):
         if isinstance(line.names, cst.ImportStar) and not line.relative and is_old(dotted(line.module)):
             source.to_do(line, "Import the names that are used one by one, and run this again")
-    for alias in source.all(cst.ImportAlias):
-        if is_old(path := project.path(source, alias)):
-            if path.startswith("mcp.") and last_name(alias.name) in CLIENT_NAMES:
-                source.advise(alias, f"{path} stays with the SDK; briskmcp.Client could take its place")
-            else:
-                source.to_do(alias, f"{path} has no equivalent: {recipe_for(path)}")
+    for alias, path in project.imports(source).items():
+        if is_staying_client(path) or (is_old(path) and last_name(alias.name) in CLIENT_NAMES):
+            source.advise(alias, f"{path} stays as it is; briskmcp.Client could take its place")
+        elif is_old(path):
+            source.to_do(alias, f"{path} has no equivalent: {recipe_for(path)}")
+
+
+def check_clients(project: Project, source: Source) -> None:
+    """Also for a file that keeps its library."""
+    for call, _ in project.made(source, "client"):
+        server = project.part(source, source.arguments(call).get(0, "transport"))
+        if server is not None and server.library is Library.BRISKMCP:
+            source.to_do(call, f"This Client cannot call an MCPServer in process: {recipe_for('Client')}")
 
 
 def _member(project: Project, source: Source, node: cst.Attribute, owner: Part, path: str) -> None:
@@ -123,8 +132,13 @@ def _members_of(kind: type) -> set[str]:
 
 @functools.lru_cache(maxsize=1)
 def _added_members(project: Project) -> set[str]:
-    """Those that the project sets on the library's objects for its own use."""
-    return {path for each in project.sources for node, _, path in project.members(each) if each.is_assigned(node)}
+    """Those that the project sets on the library's objects for its own use, or gives to a subclass of the server."""
+    added = {path for each in project.sources for node, _, path in project.members(each) if each.is_assigned(node)}
+    for source in project.sources:
+        for node in source.all(cst.ClassDef):
+            if "briskmcp.MCPServer" in project.outside_bases(Defined(source, node)):
+                added |= {f"server.{name.lstrip('.')}" for name in project.scopes[source].bound[node]}
+    return added
 
 
 def _keywords(source: Source, call: cst.Call, function: Callable[..., Any], options: Collection[str]) -> None:

@@ -54,11 +54,11 @@ _SAME_NAME = """
     DeclinedElicitation Depends Elicit ElicitationResult Image ListRoots MCPError MCPServer Message PathEscapeError
     RequestStateSecurity Resolve ResourceError ResourceNotFoundError ResourceSecurity Sample TokenVerifier ToolError
     TransportSecuritySettings UserMessage get_access_token get_context safe_join
-    Apps ResourceCsp ResourcePermissions client_supports_apps
+    ConnectionClosedError RequestTimeoutError Apps ResourceCsp ResourcePermissions client_supports_apps
 """
 _SDK_CLIENT = """
     CacheConfig Client ClientRequestContext PromptsListChanged ResourcesListChanged ResourceUpdated
-    StdioServerParameters ToolsListChanged stdio_client streamable_http_client
+    StdioServerParameters Subscription ToolsListChanged stdio_client streamable_http_client
 """
 _HOMES = {name: f"briskmcp.{name}" for name in (_SAME_NAME + _SDK_CLIENT).split()} | {
     "FastMCP": "briskmcp.MCPServer",
@@ -85,9 +85,14 @@ _BY_PATH = {
 _UNLIKE_IN_FASTMCP = ("Client", "TokenVerifier", "CallNext", "CallToolResult")
 _ITEM_CLASSES = ("Tool", "Prompt", "Resource", "ResourceTemplate", "PromptArgument")
 
-# What a file that talks to other servers through a session takes from its library. Such a file keeps it.
-SESSION_NAMES = ("ClientSession", "ClientSessionGroup", "sse_client", "streamablehttp_client")
-CLIENT_NAMES = (*SESSION_NAMES, *_SDK_CLIENT.split())
+# What a client that is not moved takes from its library. Agent frameworks take the SDK's parameters too.
+_SESSIONS = ("ClientSession", "ClientSessionGroup", "sse_client", "streamablehttp_client")
+CLIENT_NAMES = (*_SESSIONS, *_SDK_CLIENT.split())
+
+
+def is_staying_client(path: str) -> bool:
+    name = path.rpartition(".")[2]
+    return is_old(path) and (name in _SESSIONS or path.startswith(("fastmcp.Client", "fastmcp.client.")))
 
 
 def is_old(path: str) -> bool:

@@ -12,7 +12,7 @@ from briskmcp.cli.migrate import leftovers
 from briskmcp.cli.migrate.deployment import advice_on
 from briskmcp.cli.migrate.editing import edited
 from briskmcp.cli.migrate.files import files_in
-from briskmcp.cli.migrate.libraries import SESSION_NAMES, is_old, kind_of
+from briskmcp.cli.migrate.libraries import is_old, is_staying_client, kind_of
 from briskmcp.cli.migrate.manifests import is_manifest, updated
 from briskmcp.cli.migrate.project import Project
 from briskmcp.cli.migrate.requirements import Needs
@@ -77,6 +77,7 @@ class Plan:
                     for note in advice_on(path):
                         self._notes.append((note, self.old.get(path, b"")))
         self._step(project, staying, leftovers.check)
+        self._step(project, set(), leftovers.check_clients)
 
     @property
     def changed(self) -> list[Path]:
@@ -115,10 +116,9 @@ class Plan:
         if staying and not any("server" in found for found in kinds.values()):
             staying = set(kinds)
         for source in project.sources:
-            sessions = [use for name in SESSION_NAMES for use in source.variables.get(name, ())]
-            sessions = [use for use in sessions if is_old(project.path(source, use))]
-            if sessions and source.path not in staying and not kinds[source.path] & {"server", "lowlevel", "context"}:
-                source.advise(sessions[0], "This client stays with the SDK; briskmcp.Client could take its place")
+            clients = [alias for alias, path in project.imports(source).items() if is_staying_client(path)]
+            if clients and source.path not in staying and not kinds[source.path] & {"server", "lowlevel", "context"}:
+                source.advise(clients[0], "This client keeps its library; briskmcp.Client could take its place")
                 staying.add(source.path)
         return staying
 
@@ -176,7 +176,7 @@ def _has_old_names(project: Project, source: Source) -> bool:
 
 
 def _kinds_imported(project: Project, source: Source) -> set[str | None]:
-    return {kind_of(project.path(source, alias)) for alias in source.all(cst.ImportAlias)}
+    return set(map(kind_of, project.imports(source).values()))
 
 
 def _modules_in(source: Source) -> set[str]:
@@ -200,9 +200,13 @@ def _modules_under(manifest: Path, imports: dict[Path, set[str]]) -> set[str]:
 
 
 def _line_in(wanted: bytes, counted_in: bytes, line: int) -> int:
-    for _, start, end, new_start, new_end in _differences(counted_in, wanted):
+    for change, start, end, new_start, new_end in _differences(counted_in, wanted):
+        if start < line <= end and change == "equal":
+            return new_start + line - start
         if start < line <= end:
-            return max(1, min(new_start + line - start, new_end))
+            text, lines = counted_in.splitlines()[line - 1], wanted.splitlines()
+            likeness = {n: difflib.SequenceMatcher(None, text, lines[n]).ratio() for n in range(new_start, new_end)}
+            return 1 + max(likeness, key=likeness.__getitem__, default=min(new_start, len(lines) - 1))
     return line
 
 

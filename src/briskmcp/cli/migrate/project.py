@@ -108,6 +108,10 @@ class Project:
             if part and part.path == kind and part.made_by is call and part.library is not Library.BRISKMCP:
                 yield call, part
 
+    def imports(self, source: Source) -> dict[cst.ImportAlias, str]:
+        """Those from other packages, with their dotted names."""
+        return {alias: path for alias in source.all(cst.ImportAlias) if (path := self.path(source, alias))}
+
     def members(self, source: Source) -> list[tuple[cst.Attribute, Part, str]]:
         """Each use of a member of a library's object: the node, the object, and a path such as `server.run`."""
         if source not in self._members:

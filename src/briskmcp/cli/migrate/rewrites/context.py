@@ -55,6 +55,7 @@ def rewrite(project: Project, source: Source) -> None:
     for call, _, library in project.old_calls(source, "server.call_tool"):
         if library is Library.SDK1:
             source.to_do(call, "call_tool returns a CallToolResult, also for a failure: read its content and is_error")
+    _from_threads(project, source)
     _type_arguments(project, source)
     _injected(project, source)
 
@@ -102,6 +103,15 @@ _NO_FIELDS = '{"type": "object", "properties": {}}'
 def _add_member(source: Source, call: cst.Call, name: str) -> None:
     if isinstance(awaited := source.parents[call], cst.Await):
         source.replace(awaited, expression(f"(await CALL).{name}", CALL=call))
+
+
+def _from_threads(project: Project, source: Source) -> None:
+    """In a thread, the methods of our Context are called directly."""
+    for call in source.all(cst.Call):
+        if project.path(source, call.func) == "anyio.from_thread.run" and call.args:
+            method = project.part(source, call.args[0].value)
+            if method is not None and method.path.startswith("context.") and method.library is not Library.BRISKMCP:
+                source.arguments(call).calling(call.args[0].value).pop(0)
 
 
 def _type_arguments(project: Project, source: Source) -> None:

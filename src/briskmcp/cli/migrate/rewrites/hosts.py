@@ -14,7 +14,13 @@ def security_for(source: Source, library: Library, host: cst.BaseExpression | No
     """What keeps a server at `host` answering under the names that it answered under, if anything is needed."""
     if host is None or is_name(host, "None") or text_of(host) in _LOOPBACK:
         return None
-    source.advise(host, 'Any Host is accepted, as before. Put your own names in place of "*" in allowed_hosts')
+    security = any_host(source, host)
     if text_of(host) is not None or library is Library.FASTMCP:
-        return expression(ANY_HOST)
-    return expression(f'None if HOST in ("127.0.0.1", "localhost", "::1") else {ANY_HOST}', HOST=host)
+        return security
+    return expression('None if HOST in ("127.0.0.1", "localhost", "::1") else ANY', HOST=host, ANY=security)
+
+
+def any_host(source: Source, at: cst.CSTNode) -> cst.BaseExpression:
+    """`Origin` is still checked, which keeps web pages from calling tools."""
+    source.advise(at, 'Any Host is accepted, as before: put your names in place of "*". Web pages need allowed_origins')
+    return expression(ANY_HOST)

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 
 import libcst as cst
 
-from briskmcp.cli.migrate.libraries import CLIENT_NAMES, OLD_PACKAGES, SESSION_NAMES, is_old, new_home
+from briskmcp.cli.migrate.libraries import CLIENT_NAMES, OLD_PACKAGES, is_old, is_staying_client, new_home
 from briskmcp.cli.migrate.project import Package, Project
 from briskmcp.cli.migrate.rewrites.http_request import DEFINED_ANEW
 from briskmcp.cli.migrate.scopes import local_name
@@ -74,8 +74,11 @@ def _as_isort(key: tuple[str, str]) -> tuple[int, str]:
 
 def _home(project: Project, source: Source, node: cst.CSTNode) -> str | None:
     path = project.path(source, node)
-    keeps_its_client = any(name in source.variables for name in SESSION_NAMES)
-    return None if keeps_its_client and path.rpartition(".")[2] in CLIENT_NAMES else new_home(path)
+    if path.rpartition(".")[2] in CLIENT_NAMES:  # they move only with the SDK 2.x's own Client
+        imported = project.imports(source).values()
+        if any(map(is_staying_client, imported)) or not any(each.endswith(".Client") for each in (path, *imported)):
+            return None
+    return new_home(path)
 
 
 def _move_members_of_modules(project: Project, source: Source) -> set[cst.CSTNode]:

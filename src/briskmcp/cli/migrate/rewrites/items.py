@@ -29,6 +29,10 @@ def rewrite(project: Project, source: Source) -> None:
                 source.replace(node, node.value)
             else:
                 source.to_do(node, "A decorated function stays a function: use the server's list_tools() and disable()")
+    for call, _, _ in project.old_calls(source, "server.enable", "server.disable"):
+        function = source.around(call, cst.FunctionDef)
+        if function and function.asynchronous and not source.around(call, cst.Lambda):
+            source.replace(call, cst.Await(call))
     _filter_by_tags(project, source)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import libcst as cst
 
-from briskmcp.cli.migrate.libraries import Library
+from briskmcp.cli.migrate.libraries import Library, is_old
 from briskmcp.cli.migrate.project import Defined, Project
 from briskmcp.cli.migrate.rewrites.sse_transport import wirings
 from briskmcp.cli.migrate.source import Source
@@ -58,6 +58,7 @@ SERVER.add_computed_tools(list_computed_tools, call_computed_tool)
 _READABLE = {"name", "arguments", "lifespan_context", "request_id", "protocol_version"}
 _HANDLERS = ("list_tools", "call_tool", *_BRANCHES)
 _OTHER_MEMBERS = ("run", "create_initialization_options", "get_capabilities", "request_context", "name", "version")
+_ONLY_FOR_RUN = ("create_initialization_options", "get_capabilities", "InitializationOptions", "NotificationOptions")
 _RECIPE = "Move it by hand to MCPServer, with add_computed_tools(list_tools, call_tool)"
 
 
@@ -149,6 +150,17 @@ def rewrite(project: Project, source: Source) -> None:
     for call, method, library in project.old_calls(source, "lowlevel.run", "server._mcp_server.run"):
         if library is not Library.FASTMCP and (block := _stdio_block(project, source, call)):
             _run(project, source, call, method, block)
+    for assignment in source.all(cst.Assign):
+        maker = getattr(assignment.value, "func", None)
+        is_the_sdks = project.part(source, getattr(maker, "value", None)) or is_old(project.path(source, maker))
+        if last_name(maker) in _ONLY_FOR_RUN and is_the_sdks and not _is_still_run(project, source):
+            source.remove(assignment)
+
+
+def _is_still_run(project: Project, source: Source) -> bool:
+    over_sse = [wiring.run for wiring in wirings(project, source)]
+    runs = project.old_calls(source, "lowlevel.run", "server._mcp_server.run")
+    return any(call not in over_sse and _stdio_block(project, source, call) is None for call, _, _ in runs)
 
 
 def _register(source: Source, group: dict[str, tuple[cst.Attribute, cst.FunctionDef]]) -> None:
@@ -197,8 +209,6 @@ def _run(project: Project, source: Source, call: cst.Call, method: cst.Attribute
     for value in project.values_of(source, options) or filter(None, [options]):
         if isinstance(value, cst.Call) and last_name(value.func) == "InitializationOptions":
             _keep_identity(project, source, value, server)
-        if value is not options:
-            source.remove(value)
 
 
 def _keep_identity(project: Project, source: Source, options: cst.Call, server: cst.BaseExpression) -> None:

@@ -5,8 +5,8 @@ import functools
 import libcst as cst
 
 from briskmcp import types
-from briskmcp.cli.migrate.libraries import new_home
-from briskmcp.cli.migrate.project import Instance, Project
+from briskmcp.cli.migrate.libraries import is_staying_client, new_home
+from briskmcp.cli.migrate.project import Defined, Instance, Project
 from briskmcp.cli.migrate.source import Source
 from briskmcp.cli.migrate.syntax import expression, last_name, text_of
 from briskmcp.protocol.model import Model
@@ -23,14 +23,15 @@ _SNAKE_CASE = {
 
 
 def rewrite(project: Project, source: Source) -> None:
-    has_types = any(_is_protocol_object(project.path(source, alias)) for alias in source.all(cst.ImportAlias))
+    has_types = any(map(_is_protocol_object, project.imports(source).values()))
+    may_be_old = _is_near_an_old_client(project, source)
 
     def is_ours(name: str | None, owner: cst.BaseExpression) -> bool:
         if name not in _SNAKE_CASE or isinstance(project.meaning(source, owner), Instance):
             return False
-        return project.part(source, owner) is not None or (
-            name not in _own_members(project) and (has_types or name not in _COMMON)
-        )
+        if (part := project.part(source, owner)) is not None:
+            return not part.path.startswith("client")
+        return not may_be_old and name not in _own_members(project) and (has_types or name not in _COMMON)
 
     for node in source.all(cst.Attribute):
         if is_ours(node.attr.value, node.value):
@@ -45,6 +46,13 @@ def rewrite(project: Project, source: Source) -> None:
 
 def _is_protocol_object(path: str) -> bool:
     return (new_home(path) or "").startswith("briskmcp.types")
+
+
+def _is_near_an_old_client(project: Project, source: Source) -> bool:
+    """Its results are still the old library's objects."""
+    imported = (project.meaning(source, alias) for alias in source.all(cst.ImportAlias))
+    near = {source, *(found.source for found in imported if isinstance(found, Defined))}
+    return any(is_staying_client(path) for each in near for path in project.imports(each).values())
 
 
 @functools.lru_cache(maxsize=1)

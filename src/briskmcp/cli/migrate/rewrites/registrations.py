@@ -22,6 +22,7 @@ class Registration(NamedTuple):
     source: Source
     method: cst.Attribute
     call: cst.Call | None
+    given: cst.BaseExpression | None  # the function's expression, unless it is decorated
     function: Defined | None
 
     @property
@@ -41,20 +42,25 @@ def registrations(project: Project, source: Source) -> Iterator[Registration]:
     for method, library, path in project.old_members(source):
         call = source.call_of(method)
         if path in _KINDS and (call or isinstance(source.parents[method], cst.Decorator)):
-            yield Registration(_KINDS[path], library, source, method, call, _function(project, source, call or method))
+            given, function = _function(project, source, call or method)
+            yield Registration(_KINDS[path], library, source, method, call, given, function)
 
 
-def _function(project: Project, source: Source, node: cst.Call | cst.Attribute) -> Defined | None:
+def _function(
+    project: Project, source: Source, node: cst.Call | cst.Attribute
+) -> tuple[cst.BaseExpression | None, Defined | None]:
     parent = source.parents[node]
     if isinstance(parent, cst.Decorator):
         decorated = source.parents[parent]
-        return Defined(source, decorated) if isinstance(decorated, cst.FunctionDef) else None
+        return None, Defined(source, decorated) if isinstance(decorated, cst.FunctionDef) else None
     call = source.call_of(node) or cst.ensure_type(node, cst.Call)
     given = Arguments(call).get("fn", "name_or_fn", 0)
     if isinstance(given, cst.Call) and makes_an_item(project, source, given):
         given = Arguments(given).get("fn", 0)
+    is_given = call is not node or last_name(call.func) == "add_tool"
     found = project.meaning(source, given)
-    return found if isinstance(found, Defined) and isinstance(found.node, cst.FunctionDef) else None
+    function = found if isinstance(found, Defined) and isinstance(found.node, cst.FunctionDef) else None
+    return given if is_given and isinstance(given, cst.Name | cst.Attribute) else None, function
 
 
 def makes_an_item(project: Project, source: Source, call: cst.Call) -> bool:

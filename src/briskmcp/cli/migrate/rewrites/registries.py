@@ -60,7 +60,7 @@ def _tools_by_name(source: Source, node: cst.Attribute, server: cst.BaseExpressi
     parent, method = source.parents[node], source.member_of(node)
     call = method and source.call_of(method)
     is_counted = isinstance(parent, cst.Arg) and is_name(getattr(source.parents[parent], "func", None), *_READERS)
-    is_looked_up = isinstance(parent, cst.Subscript) and not source.is_assigned(parent)
+    is_looked_up = isinstance(parent, cst.Subscript) and not source.is_assigned(parent)  # nor deleted
     is_iterated = isinstance(parent, cst.For | cst.CompFor | cst.ComparisonTarget)
     if is_counted or is_looked_up or is_iterated or last_name(method) in ("get", "keys", "values", "items"):
         source.replace(node, expression(f"({_BY_NAME})", SERVER=server))

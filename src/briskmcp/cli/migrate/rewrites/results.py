@@ -1,5 +1,7 @@
 """What tools return: their output schemas stay as they were, and `ToolResult` becomes `CallToolResult`."""
 
+import functools
+
 import libcst as cst
 
 from briskmcp.cli.migrate.libraries import Library
@@ -25,30 +27,101 @@ def _as_blocks(content: object) -> list:
     return [use.briskmcp__types.TextContent(text=text)]
 '''
 
+_STRUCTURED_OUTPUT = '''
+def _structured_output(function):
+    """Keeps the output schema that the official SDK gave a tool."""
+    hint = use.typing.get_type_hints(function).get("return")
+    if hint in (dict, list, tuple, set):
+        return False
+    return "wrapped" if repr(hint).startswith(({wrapped})) else None
+'''
+
 
 def rewrite(project: Project, source: Source) -> None:
     for item in registrations(project, source):
-        if item.kind == "tool" and item.function is not None and (mode := _structure(project, item, item.function)):
-            options = item.options
-            given = options.get("structured_output")
-            is_open = given is None or is_name(given, "None") or (is_name(given, "True") and mode != "False")
-            if is_open and options.get("output_schema") is None and not options.starred("**"):
-                options.set("structured_output", expression(mode))
+        options = item.options
+        if item.kind == "tool" and options.get("output_schema") is None and not options.starred("**"):
+            _keep_structure(project, item)
+            if item.function is not None:
+                _check_keys(project, item.function)
     for call, _ in project.made(source, "result"):
         _tool_result(source, call)
 
 
-def _structure(project: Project, item: Registration, function: Defined) -> str | None:
+def _keep_structure(project: Project, item: Registration) -> None:
+    options, function = item.options, item.function
+    given = options.get("structured_output")
+    if function is None:
+        if given is None and item.given is not None and _hands_on_special_functions(project, item.library):
+            item.source.define(_STRUCTURED_OUTPUT.format(wrapped=", ".join(f'"{h}"' for h in _WRAPPED[item.library])))
+            options.set("structured_output", expression("_structured_output(FUNCTION)", FUNCTION=item.given))
+    elif mode := _structure(project, item.library, function):
+        if given is None or is_name(given, "None") or (is_name(given, "True") and mode != "False"):
+            options.set("structured_output", expression(mode))
+    elif item.library is Library.FASTMCP and given is None and _returns_only_dicts(project, function):
+        options.set("output_schema", expression('{"type": "object"}'))
+
+
+def _structure(project: Project, library: Library, function: Defined) -> str | None:
     """The `structured_output` that gives the same results."""
     if (returns := getattr(function.node, "returns", None)) is None:
         return None
-    package = "fastmcp" if item.library is Library.FASTMCP else "mcp"
-    if project.is_pinned_below(package, "2.10" if package == "fastmcp" else "1.10"):  # it had no output schemas
+    package, first_with_schemas = ("fastmcp", "2.10") if library is Library.FASTMCP else ("mcp", "1.10")
+    if project.is_pinned_below(package, first_with_schemas):
         return "False"
     hint = returns.annotation
-    if item.library is not Library.FASTMCP and (is_name(hint, *_UNCHECKED) or text_of(hint) in _UNCHECKED):
+    if library is not Library.FASTMCP and (is_name(hint, *_UNCHECKED) or text_of(hint) in _UNCHECKED):
         return "False"
-    return '"wrapped"' if project.path(function.source, hint) in _WRAPPED.get(item.library, ()) else None
+    return '"wrapped"' if project.path(function.source, hint) in _WRAPPED.get(library, ()) else None
+
+
+@functools.lru_cache(maxsize=2)
+def _hands_on_special_functions(project: Project, library: Library) -> bool:
+    """Whether a function that needs the option is passed around, and so may be the one that is not known."""
+    values = {
+        project.meaning(source, node)
+        for source in project.sources
+        for node in (*source.all(cst.Name), *source.all(cst.Attribute))
+        if isinstance(source.parents[node], cst.Arg | cst.Element | cst.DictElement)
+    }
+    decorated = {
+        Defined(each, node) for each in project.sources for node in each.all(cst.FunctionDef) if node.decorators
+    }
+    functions = (each for each in values | decorated if isinstance(each, Defined))
+    return library in _WRAPPED and any(_structure(project, library, function) for function in functions)
+
+
+def _returned(project: Project, function: Defined) -> list[cst.BaseExpression | None]:
+    source, node = function.source, function.node
+    lines = source.returns_of(node) if isinstance(node, cst.FunctionDef) else []
+    values: list[cst.BaseExpression | None] = []
+    for line in lines:
+        assigned = project.values_of(source, line.value)
+        values += assigned if assigned else [line.value]
+    return values
+
+
+def _returns_only_dicts(project: Project, function: Defined) -> bool:
+    """FastMCP sends a dict as structured content even with no return type."""
+    values = _returned(project, function)
+    ends_by_returning = not isinstance(function.node.body.body[-1], cst.If | cst.For)
+    is_untyped = getattr(function.node, "returns", None) is None
+    return is_untyped and ends_by_returning and {type(value) for value in values} == {cst.Dict}
+
+
+def _check_keys(project: Project, function: Defined) -> None:
+    """The old libraries let a dict have more keys than the class that it is declared as."""
+    hint = getattr(getattr(function.node, "returns", None), "annotation", None)
+    declared = project.meaning(function.source, hint)
+    if not isinstance(declared, Defined) or project.definition(declared, "model_config"):
+        return
+    for value in _returned(project, function):
+        for entry in value.elements if isinstance(value, cst.Dict) else ():
+            key = text_of(getattr(entry, "key", None))
+            if key and not project.definition(declared, key) and key not in declared.source.code(declared.node):
+                function.source.to_do(
+                    entry, f"{declared.node.name.value} has no field {key!r}: add it, or leave it out"
+                )
 
 
 def _tool_result(source: Source, call: cst.Call) -> None:

@@ -4,9 +4,9 @@ import libcst as cst
 
 from briskmcp.cli.migrate.libraries import Library
 from briskmcp.cli.migrate.project import Project
-from briskmcp.cli.migrate.rewrites.hosts import security_for
+from briskmcp.cli.migrate.rewrites.hosts import any_host, security_for
 from briskmcp.cli.migrate.source import Source
-from briskmcp.cli.migrate.syntax import dictionary, expression, is_name, key_of, statements, text_of
+from briskmcp.cli.migrate.syntax import dictionary, expression, is_name, key_of, last_name, statements, text_of
 
 # By method: the transport that it serves unless it is told another.
 _RUNNERS = {
@@ -92,8 +92,11 @@ def _keep_hosts(source: Source, call: cst.Call, library: Library) -> None:
         keywords = ", ".join(f"{name}={name.upper()} or ()" for name in lists)
         parts = {name.upper(): value for name, value in lists.items()}
         arguments.set("transport_security", expression(f"use.briskmcp.TransportSecuritySettings({keywords})", **parts))
-    is_open = not {"transport_security", "host_origin_protection"} & {*arguments.keywords}
-    if is_open and not arguments.starred("**") and (security := security_for(source, library, arguments.get("host"))):
+    if {"transport_security", "host_origin_protection"} & {*arguments.keywords} or arguments.starred("**"):
+        return
+    if library is Library.FASTMCP and last_name(call.func) in _APPS:
+        arguments.set("transport_security", any_host(source, call))
+    elif security := security_for(source, library, arguments.get("host")):
         arguments.set("transport_security", security)
 
 
@@ -139,27 +142,28 @@ def _make_app(
         source.replace(method, expression(template, SERVER=server, TRANSPORT=transport))
     elif method.attr.value == "http_app":
         source.rename(method, "sse_app" if text_of(transport) == "sse" else "streamable_http_app")
-    if not {"transport_security", "host"} & {*arguments.keywords}:
-        source.advise(call, "Only loopback is accepted as Host and Origin: allow others with transport_security=")
     # The old apps are Starlette's, and ours is plain ASGI.
     paths = (path for each in project.sources for _, _, path in project.old_members(each))
     if arguments.get("middleware") is None and not any(path.startswith("app.") for path in paths):
         return
     assignment = source.parents[call]
     if isinstance(assignment, cst.Assign) and isinstance(variable := assignment.targets[0].target, cst.Name):
-        wrapped = _in_starlette(variable, server, arguments.pop("middleware"))
+        routes = cst.Name(f"{variable.value}_routes")
+        source.replace(call, expression("APP.routes", APP=call))
+        source.change(assignment.targets[0], target=routes)
+        wrapped = _in_starlette(routes, server, arguments.pop("middleware"))
         source.after[source.statement_of(call)] += statements("APP = NEW", APP=variable, NEW=wrapped)
     else:
-        source.replace(call, _in_starlette(call, server, arguments.pop("middleware")))
+        source.replace(call, _in_starlette(expression("APP.routes", APP=call), server, arguments.pop("middleware")))
 
 
 def _in_starlette(
-    app: cst.BaseExpression, server: cst.BaseExpression, middleware: cst.BaseExpression | None
+    routes: cst.BaseExpression, server: cst.BaseExpression, middleware: cst.BaseExpression | None
 ) -> cst.BaseExpression:
-    options = "routes=APP.routes, lifespan=lambda _: SERVER.running()" + ", middleware=LAYERS" * bool(middleware)
+    options = "routes=ROUTES, lifespan=lambda _: SERVER.running()" + ", middleware=LAYERS" * bool(middleware)
     server = cst.Name("self") if isinstance(server, cst.Call) and is_name(server.func, "super") else server
     template = f"use.starlette__applications.Starlette({options})"
-    return expression(template, APP=app, SERVER=server, LAYERS=middleware or "")
+    return expression(template, ROUTES=routes, SERVER=server, LAYERS=middleware or "")
 
 
 def _run_on_uvicorn(source: Source, call: cst.Call, method: cst.Attribute, transport: cst.BaseExpression) -> None:
@@ -170,7 +174,8 @@ def _run_on_uvicorn(source: Source, call: cst.Call, method: cst.Attribute, trans
     more, middleware = arguments.pop("uvicorn_config"), arguments.pop("middleware")
     maker = "sse_app" if text_of(transport) == "sse" else "streamable_http_app"
     arguments.calling(expression(f"SERVER.{maker}", SERVER=method.value))
+    routes = expression("APP.routes", APP=call)
     options = "APP, host=HOST, port=PORT" + ", **MORE or {}" * bool(more)
     serve = "run" if method.attr.value == "run" else "serve"
-    parts = {"APP": _in_starlette(call, method.value, middleware), "HOST": host, "PORT": port, "MORE": more or call}
+    parts = {"APP": _in_starlette(routes, method.value, middleware), "HOST": host, "PORT": port, "MORE": more or call}
     source.replace(call, expression(f"use.uvicorn.Server(use.uvicorn.Config({options})).{serve}()", **parts))

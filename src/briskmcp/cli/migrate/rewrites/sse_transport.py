@@ -7,6 +7,7 @@ import libcst as cst
 
 from briskmcp.cli.migrate.libraries import is_old
 from briskmcp.cli.migrate.project import Project
+from briskmcp.cli.migrate.rewrites.hosts import any_host
 from briskmcp.cli.migrate.source import Source
 from briskmcp.cli.migrate.syntax import expression, last_name
 
@@ -70,7 +71,7 @@ def rewrite(project: Project, source: Source) -> None:
             arguments.set("sse_path", route.get("path", 0) or expression('"/sse"'))
             arguments.calling(expression("SERVER.sse_app", SERVER=server))
             if "transport_security" not in arguments.keywords:
-                source.advise(transport, "Only loopback is accepted as Host: allow others with transport_security=")
+                arguments.set("transport_security", any_host(source, transport))
         route.set("endpoint" if "endpoint" in route.keywords else 1, wiring.variable)
         template = "use.starlette__routing.Route(PATH, endpoint=APP)"
         source.replace(wiring.mount, expression(template, PATH=mount.get("path", 0) or "", APP=wiring.variable))
