@@ -260,6 +260,23 @@ async def test_the_template_with_the_longest_beginning_serves_a_uri(mounted):
     ]
 
 
+async def test_a_mounted_server_with_no_lifespan_has_the_outer_ones_context():
+    @asynccontextmanager
+    async def lifespan(server):
+        yield "pool"
+
+    inner, middle, outer = MCPServer("inner"), MCPServer("middle"), MCPServer("outer", lifespan=lifespan)
+
+    @inner.tool
+    def whose(ctx: Context) -> str:
+        return ctx.lifespan_context
+
+    middle.mount(inner)
+    outer.mount(middle)
+    async with Client(outer) as client:
+        assert await said(client, "whose") == "pool"
+
+
 async def test_lifespans_and_middleware_nest():
     seen = []
 

@@ -176,6 +176,11 @@ class Service:
             self._resources = resources
             yield
 
+    def _take_lifespan_of(self, outer: "Service") -> None:
+        """Mounted and with no lifespan of its own, it has what that of the server which starts it yielded."""
+        if self._user_lifespan is None and not self.worker.lifespan.running:
+            self.lifespan_context = outer.lifespan_context
+
     def _run_with(self, part: _Part) -> None:
         """Have `part` entered whenever the server runs, within the user's lifespan."""
         self._parts.append(part)

@@ -124,6 +124,7 @@ class Mount:
             yield
             return
         self.join()
+        self.service._take_lifespan_of(self.outer.service)
         async with self.service.worker.lifespan.visit():
             yield
 
