@@ -8,6 +8,7 @@ from tests.support.programs import mcp1_python
 
 async def test_instructions_errors_and_results_stay(tmp_path):
     program = """
+        import functools
         from typing import Any, Dict
 
         from mcp.server.fastmcp import FastMCP
@@ -42,6 +43,16 @@ async def test_instructions_errors_and_results_stay(tmp_path):
         mcp.tool(name="old_dict")(wrapped)
         for function in [wrapped, check]:
             mcp.add_tool(function)
+
+        def audited(function, **options):
+            @functools.wraps(function)
+            def wrapper():
+                return function()
+
+            mcp.tool(**options)(wrapper)
+
+        audited(wrapped, name="audited")
+        mcp.tool(name="cached")(functools.cache(wrapped))
 
         @mcp.tool()
         def inspect() -> str:
@@ -106,6 +117,7 @@ async def test_a_server_is_followed_through_modules_classes_and_factories(tmp_pa
                 return Application(MCPServer("shop", "Ask first.", owner="Ann", port=9001, dependencies=[]))
         """,
         "shop/tools.py": """
+            import pydantic
             from mcp.server.fastmcp import Context
 
             async def describe(context):
@@ -114,6 +126,7 @@ async def test_a_server_is_followed_through_modules_classes_and_factories(tmp_pa
 
             def register(app):
                 @app.tool()
+                @pydantic.validate_call
                 async def who(ctx: Context) -> str:
                     return f"{app.settings.port} {await describe(ctx)} {len(app._tool_manager._tools)}"
 

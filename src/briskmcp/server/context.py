@@ -65,6 +65,13 @@ class Context(BaseContext, Generic[LifespanT, _RequestT]):
         yielded: LifespanT = self.mcp_server.lifespan_context
         return yielded
 
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> Any:
+        """So that a function under pydantic's `validate_call` may take one."""
+        from pydantic_core import core_schema
+
+        return core_schema.is_instance_schema(cls)
+
     @property
     def request_context(self) -> RequestContext[LifespanT]:
         """The request as plain data, and what the lifespan yielded as its `lifespan_context`."""

@@ -53,7 +53,7 @@ class Output:
                 if error.code == NOT_FULLY_DEFINED and function.may_wait:
                     raise UnresolvedError(f"The return type of {function.name}", error.message) from None
                 hint, self._adapter = Any, None
-        if structured and schema is None and hint is Any:
+        if structured is True and schema is None and hint is Any:
             raise TypeError(f"structured_output=True needs a return type that JSON can carry on {function.name}")
 
     @computed_once

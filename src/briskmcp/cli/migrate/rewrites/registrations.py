@@ -55,11 +55,13 @@ def _function(
         return None, Defined(source, decorated) if isinstance(decorated, cst.FunctionDef) else None
     call = source.call_of(node) or cst.ensure_type(node, cst.Call)
     given = Arguments(call).get("fn", "name_or_fn", 0)
-    if isinstance(given, cst.Call) and makes_an_item(project, source, given):
+    while isinstance(given, cst.Call):  # `Tool.from_function(function)`, or a wrapper, which keeps the signature
         given = Arguments(given).get("fn", 0)
     is_given = call is not node or last_name(call.func) == "add_tool"
     found = project.meaning(source, given)
     function = found if isinstance(found, Defined) and isinstance(found.node, cst.FunctionDef) else None
+    if function is not None and any("wraps(" in function.source.code(each) for each in function.node.decorators):
+        function = None  # its signature is another's
     return given if is_given and isinstance(given, cst.Name | cst.Attribute) else None, function
 
 

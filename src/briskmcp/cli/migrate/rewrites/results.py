@@ -40,12 +40,18 @@ def _structured_output(function):
 def rewrite(project: Project, source: Source) -> None:
     for item in registrations(project, source):
         options = item.options
-        if item.kind == "tool" and options.get("output_schema") is None and not options.starred("**"):
+        if item.kind == "tool" and options.get("output_schema") is None and not _may_be_unpacked(project, item):
             _keep_structure(project, item)
             if item.function is not None:
                 _check_keys(project, item.function)
     for call, _ in project.made(source, "result"):
         _tool_result(source, call)
+
+
+def _may_be_unpacked(project: Project, item: Registration) -> bool:
+    """Whether `**options` may hold what this would add."""
+    words = (b"structured_output", b"output_schema")
+    return bool(item.options.starred("**")) and any(word in each.content for each in project.sources for word in words)
 
 
 def _keep_structure(project: Project, item: Registration) -> None:
