@@ -5,9 +5,13 @@ import subprocess
 
 import pytest
 
+from tests.migration.published import atlassian, jira
 from tests.migration.published.rig import migrated
 from tests.support.processes import Process
 from tests.support.programs import program
+from tests.support.wire import serving
+
+pytestmark = pytest.mark.timeout(400)  # each starts several large programs
 
 
 def texts(outcomes):
@@ -63,7 +67,7 @@ async def test_the_git_server(tmp_path):
         await caller.call("no_such_tool")
 
     outcomes = await move.compare(lambda side: side.stdio("--repository", "repository", env=env), use)
-    assert "+twee" in texts(outcomes) and ["failed" in outcome for outcome in outcomes].count(True) == 2
+    assert "+twee" in texts(outcomes) and ["failed" in outcome for outcome in outcomes].count(True) == 3
 
 
 async def test_the_sqlite_server(tmp_path):
@@ -154,3 +158,22 @@ async def test_the_memcached_server(tmp_path, two_memcacheds):
         return side.stdio(env={"MEMCACHED_PORT": str(two_memcacheds[side is move.after].port)})
 
     assert "{'city': b'Oslo!', 'sold': b'5'}" in texts(await move.compare(start, use))
+
+
+async def test_the_atlassian_server(tmp_path):
+    move = await migrated(tmp_path, "mcp1", "mcp_atlassian", "mcp_atlassian:main", atlassian.BY_HAND)
+
+    async def use(caller):
+        await caller.call("jira_get_issue", issue_key="OPS-1")
+        await caller.call("jira_search", jql="project = OPS", limit=5)
+        await caller.call("jira_get_issue", issue_key="OPS-2")
+        await caller.call("jira_add_comment", issue_key="OPS-1", body="On my way")
+
+    async with serving(jira.app) as url:
+        env = {"JIRA_URL": url.removesuffix("/mcp"), "JIRA_PERSONAL_TOKEN": "operator", "TOOLSETS": "all"}
+        said = texts(await move.compare(lambda side: side.stdio(env=env), use))
+        assert "The lift is stuck" in said and "operator" in said and "On my way" in said
+
+        http = ["--transport", "streamable-http", "--host", "127.0.0.1", "--port", "{port}", "--read-only"]
+        said = texts(await move.compare(lambda side: side.http(*http, env=env), use, {"Authorization": "Token ada"}))
+        assert "The lift is stuck" in said and "ada" in said and "operator" not in said and "On my way" not in said

@@ -64,16 +64,10 @@ class Side:
 
 @dataclass
 class Move:
-    """A server before and after.
-
-    Attributes:
-        report: What `migrate` printed.
-    """
+    """A server before and after."""
 
     before: Side
     after: Side
-    package: Path
-    report: str
 
     async def compare(self, start, use, headers=None):
         """The contract holds, and `use` gets the same from both. Gives what it got.
@@ -89,7 +83,8 @@ class Move:
             async with asyncio.TaskGroup() as group:
                 for caller, target in zip(callers, targets, strict=True):
                     group.create_task(caller.run(target, use, headers))
-        assert callers[1].outcomes == callers[0].outcomes
+        for before, after in zip(*(caller.outcomes for caller in callers), strict=True):
+            assert after == before, f"It was {before}\nand is {after}"
         return callers[0].outcomes
 
     async def _check_contract(self, before, after, headers):
@@ -106,19 +101,24 @@ class Move:
         assert [one for one in json.loads(checked.stdout)["changes"] if one["what"] == "was added"] == []
 
 
-async def migrated(folder, library, package, entry):
-    """Copies `package` from the published servers on `library`, and migrates the copy."""
+async def migrated(folder, library, package, entry, by_hand=()):
+    """Copies `package` from the published servers on `library`, migrates the copy, and makes the edits `by_hand`."""
     installed, project = published(library), folder / "project"
     shutil.copytree(installed / package, project / package, ignore=shutil.ignore_patterns("__pycache__"))
     done = await run(*BRISKMCP, "migrate", project, "--write")
-    assert done.returncode == 0, done.stderr
+    assert done.returncode == (1 if by_hand else 0) and "Traceback" not in done.stderr, done.stderr
+    for name, pattern, replacement in by_hand:
+        file = project / package / name
+        text, count = re.subn(pattern, replacement, file.read_text("utf-8"), flags=re.MULTILINE | re.DOTALL)
+        assert count, f"{name} has no {pattern}"
+        file.write_text(text, "utf-8")
     sides = (
         Side(entry, folder / "before", [installed], False),
         Side(entry, folder / "after", [project, installed], True),
     )
     for side in sides:
         side.folder.mkdir()
-    return Move(*sides, project / package, done.stdout + done.stderr)
+    return Move(*sides)
 
 
 class Caller:
@@ -136,7 +136,7 @@ class Caller:
         try:
             result = await self.client.call_tool(tool, arguments)
         except RemoteError as error:
-            return self.note({"refused": error.code, "text": error.message})
+            return self.note({"failed": error.message})  # an unknown tool is an error result elsewhere
         text = "\n".join(block.text for block in result.content)
         if result.is_error:
             return self.note({"failed": re.sub(rf"^Error executing tool {tool}: ", "", text)})
