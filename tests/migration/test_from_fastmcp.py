@@ -134,9 +134,9 @@ async def test_the_spellings_of_version_2_are_rewritten(tmp_path):
         def one() -> int:
             return 1
 
-        @second.tool(enabled=True)
-        def two() -> int:
-            return one.fn() + 1
+        @second.tool(enabled=True, exclude_args=["step"])
+        def two(step=1) -> int:
+            return one.fn() + step
 
         @mcp.tool(enabled=False)
         def off(): ...
@@ -150,7 +150,8 @@ async def test_the_spellings_of_version_2_are_rewritten(tmp_path):
     """
     migrated(tmp_path, program)
     seen = await over_stdio(tmp_path, [("b_two",)])
-    assert (sorted(seen["tools"]), seen["results"]) == (["a_one", "b_two"], [([2], {"result": 2})])
+    assert seen["tools"] == {"a_one": ([], ["result"]), "b_two": ([], ["result"])}
+    assert seen["results"] == [([2], {"result": 2})]
 
 
 async def test_a_tool_that_switches_others_and_returns_an_untyped_dict_still_does(tmp_path):

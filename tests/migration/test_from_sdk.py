@@ -340,3 +340,23 @@ async def test_tools_that_were_reached_through_the_private_registry_still_are(tm
 
     seen = await same_before_and_after(tmp_path, mcp1_python(), program, ("names",), described)
     assert seen["results"][1] == ("2.1", "Lists. Read-only.")
+
+
+async def test_a_stdout_that_the_program_has_moved_and_a_union_with_a_foreign_type_still_work(tmp_path):
+    program = """
+        import os
+        import sys
+
+        from mcp.server.fastmcp import FastMCP
+
+        mcp = FastMCP("cache")
+
+        @mcp.tool()
+        def put(value: memoryview | str | int) -> str:
+            return repr(value)
+
+        sys.stdout = os.fdopen(os.dup(1), "w")
+        os.dup2(2, 1)
+        mcp.run()
+    """
+    await same_before_and_after(tmp_path, mcp1_python(), program, ("put", {"value": 7}))

@@ -1,5 +1,6 @@
 """A migrated server listens where it did, and reads the same headers."""
 
+import runpy
 import sys
 
 import httpx2
@@ -9,6 +10,7 @@ from briskmcp import Client
 from tests.support.migration import QUIET, migrated, outcome, write
 from tests.support.processes import Process, free_port
 from tests.support.programs import mcp1_python
+from tests.support.wire import serving
 
 SDK1 = """
 import sys
@@ -93,10 +95,11 @@ uvicorn.run(make_app(mcp._mcp_server), port=PORT)
     "run": FASTMCP.format(serve='mcp.run(transport=TRANSPORT, port=PORT, path="/shop", log_level="error")'),
     "run_async": FASTMCP.format(serve='asyncio.run(mcp.run_http_async(port=PORT, path="/shop", show_banner=False))'),
     "run_unpacked": FASTMCP.format(
-        serve='options = dict(transport=TRANSPORT)\noptions.update(port=PORT, path="/shop")\nmcp.run(**options)'
+        serve='options = dict(transport=TRANSPORT)\noptions.update(port=PORT, path="/shop", middleware=[])\n'
+        "mcp.run(**options)"
     ),
     "run_with_middleware": FASTMCP.format(
-        serve='mcp.run("http", port=PORT, path="/shop", middleware=[Middleware(CORSMiddleware)])'
+        serve='mcp.run(TRANSPORT, port=PORT, path="/shop", middleware=[Middleware(CORSMiddleware)])'
     ),
     "mounted": FASTMCP.format(
         serve='app = mcp.http_app("/shop")\n'
@@ -124,8 +127,34 @@ async def test_the_address_and_the_headers_stay(tmp_path, way):
 
 def test_a_server_beyond_loopback_still_answers_under_any_name(tmp_path):
     run = migrated(tmp_path, 'from mcp.server.fastmcp import FastMCP\nmcp = FastMCP(host="0.0.0.0")\n')
-    program = {}
-    exec((tmp_path / "server.py").read_text(), program)
+    program = runpy.run_path(tmp_path / "server.py")
     assert program["mcp"].http_options["host"] == "0.0.0.0"
     assert program["mcp"].http_options["transport_security"].allowed_hosts == ["*"]
     assert "server.py:2: note: Any Host is accepted" in run.stderr
+
+
+async def test_fixed_tokens_are_still_asked_for(tmp_path):
+    program = """
+        from fastmcp import FastMCP
+        from fastmcp.server.auth import StaticTokenVerifier
+
+        mcp = FastMCP("shop", auth=StaticTokenVerifier(tokens={"secret": {"client_id": "ann", "scopes": []}}))
+    """
+    migrated(tmp_path, program)
+    async with serving(runpy.run_path(tmp_path / "server.py")["mcp"]) as url:
+        async with httpx2.AsyncClient() as http:
+            assert (await http.post(url, json={})).status_code == 401
+        async with Client(url, auth="secret") as client:
+            assert client.server_info.name == "shop"
+
+
+def test_a_provider_that_is_left_never_leaves_the_server_open(tmp_path):
+    program = """
+        from fastmcp import FastMCP
+        from fastmcp.server.auth.providers.debug import DebugTokenVerifier
+
+        mcp = FastMCP("shop", auth=DebugTokenVerifier())
+    """
+    migrated(tmp_path, program, exit_code=1)
+    with pytest.raises((TypeError, ValueError)):
+        runpy.run_path(tmp_path / "server.py")["mcp"].streamable_http_app()

@@ -5,6 +5,8 @@ import asyncio
 import httpx2
 import pytest
 from starlette.applications import Starlette
+from starlette.middleware import Middleware
+from starlette.middleware.trustedhost import TrustedHostMiddleware
 from starlette.responses import PlainTextResponse
 from starlette.routing import Route
 
@@ -40,3 +42,16 @@ async def test_its_routes_serve_the_endpoint_among_another_apps_own():
             assert client.server_info.name == "shop"
         async with httpx2.AsyncClient() as http:
             assert (await http.get(url.replace("/mcp", "/mine"))).text == "mine"
+
+
+async def test_asgi_middleware_sees_every_request_first():
+    port = free_port()
+    layers = [Middleware(TrustedHostMiddleware, allowed_hosts=["shop.test"])]
+    running = asyncio.create_task(MCPServer("shop").run_async("http", port=port, asgi_middleware=layers))
+    try:
+        await eventually(lambda: is_listening(port))
+        async with httpx2.AsyncClient() as http:
+            assert (await http.post(f"http://127.0.0.1:{port}/mcp", json={})).text == "Invalid host header"
+    finally:
+        running.cancel()
+        await asyncio.wait([running])

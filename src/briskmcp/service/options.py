@@ -1,8 +1,11 @@
 """The keywords for serving over HTTP."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal, TypedDict
 
 if TYPE_CHECKING:
+    from starlette.middleware import Middleware
+
     from briskmcp.service.http.guard import TransportSecuritySettings
 
 Transport = Literal["stdio", "streamable-http", "http", "sse"]
@@ -26,3 +29,4 @@ class RunOptions(HttpOptions, total=False):
     """The keywords of `run` over HTTP."""
 
     port: int
+    asgi_middleware: "Sequence[Middleware]"

@@ -162,7 +162,10 @@ def _http_server(service: Service, transport: str, options: RunOptions) -> "uvic
     for_app, own = options.copy(), service.http_options
     host = for_app.setdefault("host", own.get("host", "127.0.0.1"))
     port = for_app.pop("port", own.get("port", 8000))
-    app = app_for(service, transport, for_app)
+    layers = for_app.pop("asgi_middleware", own.get("asgi_middleware"))
+    app: Any = app_for(service, transport, for_app)
+    for layer in reversed(layers or ()):
+        app = layer.cls(app, *layer.args, **layer.kwargs)
     return uvicorn.Server(uvicorn.Config(app, host=host, port=port, **uvicorn_options(service)))
 
 

@@ -223,7 +223,8 @@ class Service:
         """
         from briskmcp.service.http.app import HttpApp
 
-        own = {name: value for name, value in self.http_options.items() if name not in ("port", "sse_path")}
+        for_others = ("port", "asgi_middleware", "sse_path")
+        own = {name: value for name, value in self.http_options.items() if name not in for_others}
         return HttpApp(self, cast(HttpOptions, own | options))
 
     def sse_app(self, **options: Unpack[HttpOptions]) -> "HttpApp":
@@ -237,7 +238,8 @@ class Service:
         Args:
             transport: "http" is short for "streamable-http". "sse" serves that and the deprecated HTTP+SSE transport
                 side by side.
-            **options: Over HTTP: `host` ("127.0.0.1"), `port` (8000), and those of `streamable_http_app`.
+            **options: Over HTTP: `host` ("127.0.0.1"), `port` (8000), `asgi_middleware` (Starlette's `Middleware`
+                entries, the first outermost), and those of `streamable_http_app`.
         """
         from briskmcp.service.runner import run
 

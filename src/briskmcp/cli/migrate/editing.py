@@ -27,6 +27,8 @@ class _Editor(cst.CSTTransformer):
         self._source = source
         self._naming = naming
         self._depth: Counter[cst.CSTNode] = Counter()
+        edits = (*source.replacements, *source.calls, *source.removed, *source.after)
+        self._on_the_way = {outer for node in edits for outer in (node, *source.ancestors(node))}
         quotes = Counter(string.quote for string in source.all(cst.SimpleString))
         self._quotes = ["'" if quotes["'"] > quotes['"'] else '"']
 
@@ -39,15 +41,18 @@ class _Editor(cst.CSTTransformer):
             steps.append(self._source.calls[node].build)
         return steps[self._depth[node]]() if self._depth[node] < len(steps) else None
 
+    def _is_untouched(self, node: cst.CSTNode) -> bool:
+        return node in self._source.parents and node not in self._on_the_way
+
     def on_visit(self, node: cst.CSTNode) -> bool:
-        if node in self._source.removed or self._stand_in(node) is not None:
+        if self._is_untouched(node) or node in self._source.removed or self._stand_in(node) is not None:
             return False
         if isinstance(node, cst.FormattedString):  # before Python 3.12, it cannot hold its own quotes
             self._quotes.append("'" if node.end[0] == '"' else '"')
         return not _is_use(node)
 
     def on_leave(self, original_node: Any, updated_node: Any) -> Any:
-        if original_node in self._source.removed:
+        if self._is_untouched(original_node) or original_node in self._source.removed:
             return updated_node
         if (new := self._stand_in(original_node)) is not None:
             self._depth[original_node] += 1

@@ -50,11 +50,11 @@ SAME_AS = {
 }
 
 _SAME_NAME = """
-    AcceptedElicitation AccessToken AssistantMessage Audio AuthSettings CacheHint CancelledElicitation Context
-    DeclinedElicitation Depends Elicit ElicitationResult Image ListRoots MCPError MCPServer Message PathEscapeError
-    RequestStateSecurity Resolve ResourceError ResourceNotFoundError ResourceSecurity Sample TokenVerifier ToolError
-    TransportSecuritySettings UserMessage get_access_token get_context safe_join
-    ConnectionClosedError RequestTimeoutError Apps ResourceCsp ResourcePermissions client_supports_apps
+    AcceptedElicitation AccessToken Apps AssistantMessage Audio AuthSettings CacheHint CancelledElicitation
+    ConnectionClosedError Context DeclinedElicitation Depends Elicit ElicitationResult Image ListRoots MCPError
+    MCPServer Message PathEscapeError RequestStateSecurity RequestTimeoutError Resolve ResourceCsp ResourceError
+    ResourceNotFoundError ResourcePermissions ResourceSecurity Sample StaticTokenVerifier TokenVerifier ToolError
+    TransportSecuritySettings UserMessage client_supports_apps get_access_token get_context safe_join
 """
 _SDK_CLIENT = """
     CacheConfig Client ClientRequestContext PromptsListChanged ResourcesListChanged ResourceUpdated

@@ -27,6 +27,8 @@ _RECIPES = {
     "give streamable_http_app() to uvicorn yourself": "uvicorn_config",
     "use ctx.elicit(message, Model) or ctx.elicit_url(message, url)": "elicitation UrlElicitationRequiredError",
     "use briskmcp.Client, and read .tools of a list and .structured_content of a result": "Client client",
+    "put it in transport_security=TransportSecuritySettings(...)": "allowed_hosts allowed_origins",
+    "put them in auth=AuthSettings(required_scopes=[...])": "required_scopes",
     "return an EmbeddedResource": "File",
     "make it `async def`": "run_in_thread",
     "use logging.basicConfig, or MCPServer(log_level=...)": "configure_logging",

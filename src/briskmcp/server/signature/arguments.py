@@ -207,7 +207,7 @@ def _adapter_for(parameters: Sequence[inspect.Parameter], takes_extra: bool) -> 
         if default is not parameter.empty:
             hint = Annotated[hint, default if isinstance(default, FieldInfo) else Field(default=default)]
         fields[parameter.name] = hint
-    config = ConfigDict(extra="allow" if takes_extra else "forbid", allow_inf_nan=False)
+    config = ConfigDict(extra="allow" if takes_extra else "forbid", allow_inf_nan=False, arbitrary_types_allowed=True)
     return TypeAdapter(with_config(config)(typed_dict("Arguments", fields)))
 
 

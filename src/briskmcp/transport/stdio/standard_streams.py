@@ -15,7 +15,7 @@ from briskmcp.protocol.budget import Budget
 @functools.cache
 def claim() -> tuple[int, int]:
     """Move the wire to private descriptors, for good. From now on stdin is empty and stdout goes to stderr."""
-    wire = os.dup(0), os.dup(1)  # not inherited by children
+    wire = os.dup(0), os.dup(_output())  # not inherited by children
     null = os.open(os.devnull, os.O_RDONLY)
     os.dup2(null, 0)
     os.close(null)
@@ -28,6 +28,14 @@ def claim() -> tuple[int, int]:
     sys.stdout = sys.stderr
     use_utf8(sys.stderr)
     return wire
+
+
+def _output() -> int:
+    """A program may have moved the wire itself, to `sys.stdout` alone, to keep a native library from printing on it."""
+    with suppress(AttributeError, OSError, ValueError):
+        if sys.stdout.fileno() > 2 and os.path.sameopenfile(1, 2):
+            return sys.stdout.fileno()
+    return 1
 
 
 def _tell_windows() -> None:

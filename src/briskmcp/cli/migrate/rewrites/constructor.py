@@ -8,6 +8,7 @@ import libcst as cst
 
 from briskmcp.cli.migrate.libraries import Library
 from briskmcp.cli.migrate.project import Defined, Part, Project
+from briskmcp.cli.migrate.recipes import recipe_for
 from briskmcp.cli.migrate.rewrites.hosts import security_for
 from briskmcp.cli.migrate.rewrites.settings import HTTP_DEFAULTS
 from briskmcp.cli.migrate.source import Source
@@ -61,7 +62,17 @@ def rewrite(project: Project, source: Source) -> None:
         _sort_unpacked(project, source, made)
         _expose_errors(source, made)
         if made.library is Library.FASTMCP and "auth" in given and arguments.get("auth") is not None:
-            source.to_do(made.call, "auth= holds a provider of FastMCP: pass token_verifier= and AuthSettings instead")
+            _move_auth(project, source, made.call)
+
+
+def _move_auth(project: Project, source: Source, call: cst.Call) -> None:
+    """Of FastMCP's providers, only the one for fixed tokens has a twin."""
+    paths = {path for each in project.sources for path in project.imports(each).values()}
+    providers = {path.rpartition(".")[2] for path in paths if path.startswith("fastmcp.server.auth")}
+    if providers == {"StaticTokenVerifier"}:
+        source.arguments(call).rename({"auth": "token_verifier"})
+    else:
+        source.to_do(call, f"auth= holds a provider of FastMCP: {recipe_for('auth')}")
 
 
 def _constructions(project: Project, source: Source) -> Iterator[Construction]:

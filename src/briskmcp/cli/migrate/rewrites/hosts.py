@@ -8,6 +8,7 @@ from briskmcp.cli.migrate.syntax import expression, is_name, text_of
 
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 ANY_HOST = 'use.briskmcp.TransportSecuritySettings(allowed_hosts=["*"])'
+ANY_HOST_ADVICE = 'Any Host is accepted, as before: put your names in place of "*". Web pages need allowed_origins'
 
 
 def security_for(source: Source, library: Library, host: cst.BaseExpression | None) -> cst.BaseExpression | None:
@@ -22,5 +23,5 @@ def security_for(source: Source, library: Library, host: cst.BaseExpression | No
 
 def any_host(source: Source, at: cst.CSTNode) -> cst.BaseExpression:
     """`Origin` is still checked, which keeps web pages from calling tools."""
-    source.advise(at, 'Any Host is accepted, as before: put your names in place of "*". Web pages need allowed_origins')
+    source.advise(at, ANY_HOST_ADVICE)
     return expression(ANY_HOST)

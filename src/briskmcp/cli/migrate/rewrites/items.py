@@ -6,7 +6,7 @@ from briskmcp.cli.migrate.libraries import Library
 from briskmcp.cli.migrate.project import Defined, Project
 from briskmcp.cli.migrate.rewrites.registrations import Registration, registrations
 from briskmcp.cli.migrate.source import Source
-from briskmcp.cli.migrate.syntax import expression, is_name, last_name, statements
+from briskmcp.cli.migrate.syntax import expression, is_name, last_name, parameters_of, statements, text_of
 
 _DROPPED_IF_NONE = ("exclude_args", "auth", "version", "tags", "task", "app", "enabled")
 _OF_A_COMPONENT = ("fn", "name", "description", "parameters", "enable", "disable", "enabled", "run", "tags")
@@ -47,8 +47,25 @@ def _fastmcp_options(item: Registration) -> None:
         options.set("structured_output", cst.Name("False"))
     if is_name(options.get("run_in_thread"), "True"):
         options.pop("run_in_thread")
+    _exclude_arguments(item)
     if (enabled := options.pop("enabled")) is not None and not is_name(enabled, "True"):
         options.set("visible", expression("lambda _, enabled=ENABLED: enabled", ENABLED=enabled))
+
+
+def _exclude_arguments(item: Registration) -> None:
+    """A parameter that clients do not see gets its default."""
+    listed, function = item.options.get("exclude_args"), item.function
+    if not isinstance(listed, cst.List) or function is None or not isinstance(function.node, cst.FunctionDef):
+        return
+    names = [text_of(element.value) for element in listed.elements]
+    hidden = [each for each in parameters_of(function.node) if each.name.value in names and each.default]
+    if len(hidden) == len(names):
+        item.options.pop("exclude_args")
+        for each in hidden:
+            hint = each.annotation.annotation if each.annotation else cst.Name("object")
+            template = "use.typing.Annotated[HINT, use.briskmcp.Depends(lambda: DEFAULT)]"
+            new = cst.Annotation(expression(template, HINT=hint, DEFAULT=each.default or hint))
+            function.source.change(each, annotation=new, equal=cst.AssignEqual())
 
 
 def _returns_text(function: Defined | None) -> bool:

@@ -4,7 +4,8 @@ import libcst as cst
 
 from briskmcp.cli.migrate.libraries import Library
 from briskmcp.cli.migrate.project import Project
-from briskmcp.cli.migrate.rewrites.hosts import any_host, security_for
+from briskmcp.cli.migrate.recipes import recipe_for
+from briskmcp.cli.migrate.rewrites.hosts import ANY_HOST, ANY_HOST_ADVICE, any_host, security_for
 from briskmcp.cli.migrate.source import Source
 from briskmcp.cli.migrate.syntax import dictionary, expression, is_name, key_of, last_name, statements, text_of
 
@@ -30,6 +31,17 @@ _POSITIONS = {
 }
 _DROPPED = ("show_banner", "log_level", "mount_path", "stateless", "retry_interval", "json_cancel_on_disconnect")
 _SECURITY = ("allowed_hosts", "allowed_origins")
+_SERVING_OPTIONS = f'''
+def _serving_options(options: dict, transport: str) -> dict:
+    """FastMCP's keywords for serving, as briskmcp takes them."""
+    path = "sse_path" if options.get("transport", transport) == "sse" else "streamable_http_path"
+    names = {{"path": path, "middleware": "asgi_middleware"}}
+    unused = ("show_banner", "log_level", "stateless")
+    new = {{names.get(key, key): value for key, value in options.items() if value is not None and key not in unused}}
+    if new.get("host", "localhost") not in ("127.0.0.1", "localhost", "::1"):
+        new.setdefault("transport_security", {ANY_HOST})
+    return new
+'''
 
 
 def rewrite(project: Project, source: Source) -> None:
@@ -55,12 +67,12 @@ def _serve(project: Project, source: Source, call: cst.Call, method: cst.Attribu
         arguments.pop(dropped)
     _keep_hosts(source, call, library)
     for mapping in arguments.starred("**"):
-        _rename_keys(project, source, mapping, transport, library)
+        _rename_keys(project, source, call, mapping, transport, library)
     _move_path(source, call, transport)
+    if name in _RUNNERS:
+        arguments.rename({"middleware": "asgi_middleware"})
     if name in _APPS:
         _make_app(project, source, call, method, transport)
-    elif {"middleware", "uvicorn_config"} & {*arguments.keywords} and text_of(transport) not in (None, "stdio"):
-        _run_on_uvicorn(source, call, method, transport)
     elif name in ("run_http_async", "run_sse_async"):
         source.rename(method, "run_async")
         if given is None:
@@ -88,11 +100,12 @@ def _move_path(source: Source, call: cst.Call, transport: cst.BaseExpression) ->
 def _keep_hosts(source: Source, call: cst.Call, library: Library) -> None:
     arguments = source.arguments(call)
     if lists := {name: value for name in _SECURITY if (value := arguments.pop(name)) is not None}:
-        arguments.pop("host_origin_protection")
         keywords = ", ".join(f"{name}={name.upper()} or ()" for name in lists)
         parts = {name.upper(): value for name, value in lists.items()}
         arguments.set("transport_security", expression(f"use.briskmcp.TransportSecuritySettings({keywords})", **parts))
-    if {"transport_security", "host_origin_protection"} & {*arguments.keywords} or arguments.starred("**"):
+    protection = arguments.pop("host_origin_protection")
+    is_protected = protection is not None and not is_name(protection, "False", "None")
+    if is_protected or "transport_security" in arguments.keywords or arguments.starred("**"):
         return
     if library is Library.FASTMCP and last_name(call.func) in _APPS:
         arguments.set("transport_security", any_host(source, call))
@@ -101,26 +114,26 @@ def _keep_hosts(source: Source, call: cst.Call, library: Library) -> None:
 
 
 def _rename_keys(
-    project: Project, source: Source, mapping: cst.BaseExpression, transport: cst.BaseExpression, library: Library
+    project: Project,
+    source: Source,
+    call: cst.Call,
+    mapping: cst.BaseExpression,
+    transport: cst.BaseExpression,
+    library: Library,
 ) -> None:
-    """`run(**options)`, where the keys of `options` can be seen."""
+    """`run(**options)`."""
     keys = project.keys_of(source, mapping)
-    names = [*dict.fromkeys(map(key_of, keys or ()))]
-    if keys is None and library is Library.FASTMCP:
-        source.advise(mapping, "Check these keywords: path is now streamable_http_path, and show_banner is gone")
-    if "host" in names and "transport_security" not in names:
+    for key in keys or ():
+        if key_of(key) in ("uvicorn_config", "event_store", "max_request_body_size", *_SECURITY):
+            source.to_do(key, f"There is no option {key_of(key)}: {recipe_for(key_of(key))}")
+    names = set(map(key_of, keys or ()))
+    if library is Library.FASTMCP and (keys is None or names & {"host", "path", "middleware", *_DROPPED}):
+        source.define(_SERVING_OPTIONS)
+        renamed = expression("_serving_options(ALL, TRANSPORT)", ALL=mapping, TRANSPORT=transport)
+        source.arguments(call).replace_value(mapping, renamed)
+        source.advise(mapping, ANY_HOST_ADVICE)
+    elif "host" in names and "transport_security" not in names:
         source.advise(mapping, "Clients that use another name than the host's need transport_security= to allow it")
-    dropped = repr([name for name in names if name in _DROPPED]).replace("'", '"')
-    if "path" not in names and dropped == "[]":
-        return
-    new = '"sse_path"' if text_of(transport) == "sse" else '"streamable_http_path"'
-    if text_of(transport) is None or "transport" in names:
-        chosen = 'ALL.get("transport")' if "transport" in names else "TRANSPORT"
-        new = f'"sse_path" if {chosen} == "sse" else "streamable_http_path"'
-    key = f'{{"path": {new}}}.get(key, key)' if "path" in names else "key"
-    kept = "value is not None" + ("" if dropped == "[]" else f" and key not in {dropped}")
-    renamed = expression(f"{{{key}: value for key, value in ALL.items() if {kept}}}", ALL=mapping, TRANSPORT=transport)
-    source.arguments(cst.ensure_type(source.around(mapping, cst.Call), cst.Call)).replace_value(mapping, renamed)
 
 
 def _leave_out_on_stdio(source: Source, call: cst.Call, transport: cst.BaseExpression) -> None:
@@ -164,18 +177,3 @@ def _in_starlette(
     server = cst.Name("self") if isinstance(server, cst.Call) and is_name(server.func, "super") else server
     template = f"use.starlette__applications.Starlette({options})"
     return expression(template, ROUTES=routes, SERVER=server, LAYERS=middleware or "")
-
-
-def _run_on_uvicorn(source: Source, call: cst.Call, method: cst.Attribute, transport: cst.BaseExpression) -> None:
-    """For ASGI middleware and uvicorn's own options, which `run` does not take."""
-    arguments = source.arguments(call)
-    arguments.pop("transport", 0)
-    host, port = arguments.get("host") or expression('"127.0.0.1"'), arguments.pop("port") or cst.Integer("8000")
-    more, middleware = arguments.pop("uvicorn_config"), arguments.pop("middleware")
-    maker = "sse_app" if text_of(transport) == "sse" else "streamable_http_app"
-    arguments.calling(expression(f"SERVER.{maker}", SERVER=method.value))
-    routes = expression("APP.routes", APP=call)
-    options = "APP, host=HOST, port=PORT" + ", **MORE or {}" * bool(more)
-    serve = "run" if method.attr.value == "run" else "serve"
-    parts = {"APP": _in_starlette(routes, method.value, middleware), "HOST": host, "PORT": port, "MORE": more or call}
-    source.replace(call, expression(f"use.uvicorn.Server(use.uvicorn.Config({options})).{serve}()", **parts))
