@@ -64,13 +64,15 @@ async def test_one_odd_definition_does_not_cost_its_neighbours(caplog):
         {"name": "bare"},
         {"name": "text", "inputSchema": {"type": "string"}},
         {"name": "marked", "inputSchema": marked},
+        {"name": "typo", "inputSchema": {"type": "object", "properties": {"a": {"type": "text"}}}},
+        {"name": "dangling", "inputSchema": NUMBER, "outputSchema": {"$ref": "#/$defs/none"}},
         7,
     ]
     mcp = tenants({"ann": [*odd, {"name": "own", "inputSchema": NUMBER}, {"name": "fine", "inputSchema": NUMBER}]})
     mcp.add_tool(lambda: "registered", "own")
     async with Client(mcp, principal=user("ann")) as client:
         assert (await tool_names(client), await said(client, "own")) == (["own", "fine"], "registered")
-        assert caplog.text.count("left out") == 5
+        assert caplog.text.count("left out") == 7
         with pytest.raises(RemoteError, match="Unknown tool"):
             await client.call_tool("bare")
 
@@ -80,11 +82,11 @@ async def test_a_list_function_that_fails_is_no_empty_list(is_mounted):
     def list_tools():
         raise errors.pop()
 
-    errors, mcp = [ToolError("The catalogue is closed"), KeyError("secret")], MCPServer("shop")
+    errors, mcp = [ToolError("The catalogue is closed"), KeyError("secret"), TimeoutError()], MCPServer("shop")
     mcp.add_computed_tools(list_tools, lambda name, arguments: "")
     (outer := MCPServer("outer")).mount(mcp, "x")
     async with Client(outer if is_mounted else mcp) as client:
-        for text in ("failed unexpectedly", "The catalogue is closed"):
+        for text in ("failed unexpectedly", "failed unexpectedly", "The catalogue is closed"):
             with pytest.raises(RemoteError, match=text):
                 await client.list_tools()
 
@@ -118,3 +120,28 @@ async def test_two_tenants_at_once_over_http():
             calls = [said(client, f"{name}_report") for client, name in [(ann, "ann"), (bob, "bob")] * 20]
             assert await asyncio.gather(*calls) == ["ann_report for ann", "bob_report for bob"] * 20
             assert (await ann.list_tools()).cache_scope == "private"
+
+
+async def test_the_timeout_holds_for_the_list_function_too():
+    async def list_tools():
+        await asyncio.Event().wait()
+
+    mcp = MCPServer("shop")
+    mcp.add_computed_tools(list_tools, lambda name, arguments: "", timeout=0.05)
+    async with Client(mcp) as client:
+        for request in (client.list_tools(), client.call_tool("any")):
+            with pytest.raises(RemoteError, match=r"did not list its tools within 0\.05 s"):
+                await request
+
+
+async def test_enabling_one_set_of_a_mounted_server_does_not_bring_back_another():
+    inner, outer = MCPServer("inner"), MCPServer("outer")
+    for tag in ("read", "write"):
+        tools = [{"name": tag, "inputSchema": {"type": "object"}}]
+        inner.add_computed_tools(lambda tools=tools: tools, lambda name, arguments: name, tags={tag})
+    outer.mount(inner)
+    outer.enable(tags={"read"}, only=True)
+    async with Client(outer) as client:
+        assert "write" not in await tool_names(client)
+        with pytest.raises(RemoteError, match="Unknown tool"):
+            await client.call_tool("write")

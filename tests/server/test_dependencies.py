@@ -1,9 +1,12 @@
 import asyncio
 import contextvars
+import io
 import sqlite3
 import threading
+import time
 from contextlib import asynccontextmanager, closing, contextmanager
-from typing import Annotated
+from typing import Annotated, TextIO
+from unittest.mock import MagicMock
 
 import anyio
 import httpx2
@@ -372,3 +375,125 @@ async def test_get_context_works_in_a_direct_call_and_nowhere_outside_one():
     assert text_of(await mcp.call_tool("name", {})) == "shop"
     with pytest.raises(RuntimeError, match="only while an MCPServer serves"):
         get_context()
+
+
+@pytest.mark.parametrize("ending", ["cancelled", "timed out"])
+async def test_a_teardown_that_has_begun_is_not_cut_short(ending, clock):
+    log, mcp, go_on = [], MCPServer("shop"), asyncio.Event()
+
+    async def session():
+        yield
+        log.append("closing")
+        await go_on.wait()
+        log.append("closed")
+
+    @mcp.tool(timeout=60 if ending == "timed out" else None)
+    async def work(db=Depends(session)) -> None: ...
+
+    async with Client(mcp) as client:
+        call = asyncio.create_task(client.call_tool("work", read_timeout_seconds=600))
+        await eventually(lambda: log)
+        call.cancel() if ending == "cancelled" else await clock.skip(61)
+        await asyncio.wait([call])
+        go_on.set()
+        await eventually(lambda: "closed" in log)
+
+
+async def test_a_teardown_that_hangs_is_cancelled_some_seconds_after_its_call(clock):
+    log, mcp = [], MCPServer("shop")
+
+    async def session():
+        yield
+        with providers(log)["contextmanager"]():
+            await asyncio.Event().wait()
+
+    mcp.add_tool(lambda db=Depends(session): None, "work")
+    async with Client(mcp) as client:
+        call = asyncio.create_task(client.call_tool("work"))
+        await eventually(lambda: log)
+        call.cancel()
+        await asyncio.wait([call])
+        await clock.skip(6)
+        await eventually(lambda: log == ["open", "CancelledError"])
+
+
+@pytest.mark.parametrize("is_mounted", [True, False])
+async def test_the_lifespan_ends_only_after_the_teardown_of_a_call_that_was_given_up(is_mounted):
+    log = []
+
+    @asynccontextmanager
+    async def lifespan(server):
+        yield
+        log.append("pool closed")
+
+    async def session():
+        try:
+            yield
+        finally:
+            await asyncio.sleep(0.1)
+            log.append("given back")
+
+    async def work(db=Depends(session)) -> None:
+        log.append("began")
+        await asyncio.Event().wait()
+
+    mcp, inner = MCPServer("shop", lifespan=lifespan), MCPServer("inner")
+    mcp.mount(inner)
+    (inner if is_mounted else mcp).add_tool(work)
+    async with Client(mcp) as client:
+        call = asyncio.create_task(client.call_tool("work"))
+        await eventually(lambda: log)
+        call.cancel()
+    assert log == ["began", "given back", "pool closed"]
+
+
+async def test_a_plain_resolver_uses_a_dependency_in_its_thread():
+    mcp = MCPServer("shop")
+
+    def database():
+        with closing(sqlite3.connect(":memory:")) as db:
+            yield db
+
+    def price(db=Depends(database)):
+        return db.execute("select 4").fetchone()[0]
+
+    mcp.add_tool(lambda amount=Resolve(price): amount, "quote")
+    async with Client(mcp) as client:
+        assert await said(client, "quote") == "4"
+
+
+@pytest.mark.parametrize("way", ["generator", "async generator"])
+async def test_a_dependency_stays_open_while_a_resolver_uses_it(way):
+    log, mcp = [], MCPServer("shop")
+
+    def slow(db=Depends(providers(log)[way])):
+        log.append("began")
+        time.sleep(0.2)
+        log.append("returned")
+
+    mcp.add_tool(lambda value=Resolve(slow): value, "work")
+    async with Client(mcp) as client:
+        call = asyncio.create_task(client.call_tool("work"))
+        await eventually(lambda: "began" in log)
+        call.cancel()
+    assert log[:3] == ["open", "began", "returned"]
+
+
+@pytest.mark.parametrize(("hint", "make"), [(TextIO, io.StringIO), (httpx2.AsyncClient, MagicMock)])
+async def test_a_shared_file_or_a_mock_is_passed_on_as_it_is(hint, make):
+    mcp, shared = MCPServer("shop"), make()
+
+    @mcp.tool
+    def write(target: hint = Depends(lambda: shared)) -> bool:
+        target.write("line")
+        return target is shared
+
+    async with Client(mcp) as client:
+        assert [await said(client, "write") for _ in range(2)] == ["true"] * 2
+
+
+async def test_a_dependency_gets_the_tools_default_under_a_written_schema_too():
+    mcp = MCPServer("shop")
+    mcp.add_tool(lambda region="eu", db=Depends(lambda region: region): db, "work", input_schema={"type": "object"})
+    async with Client(mcp) as client:
+        assert (await said(client, "work"), await said(client, "work", region="us")) == ("eu", "us")

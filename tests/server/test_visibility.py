@@ -5,7 +5,7 @@ import pytest
 
 from briskmcp import CacheHint, Client, Context, MCPServer, RemoteError, ToolsListChanged, types
 from tests.server.composing import said, tool_names, user
-from tests.support.processes import free_port, served
+from tests.support.processes import free_port, redis_server, served
 
 COMPANY = "tests/servers/company.py:mcp"
 
@@ -195,3 +195,49 @@ async def test_a_server_that_disables_nothing_makes_no_store(tmp_path):
     async with Client(MCPServer(store=f"sqlite:///{tmp_path}/s.db")) as client:
         assert await tool_names(client) == []
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("change", ["hidden", "disabled", "disabled on another replica", "so, and not mounted"])
+async def test_a_listener_hears_no_more_of_a_resource_that_has_gone(change, tmp_path):
+    def replica():
+        mcp = inner = MCPServer("shop", store=f"sqlite:///{tmp_path}/s.db")
+        if change != "so, and not mounted":
+            mcp.mount(inner := MCPServer("books"), visible=lambda principal: is_visible)
+        inner.add_resource(lambda: "", "books://secret", tags={"admin"})
+        mcp.add_resource(lambda: "", "books://open")
+        return mcp, inner
+
+    (mcp, inner), (other, _), is_visible = replica(), replica(), True
+    async with Client(mcp) as client, Client(other):
+        assert len((await client.list_resources()).resources) == 2
+        async with client.listen(resource_subscriptions=["books://secret", "books://open"]) as events:
+            await inner.notify_resource_updated("books://secret")
+            assert (await anext(events)).uri == "books://secret"
+            if change == "hidden":
+                is_visible = False
+            else:
+                await (mcp if change == "disabled" else other).disable(tags={"admin"})
+            await asyncio.create_task(inner.notify_resource_updated("books://secret"))
+            for _ in range(3):
+                await asyncio.create_task(mcp.notify_resource_updated("books://open"))
+                assert (await anext(events)).uri == "books://open"
+
+
+@pytest.mark.parametrize(
+    ("options", "scope"), [({}, "public"), ({"scopes": ["admin"]}, "private"), ({"visible": bool}, "private")]
+)
+async def test_what_only_some_may_read_of_a_mount_is_not_for_a_shared_cache(options, scope):
+    inner, outer = MCPServer("inner"), MCPServer("outer")
+    inner.add_resource(lambda: "", "books://year", ttl=60, cache_scope="public")
+    outer.mount(inner, **options)
+    async with Client(outer, principal=user("ann", "admin")) as client:
+        assert (await client.read_resource("books://year")).cache_scope == scope
+
+
+async def test_the_first_request_after_the_store_is_back_goes_by_it(clock):
+    redis = redis_server()
+    async with Client(shop({"tags": {"write"}}, store=redis.url)) as client:
+        assert await tool_names(client) == []
+        with redis:
+            await clock.skip(60)
+            assert await said(client, "refund") == "ok"

@@ -21,6 +21,7 @@ from briskmcp.protocol.handler import JSON, SECRET_HEADERS, Exchange, Handover, 
 from briskmcp.runtime.background import start_clean
 from briskmcp.runtime.round_end import QUIET_TURNS
 from briskmcp.runtime.rounds import answers_in, binding, digest, require_capability
+from briskmcp.runtime.teardown import cancel_after_teardown
 
 # How long, and for how many calls, a last result is kept for a retry that is sent again.
 _REPEAT_SECONDS = 60
@@ -99,7 +100,7 @@ class AskingCall:
 
     def cancel(self) -> None:
         self.cancelled = True
-        self.task.cancel()
+        cancel_after_teardown(self.task)
         self._end_waits()
 
     def _end_waits(self) -> None:

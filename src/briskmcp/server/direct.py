@@ -2,7 +2,6 @@
 
 import asyncio
 import copy
-import time
 from collections.abc import Callable
 
 from briskmcp.protocol import methods
@@ -41,8 +40,7 @@ class DirectUse:
         with self._worker.as_current():
             noted = note_context(noted_context(self._worker) or self._context_for(PassingRun(request, exchange)))
             try:
-                if self._worker.lifespan.running and self._worker.refresh_at < time.monotonic():
-                    await self._worker.refresh()
+                await self._worker.catch_up()
                 return await self._worker.handler(request, exchange)
             finally:
                 current_context.reset(noted)

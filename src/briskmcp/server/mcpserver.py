@@ -404,6 +404,7 @@ class MCPServer(Service):
     async def _stop_work(self) -> None:
         await super()._stop_work()
         await self._questions.close()
+        await self._items.setting.wait_for_teardowns()
         await self._items.switches.close()
 
     # Using the server from your own code, with no middleware in between. Within a request, it acts for that caller

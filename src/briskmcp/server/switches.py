@@ -176,8 +176,9 @@ class Switches:
             return
         if self._reading is None or self._reading.done():
             self._reading = self._background.spawn(self._read())
-        if self._has_failed:  # no request waits for a store that is down
+        if self._has_failed:  # it may have been back for long, but if not, one request loses only a moment
             worker.refresh_at = now + _RETRY_SECONDS
+            await asyncio.wait([self._reading], timeout=_TRUSTED_SECONDS / 2)
             return
         worker.refresh_at = self._trusted_until
         if now > self._trusted_until and not (await asyncio.wait([self._reading], timeout=_LONGEST_WAIT_SECONDS))[0]:

@@ -125,6 +125,8 @@ class Subscriptions:
                 if not stream:
                     await stream.changed()
                 for method, params in stream.take():
+                    if method == methods.RESOURCE_UPDATED:  # another replica may have disabled it
+                        await self._worker.catch_up()
                     for event in self._as_subscribed(method, params, spellings, exchange):
                         await exchange.notify(method, {**event, "_meta": {**event.get("_meta", {}), **tag}})
             return {"_meta": tag}

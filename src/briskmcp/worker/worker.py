@@ -179,6 +179,11 @@ class Worker:
 
     __call__ = serve
 
+    async def catch_up(self) -> None:
+        """Await `refresh` if that is due, as a request does."""
+        if self.lifespan.running and self.refresh_at < time.monotonic():
+            await self.refresh()
+
     def stamp(self, result: Result) -> Result:
         """A copy of `result` with what every result carries."""
         stamped = {"resultType": "complete", "_meta": (ours := {meta.SERVER_INFO: self._info.copy()}), **result}

@@ -10,6 +10,7 @@ from briskmcp.protocol.handler import JSON, Request, Result, current_caller
 from briskmcp.protocol.headers import HeaderParameter, header_parameters
 from briskmcp.protocol.subschemas import properties_of
 from briskmcp.runtime.json_schema import compile_schema
+from briskmcp.runtime.teardown import cancel_after_teardown
 from briskmcp.server.base_context import BaseContext
 from briskmcp.server.items.catalog import Item
 from briskmcp.server.signature.arguments import Arguments
@@ -157,7 +158,7 @@ async def _left_at(deadline: asyncio.Timeout, work: Coroutine[Any, Any, Result])
     try:
         return await asyncio.shield(task)
     except asyncio.CancelledError:
-        task.cancel()
+        cancel_after_teardown(task)
         if not deadline.expired():
             await asyncio.wait([task])
         raise

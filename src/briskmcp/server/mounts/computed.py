@@ -1,5 +1,6 @@
 """Tools that a function lists for each request, and another one runs."""
 
+import asyncio
 import logging
 from collections.abc import Callable, Iterable
 from functools import lru_cache
@@ -24,6 +25,7 @@ from briskmcp.worker.registry import ToolOptions
 logger = logging.getLogger("briskmcp.server")
 
 _KEPT_TOOLS = 256
+_KEPT_VERDICTS = 65_536
 
 
 class _Listing(Item):
@@ -89,6 +91,7 @@ class ComputedTools:
             replay=options.get("replay"), timeout=options.get("timeout"), structured_output=False
         )
         self._questions = questions
+        self._sound: set[int] = set()  # hashes of definitions, since checking one compiles its schemas
         self._tool = lru_cache(_KEPT_TOOLS)(self._read_tool)
         self._tool(encode({"name": call.name.strip("<>"), "inputSchema": {"type": "object"}}))  # checks the options
 
@@ -96,9 +99,7 @@ class ComputedTools:
         return _ComputedTool(self._call, {"description": "", **decode(definition)}, self._options)
 
     async def __call__(self, request: Request, exchange: Exchange) -> Result:
-        # It declares no capability, so a list function that asks fails instead of waiting for ever.
-        listing = Request("tools/list", {}, {**request.meta, meta.CLIENT_CAPABILITIES: {}}, request.id)
-        given = (await self._questions.serve(self._listing, listing, exchange))["tools"]
+        given = await self._listed(request, exchange)
         if request.method == "tools/list":
             return {"tools": [decode(data) for data in map(self._encoded, given) if data]}
         name = request.params.get("name")
@@ -112,16 +113,33 @@ class ComputedTools:
         del given, named  # the call may take long
         return await self._questions.serve(self._tool(definition), request, exchange)
 
+    async def _listed(self, request: Request, exchange: Exchange) -> Any:
+        # It declares no capability, so a list function that asks fails instead of waiting for ever.
+        listing = Request("tools/list", {}, {**request.meta, meta.CLIENT_CAPABILITIES: {}}, request.id)
+        try:
+            async with asyncio.timeout(seconds := self._options["timeout"]) as deadline:
+                return (await self._questions.serve(self._listing, listing, exchange))["tools"]
+        except TimeoutError:
+            if not deadline.expired():
+                raise
+            raise MCPError(INTERNAL_ERROR, f"{self.name} did not list its tools within {seconds} s") from None
+
     def _encoded(self, tool: Any) -> bytes | None:
-        """None for one that a client would refuse, and the whole list with it."""
+        """None for one that a client would refuse, and the whole list with it, or that could not be called."""
         try:
             data = encode(tool.to_json() if isinstance(tool, types.Tool) else tool)
+            if hash(data) in self._sound:
+                return data
             schema = types.Tool.model_validate_json(data).input_schema
             if schema.get("type") != "object":
                 raise ValueError('the root of its inputSchema must have "type": "object"')
             if b"x-mcp-header" in data and header_parameters(schema):
                 raise ValueError("x-mcp-header needs a tool that is known before the request: use add_tool")
+            self._read_tool(data)
         except (ValueError, TypeError) as error:
             logger.error("%s gave a tool that is left out, %s: %s", self.name, clip(tool), error)
             return None
+        if len(self._sound) >= _KEPT_VERDICTS:
+            self._sound.clear()
+        self._sound.add(hash(data))
         return data

@@ -77,6 +77,8 @@ async def list_of(mount: Mount, request: Request, exchange: Exchange) -> Result:
         async with asyncio.timeout(None if mount.inner is not None or mount.is_computed else _LONGEST_WAIT_SECONDS):
             return await _whole(mount.handler, request, exchange.redirect(None))
     except TimeoutError:
+        if mount.is_computed:
+            raise
         why = "it does not answer"
     except MCPError as error:
         if mount.is_computed or (error.code == INTERNAL_ERROR and not isinstance(error, RemoteError)):
@@ -104,7 +106,7 @@ def _public_items(items: Items, parts: dict[Mount, Result], method: str) -> list
                 or (not is_known and _is_taken(items, method, public))
             ):
                 logger.error("%s of %s is left out, since another has that name: use a namespace", clip(public), mount)
-            elif items.switches.allows(public, mount.access.tags if entry is None else entry.tags):
+            elif all(items.switches.allows(public, tags) for tags in (entry.tags if entry else [mount.access.tags])):
                 listed[public] = mount.names.item(method, item)
     return list(listed.values())
 

@@ -22,11 +22,12 @@ class Entry(NamedTuple):
 
     Attributes:
         key: The name, or the template that it fits.
+        tags: Those of each part that may have it. It is enabled only if it would be in all of them.
         is_sure: False if it only may be there.
     """
 
     key: str
-    tags: frozenset[str]
+    tags: tuple[frozenset[str], ...]
     is_sure: bool = True
 
     @property
@@ -43,7 +44,7 @@ def entry_in(items: Items, kind: str, name: str) -> Entry | None:
 
 def own_entry(items: Items, kind: str, name: str) -> Entry | None:
     item = items.named(kind, name)
-    return None if item is None else Entry(item.key, item.tags)
+    return None if item is None else Entry(item.key, (item.tags,))
 
 
 class Mount:
@@ -89,10 +90,11 @@ class Mount:
         """In the public names."""
         found = None if self.inner is None else entry_in(self.inner, kind, own)
         if found is not None:
-            return Entry(self.names.public(kind, found.key), found.tags | self.access.tags, found.is_sure)
+            tags = tuple(its | self.access.tags for its in found.tags)
+            return Entry(self.names.public(kind, found.key), tags, found.is_sure)
         if self.inner is not None and not self.inner.service.worker.layers:  # a layer may have tools of its own
             return None
-        return Entry(self.names.public(kind, own), self.access.tags, is_sure=False)
+        return Entry(self.names.public(kind, own), (self.access.tags,), is_sure=False)
 
     def known_names(self) -> Iterator[tuple[str, str]]:
         """Each list's method, with the public name of an item in it."""

@@ -5,6 +5,7 @@ import itertools
 import re
 from collections.abc import Awaitable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 from briskmcp.extensions.apps.metadata import EXTENSION_ID as APPS
@@ -87,7 +88,7 @@ class Mounts:
         if kind == TASK:
             label, _, own_id = name.partition("/")
             having = (mount for mount in self if mount.access.key == label and own_id and TASK in mount.kinds)
-            return [_Route(mount, subject, own_id, Entry(name, frozenset())) for mount in having]
+            return [_Route(mount, subject, own_id, Entry(name, ())) for mount in having]
         ours = own_entry(self._items, kind, name)
         if ours is not None and (kind != RESOURCE or "{" not in ours.key):
             return []
@@ -107,10 +108,10 @@ class Mounts:
         return not self._routes(Subject(kind, name))
 
     def entry(self, kind: str, name: str) -> Entry | None:
-        """For a server that this one is mounted in. Where several parts may have the name, it has all their tags."""
+        """For a server that this one is mounted in."""
         if not (routes := self._routes(Subject(kind, name))):
             return own_entry(self._items, kind, name)
-        return routes[0].entry._replace(tags=frozenset().union(*(route.entry.tags for route in routes)))
+        return routes[0].entry._replace(tags=tuple(tags for route in routes for tags in route.entry.tags))
 
     async def _route(self, subject: Subject, request: Request, exchange: Exchange) -> _Route | None:
         routes = [route for route in self._routes(subject) if route.mount.access.visible_to(exchange)]
@@ -124,7 +125,8 @@ class Mounts:
         if kind == TASK:
             return True
         is_unmatched = kind == RESOURCE and not route.entry.is_sure
-        return switches.allows(switches.template_for(name) if is_unmatched else route.entry.key, route.entry.tags)
+        key = switches.template_for(name) if is_unmatched else route.entry.key
+        return all(switches.allows(key, tags) for tags in route.entry.tags)
 
     def header_parameters(self, name: str, request: Request, exchange: Exchange) -> Sequence[HeaderParameter]:
         route = self._tool_routes.get(name) or next(iter(self._routes(Subject(TOOL, self._meant(name, request)))), None)
@@ -181,7 +183,9 @@ class Mounts:
                 raise _unknown(subject)
             if subject.kind == TOOL and route.entry.is_sure:
                 known[subject.name] = route
-            return await self._forward(route, request, exchange)
+            result, access = await self._forward(route, request, exchange), route.mount.access
+            is_restricted = "cacheScope" in result and (access.depends_on_caller or access.scopes)
+            return {**result, "cacheScope": "private"} if is_restricted else result
         try:
             return await self._own(request, exchange)
         except MCPError as error:
@@ -232,7 +236,7 @@ class Mounts:
         requested, limits = filter_of(request), self._items.service.limits
         lists = lists_in(requested)
         ours = ServerStream(self._own, {m: v for m, v in requested.items() if m not in (URIS, TASK_IDS)}, once=True)
-        theirs = {mount: ServerStream(mount.handler, dict(lists), mount.names) for mount in self._usable(exchange)}
+        theirs = {m: ServerStream(partial(self._listen_to, m), dict(lists), m.names) for m in self._usable(exchange)}
         for member, kind in ((URIS, RESOURCE), (TASK_IDS, TASK)):
             for name in names_in(requested, member, limits):
                 if not (routes := self._routes(Subject(kind, name))) or not routes[0].entry.is_sure:
@@ -244,6 +248,20 @@ class Mounts:
         if len(parts) == 1:
             return await self._own(request.replace(params={**request.params, "notifications": ours.wanted}), exchange)
         return await serve_joined(parts, Events(exchange.claim), {}, request, exchange)
+
+    def _listen_to(self, mount: Mount, request: Request, exchange: Exchange) -> Awaitable[Result]:
+        """Whether the caller may hear of a resource is asked again at each event, since the answer can change."""
+
+        async def notify(method: str, params: JSON) -> None:
+            if method == methods.RESOURCE_UPDATED and type(own := params.get("uri")) is str:
+                await self._items.service.worker.catch_up()
+                subject = Subject(RESOURCE, mount.names.uri(own))
+                entry = mount.entry(RESOURCE, own) or Entry(subject.name, (mount.access.tags,))
+                if not (mount.access.visible_to(exchange) and self._is_enabled(_Route(mount, subject, own, entry))):
+                    return
+            await exchange.notify(method, params)
+
+        return mount.handler(request, exchange.redirect(notify))
 
 
 async def _is_listed(route: _Route, request: Request, exchange: Exchange) -> bool:

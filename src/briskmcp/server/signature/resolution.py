@@ -7,20 +7,23 @@ Resolvers then run side by side, so that they ask in the same round.
 import asyncio
 import contextvars
 import inspect
+import io
 from collections.abc import Callable, Hashable
 from contextlib import (
     AbstractAsyncContextManager,
     AbstractContextManager,
     AsyncExitStack,
+    ExitStack,
     asynccontextmanager,
     contextmanager,
     nullcontext,
 )
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any, BinaryIO, TextIO
 
 from briskmcp.protocol.errors import ToolError
 from briskmcp.runtime.call_thread import CallThread
+from briskmcp.runtime.teardown import tearing_down
 from briskmcp.server.asking.elicitation import AcceptedElicitation, CancelledElicitation, DeclinedElicitation
 from briskmcp.server.base_context import BaseContext
 from briskmcp.server.signature.resolve import Elicit, ListRoots, Sample
@@ -47,16 +50,26 @@ class Resolution:
 
     async def call(self, finish: Callable[[Any], Any]) -> Any:
         """The result is made before the teardown: it may need a session, and a bad one must not be committed."""
+        task, open_calls = asyncio.current_task(), self._function.setting.open_calls
+        assert task is not None
+        open_calls[self] = task
         try:
-            async with self._exits:
-                try:
-                    values = await self._values(self._function)
-                finally:
-                    for task in self._resolving.values():
-                        task.cancel()
-                return finish(await self._run(self._function, self._arguments | values))
+            with ExitStack() as ending:
+                async with self._exits:
+                    try:
+                        values = await self._values(self._function)
+                        return finish(await self._run(self._function, self._arguments | values))
+                    finally:
+                        ending.enter_context(tearing_down(task))
+                        await self._end_resolvers()
         finally:
+            open_calls.pop(self, None)
             self._thread.close()
+
+    async def _end_resolvers(self) -> None:
+        """One that still runs may be using a dependency."""
+        if (running := [task for task in self._resolving.values() if task.cancel()]) and self._entered:
+            await asyncio.wait(running)
 
     async def _run(self, function: "Function", arguments: dict[str, Any]) -> Any:
         if not self._entered and function is self._function:
@@ -65,8 +78,9 @@ class Resolution:
             with self._lending_the_thread(function.takes_context):
                 value = function.bound(arguments, self._context)()
                 return await value if function.is_async else value
-        value = await self._in_thread(contextvars.copy_context(), function.bound(arguments, self._context))
-        return await value if inspect.iscoroutine(value) else value
+        return await _settled(
+            await self._in_thread(contextvars.copy_context(), function.bound(arguments, self._context))
+        )
 
     async def _in_thread(self, variables: contextvars.Context, work: Callable[[], Any]) -> Any:
         """What `work` sets in ContextVars holds for the rest of the call."""
@@ -108,12 +122,22 @@ class Resolution:
                 self._entered[need.key] = await self._outcome(await self._enter(need))
 
     async def _arguments_of(self, provider: "Function") -> dict[str, Any]:
-        given = {p.name: self._arguments[p.name] for p in provider.parameters if p.name in self._arguments}
+        # Under a hand-written schema, the arguments come without the function's defaults.
+        required = {p.name for p in provider.parameters if p.default is p.empty}
+        given = {
+            p.name: p.default for p in self._function.parameters if p.name in required and p.default is not p.empty
+        }
+        given |= {p.name: self._arguments[p.name] for p in provider.parameters if p.name in self._arguments}
         return given | await self._values(provider)
 
     async def _resolve(self, need: "Need") -> Any:
         provider = need.provider
-        return await self._outcome(await provider.start(await self._arguments_of(provider), self._context))
+        arguments = await self._arguments_of(provider)
+        if provider.is_async or not (provider.resolved and self._entered):
+            return await self._outcome(await provider.start(arguments, self._context))
+        # What a dependency gave it may work in only that one's thread, and must stay open until it has returned.
+        thread = self._thread if self._thread.is_kept else CallThread(self._pool, keeps=False)
+        return await self._outcome(await _settled(await thread.run(provider.bound(arguments, self._context))))
 
     async def _outcome(self, value: Any) -> Any:
         if isinstance(value, Elicit):
@@ -163,9 +187,17 @@ class Resolution:
         return await self._in_thread(variables, enter)
 
 
+async def _settled(value: Any) -> Any:
+    """A plain wrapper around an async function returns its coroutine."""
+    return await value if inspect.iscoroutine(value) else value
+
+
 def _is_for_entering(manager: object, need: "Need") -> bool:
     """A pool or a client is a context manager too. Where the parameter asks for that very object, it may be shared."""
     provider = need.provider
     if provider.is_generator or provider.is_class or type(manager).__module__ == "contextlib":
         return True
-    return bool(need.kinds) and need.kinds.isdisjoint(type(manager).__mro__)
+    if any(kind.__module__ == "unittest.mock" for kind in type(manager).__mro__):  # it stands in for any type
+        return False
+    kinds = (*type(manager).__mro__, *((IO, TextIO, BinaryIO, io.IOBase) if isinstance(manager, io.IOBase) else ()))
+    return bool(need.kinds) and need.kinds.isdisjoint(kinds)
