@@ -172,6 +172,7 @@ def test_what_cannot_be_judged_is_said_to_be_unknown(old, new):
         ({"mimeType": "text/plain"}, {}, ["note"]),
         ({}, {"_meta": {"ui": {"visibility": ["app"]}}}, ["breaks", "note"]),
         ({}, {"price": 3}, ["unknown"]),
+        ({}, {"arguments": [5], "mimeType": 3, "annotations": "x", "inputSchema": []}, ["unknown"] * 4),
         ({}, {"arguments": [{"name": "a"}]}, ["safe"]),
         ({}, {"arguments": [{"name": "a", "required": True}]}, ["breaks"]),
         ({"arguments": [{"name": "a"}]}, {"arguments": [{"name": "a", "required": False}]}, []),

@@ -3,8 +3,12 @@
 import difflib
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
+import msgspec
+
+from briskmcp import types
 from briskmcp.contract.cases import CaseReader
 from briskmcp.contract.changes import Change, Verdict, canonical, gravest_first, named, remarks, went
 from briskmcp.contract.inclusion import Inclusion
@@ -14,15 +18,20 @@ from briskmcp.protocol.handler import JSON
 # The value by which each hint makes a promise. Absent, it makes none.
 _PROMISES = {"readOnlyHint": True, "destructiveHint": False, "idempotentHint": True, "openWorldHint": False}
 _FOLLOW_FROM_READ_ONLY = {"destructiveHint", "idempotentHint"}
-_WORDS = frozenset("annotations description icons name size title".split())
-_JUDGED = frozenset("_meta arguments inputSchema mimeType outputSchema".split())
+_WORDS = frozenset("description icons name size title".split())
+# A member that has another shape, as a tool's own `arguments` may, is one that the specification does not define.
+_JUDGED: dict[str, Any] = {
+    **dict.fromkeys(("_meta", "annotations", "inputSchema", "outputSchema"), dict),
+    "arguments": list[types.PromptArgument],
+    "mimeType": str,
+}
 
 
 def changes_of(old: JSON | None, new: JSON | None) -> list[Change]:
     """Of a tool, resource, template or prompt, the gravest first. None stands for one that is not there."""
     if old is None or new is None:
         return [Change("safe", "", "was added") if old is None else Change("breaks", "", "was removed")]
-    old, new = _with_title(old), _with_title(new)
+    (old, old_rest), (new, new_rest) = _sorted_out(old), _sorted_out(new)
     changes = [
         *_of_schemas("input", old.get("inputSchema"), new.get("inputSchema")),
         *_of_schemas("output", old.get("outputSchema"), new.get("outputSchema")),
@@ -31,9 +40,10 @@ def changes_of(old: JSON | None, new: JSON | None) -> list[Change]:
         *_of_media_types(old.get("mimeType"), new.get("mimeType")),
         *_of_meta(old.get("_meta") or {}, new.get("_meta") or {}),
     ]
-    for name in (old.keys() | new.keys()) - _JUDGED - {"annotations"}:
+    for name in old_rest.keys() | new_rest.keys():
         verdict: Verdict = "note" if name in _WORDS else "unknown"
-        changes += [Change(verdict, "", what) for what in remarks({name: old.get(name)}, {name: new.get(name)})]
+        said = remarks({name: old_rest.get(name)}, {name: new_rest.get(name)})
+        changes += [Change(verdict, "", what) for what in said]
     return gravest_first(changes)
 
 
@@ -45,10 +55,16 @@ def diff_lines(old: JSON | None, new: JSON | None) -> list[str]:
     return list(difflib.unified_diff(before, after, lineterm=""))[2:]
 
 
-def _with_title(item: JSON) -> JSON:
-    """A tool's title may stand among its annotations."""
-    hints = dict(item.get("annotations") or {})
-    return {"title": hints.pop("title", None), **item, "annotations": hints}
+def _sorted_out(item: JSON) -> tuple[JSON, JSON]:
+    """The members that have a rule of their own, and the rest."""
+    judged, rest = {}, dict(item)
+    for name in item.keys() & _JUDGED.keys():
+        with suppress(msgspec.ValidationError):
+            msgspec.convert(item[name], _JUDGED[name])
+            judged[name] = rest.pop(name)
+    hints = judged["annotations"] = dict(judged.get("annotations", {}))
+    rest.setdefault("title", hints.pop("title", None))  # a tool's may stand in either place
+    return judged, rest
 
 
 def _of_schemas(place: str, old: JSON | None, new: JSON | None) -> list[Change]:
