@@ -15,11 +15,13 @@ from briskmcp import (
     AuthSettings,
     Client,
     Context,
+    Exchange,
     Extension,
     Limits,
     MCPError,
     MCPServer,
     RemoteError,
+    Request,
     ResourceUpdated,
     SkillsClient,
     StaticTokenVerifier,
@@ -538,3 +540,32 @@ async def test_a_mounted_server_keeps_its_own_limit_on_calls():
         with pytest.raises(MCPError, match="max_concurrent_calls"):
             await client.call_tool("wait")
         first.cancel()
+
+
+async def test_a_task_or_a_question_of_a_server_elsewhere_belongs_to_the_caller_who_began_it():
+    inner, outer = ops(store="memory://"), server()
+    inner.add_tool(lambda: "ann's", "export", task=True)
+    async with serving(inner) as url, Client(url) as remote:
+        outer.mount(remote.handler, "ops")
+        ann, bob = (Client(outer, principal=user(name), elicitation_callback=because("so")) for name in ("ann", "bob"))
+        async with ann, bob:
+            task = await ann.start_task("ops_export")
+            for use in (bob.get_task, bob.cancel_task):
+                with pytest.raises(RemoteError, match="not yours"):
+                    await use(task.task_id)
+            assert (await ann.get_task(task.task_id)).task_id == task.task_id
+
+        async def restart(name, **params):
+            capabilities = {"io.modelcontextprotocol/clientCapabilities": {"elicitation": {"form": {}}}}
+            meta = {"io.modelcontextprotocol/protocolVersion": "2026-07-28", **capabilities}
+            return await outer(
+                Request("tools/call", {"name": "ops_restart", **params}, meta), Exchange(None, user(name))
+            )
+
+        async with outer.running():
+            asked = await restart("ann")
+            answers = {key: {"action": "accept", "content": {"why": "so"}} for key in asked["inputRequests"]}
+            retry = {"requestState": asked["requestState"], "inputResponses": answers}
+            with pytest.raises(MCPError, match="requestState"):
+                await restart("bob", **retry)
+            assert (await restart("ann", **retry))["content"][0]["text"] == "restarted so"

@@ -5,7 +5,6 @@ import logging
 from briskmcp.gateway.pins import Pins
 from briskmcp.gateway.policy import Policy, Use
 from briskmcp.gateway.replica_events import ReplicaEvents
-from briskmcp.gateway.sealed_handles import SealedHandles
 from briskmcp.host.discovery import in_our_revision
 from briskmcp.host.listen import ListenStreams
 from briskmcp.host.roster import Roster
@@ -15,6 +14,7 @@ from briskmcp.protocol.handler import JSON, Exchange, Request, Result
 from briskmcp.protocol.listen_filter import URIS
 from briskmcp.protocol.methods import CATALOGUES, LISTINGS, RESOURCE, TOOL
 from briskmcp.protocol.upstream_errors import for_caller
+from briskmcp.service.sealed_handles import SealedHandles
 from briskmcp.worker.worker import Worker
 
 logger = logging.getLogger("briskmcp.gateway")
@@ -28,7 +28,9 @@ class Outbound:
     def __init__(self, worker: Worker, roster: Roster, streams: ListenStreams) -> None:
         self.policy = Policy((), (), {})
         self.pins: Pins | None = None
-        self.sealed_handles = SealedHandles(worker, roster, self.send)
+        self.sealed_handles = SealedHandles(
+            worker, self.send, lambda server: server in roster.upstreams and roster.upstreams[server].is_stateless
+        )
         # The default store is no sign of replicas: one file may be run twice, with different credentials.
         self.replica_events = ReplicaEvents(worker, roster, streams) if worker.store_url else None
         self._worker = worker

@@ -74,6 +74,8 @@ class Mount:
         self.handler: Handler = handler if self.service is None else _as_mounted(self.service.worker)
         registry = None if self.service is None else self.service.worker.registry
         self.inner = registry if isinstance(registry, Items) else None
+        if self.inner is None and not is_computed:
+            self.handler = _sealing(self.handler, outer.service.worker, access.key)
         self.names = Namespace(access.key, namespace, tool_names or {}, None if self.inner is None else self._may_serve)
 
     def __str__(self) -> str:
@@ -154,6 +156,14 @@ class Mount:
 
 def _as_mounted(worker: Worker) -> Handler:
     return lambda request, exchange: worker.serve(request, exchange, True)
+
+
+def _sealing(handler: Handler, worker: Worker, label: str) -> Handler:
+    """A server elsewhere may take all callers for one, and show each the others' tasks."""
+    from briskmcp.service.sealed_handles import SealedHandles
+
+    sealed = SealedHandles(worker, lambda _, request, exchange: handler(request, exchange), lambda _: True)
+    return lambda request, exchange: sealed(label, request, exchange)
 
 
 def as_ours(result: Result) -> Result:

@@ -1,14 +1,14 @@
-"""Upstreams see one principal, so the gateway ties each `requestState` and task id to its caller by sealing it.
+"""Upstreams see one principal, so a gateway or a mount seals each `requestState` and task id for its caller.
 
 The seal also names the replica, where only that replica can reach the holder: a child process, or a session of an
 older revision. A request that comes to another one is relayed through the store.
 """
 
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from briskmcp.extensions.tasks.names import require_tasks
-from briskmcp.host.roster import Roster, Send
 from briskmcp.protocol import methods
 from briskmcp.protocol.errors import INTERRUPTED, INVALID_PARAMS, MCPError, invalid_params, method_not_found
 from briskmcp.protocol.handler import JSON, Exchange, Request, Result
@@ -31,10 +31,17 @@ class _Sealed(NamedTuple):
 
 
 class SealedHandles:
-    def __init__(self, worker: Worker, roster: Roster, send: Send) -> None:
+    """`is_stateless` says of an upstream whether any replica may send it a retry."""
+
+    def __init__(
+        self,
+        worker: Worker,
+        send: Callable[[str, Request, Exchange], Awaitable[Result]],
+        is_stateless: Callable[[str], bool],
+    ) -> None:
         self.relay = Relay(worker, send)
         self._worker = worker
-        self._roster = roster
+        self._is_stateless = is_stateless
         self._send = send
         self._ended: set[str] = set()
 
@@ -71,8 +78,7 @@ class SealedHandles:
         return result
 
     async def _holder(self, server: str) -> str:
-        upstream = self._roster.upstreams.get(server)
-        if upstream is not None and upstream.is_stateless:
+        if self._is_stateless(server):
             return ""
         await self.relay.listen()
         return self._worker.id
