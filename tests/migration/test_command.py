@@ -131,6 +131,7 @@ def test_a_name_that_only_looks_like_the_librarys_is_left_alone(tmp_path):
         ("class Own(FastMCP):\n    def call_tool(self): ...", "call_next"),
         ("class Own(FastMCP):\n    def __init__(self): self.store = {}", "rename"),
         ("from fastmcp.server.auth.providers.github import GitHubProvider; GitHubProvider()", "token_verifier"),
+        ("@FastMCP().tool\ndef tool(*args): ...", "by name"),
         ("FastMCP.as_proxy('a')", "mount"),
         ("from fastmcp import Client; Client(FastMCP())", "briskmcp.Client"),
         ("class A: a: int\n@FastMCP().tool\ndef tool() -> A: return {'a': 1, 'extra': 2}", "no field 'extra'"),

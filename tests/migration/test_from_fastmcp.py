@@ -27,7 +27,7 @@ async def test_mounts_tags_objects_and_results_stay(tmp_path):
         def wipe() -> str:
             return "wiped"
 
-        @admin.tool
+        @admin.tool(annotations={"readOnlyHint": True, "category": "admin"})
         def crash() -> str:
             raise ValueError("column b not found")
 

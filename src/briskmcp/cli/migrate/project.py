@@ -119,7 +119,8 @@ class Project:
             self._members[source] = [
                 (node, owner, f"{owner.path}.{node.attr.value}")
                 for node, owner in owners
-                if owner and not (owner.subclass and self.definition(owner.subclass, node.attr.value))
+                if owner and not source.is_in_an_import(node)
+                if not (owner.subclass and self.definition(owner.subclass, node.attr.value))
             ]
         return self._members[source]
 

@@ -77,6 +77,11 @@ class Source:
             return self.is_assigned(self.parents[parent])
         return getattr(parent, "target", None) is node
 
+    def is_in_an_import(self, node: cst.CSTNode) -> bool:
+        while isinstance(node, cst.Name | cst.Attribute | cst.AsName):
+            node = self.parents[node]
+        return isinstance(node, cst.ImportAlias | cst.ImportFrom)
+
     def assignment_to(self, node: cst.CSTNode) -> cst.Assign | None:
         """The plain `node = value`."""
         statement = self.parents.get(self.parents[node])
@@ -90,7 +95,7 @@ class Source:
         for name in self.all(cst.Name):
             parent = self.parents[name]
             is_label = any(getattr(parent, field, None) is name for field in ("attr", "keyword", "name"))
-            if not is_label and not any(isinstance(a, cst.Import | cst.ImportFrom) for a in self.ancestors(name)):
+            if not is_label and not self.is_in_an_import(name):
                 found[name.value].append(name)
         return dict(found)
 

@@ -88,9 +88,7 @@ def _move_members_of_modules(project: Project, source: Source) -> set[cst.CSTNod
         root: cst.BaseExpression = node
         while isinstance(root, cst.Attribute):
             root = root.value
-        if source.around(node, cst.Import) or source.around(node, cst.ImportFrom):
-            continue
-        if (home := _home(project, source, node)) is None:
+        if source.is_in_an_import(node) or (home := _home(project, source, node)) is None:
             continue
         module, _, name = home.rpartition(".")
         if _home(project, source, node.value) == module:

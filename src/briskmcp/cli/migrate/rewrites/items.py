@@ -16,6 +16,8 @@ def rewrite(project: Project, source: Source) -> None:
     for item in registrations(project, source):
         if item.library is Library.FASTMCP and item.call is not None:
             _fastmcp_options(item)
+        if item.function is not None:
+            _check_signature(item.function)
         if item.kind == "resource" and item.options.get("mime_type") is None and not _returns_text(item.function):
             item.options.set("mime_type", expression('"text/plain"'))
     for call, method, _ in project.old_calls(source, "server.mount", "server.import_server"):
@@ -34,6 +36,13 @@ def rewrite(project: Project, source: Source) -> None:
         if function and function.asynchronous and not source.around(call, cst.Lambda):
             source.replace(call, cst.Await(call))
     _filter_by_tags(project, source)
+
+
+def _check_signature(function: Defined) -> None:
+    node = cst.ensure_type(function.node, cst.FunctionDef)
+    takes_positions = isinstance(node.params.star_arg, cst.Param) or node.params.posonly_params
+    if takes_positions and len(node.decorators) <= 1:  # another decorator may change the signature
+        function.source.to_do(node, "Arguments come by name: remove *args, or the `/`")
 
 
 def _fastmcp_options(item: Registration) -> None:

@@ -7,6 +7,7 @@ import libcst as cst
 from briskmcp import types
 from briskmcp.cli.migrate.libraries import is_staying_client, new_home
 from briskmcp.cli.migrate.project import Defined, Instance, Project
+from briskmcp.cli.migrate.rewrites.registrations import registrations
 from briskmcp.cli.migrate.source import Source
 from briskmcp.cli.migrate.syntax import expression, last_name, text_of
 from briskmcp.protocol.model import Model
@@ -20,6 +21,8 @@ _SNAKE_CASE = {
     for name, wire in zip(kind.__struct_fields__, kind.__struct_encode_fields__, strict=True)
     if wire != name and wire != "_meta"
 } | {"clientInfo": "client_info", "protocolVersion": "protocol_version"}
+_HINTS = {*types.ToolAnnotations.__struct_fields__, *types.ToolAnnotations.__struct_encode_fields__}
+_NO_HINT = "The annotation {!r} is not in the specification, and is left out: put it in the tool's meta="
 
 
 def rewrite(project: Project, source: Source) -> None:
@@ -42,6 +45,23 @@ def rewrite(project: Project, source: Source) -> None:
                 source.replace(call.args[1].value, expression(f'"{_SNAKE_CASE[name or ""]}"'))
         elif _is_protocol_object(project.path(source, call.func)):
             _uri_as_text(source, call)
+            if last_name(call.func) == "ToolAnnotations":
+                for name in set(source.arguments(call).keywords) - _HINTS:
+                    source.arguments(call).pop(name)
+                    source.advise(call, _NO_HINT.format(name))
+    for item in registrations(project, source):
+        if item.kind == "tool" and isinstance(hints := item.options.get("annotations"), cst.Dict):
+            _drop_unknown_hints(source, hints)
+
+
+def _drop_unknown_hints(source: Source, hints: cst.Dict) -> None:
+    names = {entry: text_of(getattr(entry, "key", None)) for entry in hints.elements}
+    if unknown := {entry: name for entry, name in names.items() if name and name not in _HINTS}:
+        kept = [entry for entry in hints.elements if entry not in unknown]
+        ending = [last.with_changes(comma=hints.elements[-1].comma) for last in kept[-1:]]
+        source.change(hints, elements=[*kept[:-1], *ending])
+        for entry, name in unknown.items():
+            source.advise(entry, _NO_HINT.format(name))
 
 
 def _is_protocol_object(path: str) -> bool:

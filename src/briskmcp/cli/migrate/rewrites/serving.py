@@ -5,7 +5,7 @@ import libcst as cst
 from briskmcp.cli.migrate.libraries import Library
 from briskmcp.cli.migrate.project import Project
 from briskmcp.cli.migrate.recipes import recipe_for
-from briskmcp.cli.migrate.rewrites.hosts import ANY_HOST, ANY_HOST_ADVICE, any_host, security_for
+from briskmcp.cli.migrate.rewrites.hosts import ANY_HOST, ANY_HOST_ADVICE, OTHER_NAMES_ADVICE, any_host, security_for
 from briskmcp.cli.migrate.source import Source
 from briskmcp.cli.migrate.syntax import dictionary, expression, is_name, key_of, last_name, statements, text_of
 
@@ -133,7 +133,7 @@ def _rename_keys(
         source.arguments(call).replace_value(mapping, renamed)
         source.advise(mapping, ANY_HOST_ADVICE)
     elif "host" in names and "transport_security" not in names:
-        source.advise(mapping, "Clients that use another name than the host's need transport_security= to allow it")
+        source.advise(mapping, OTHER_NAMES_ADVICE)
 
 
 def _leave_out_on_stdio(source: Source, call: cst.Call, transport: cst.BaseExpression) -> None:

@@ -3,9 +3,9 @@
 import libcst as cst
 
 from briskmcp.cli.migrate.project import Project
-from briskmcp.cli.migrate.rewrites.hosts import ANY_HOST
+from briskmcp.cli.migrate.rewrites.hosts import ANY_HOST, LOOPBACK, OTHER_NAMES_ADVICE
 from briskmcp.cli.migrate.source import Source
-from briskmcp.cli.migrate.syntax import expression, is_name, statements
+from briskmcp.cli.migrate.syntax import expression, is_name, statements, text_of
 
 HTTP_DEFAULTS = {
     "host": '"127.0.0.1"',
@@ -35,7 +35,9 @@ def rewrite(project: Project, source: Source) -> None:
             source.replace(node, expression(_IDLE[name]))
         elif name in HTTP_DEFAULTS and source.is_assigned(node):
             source.replace(node, expression(f'SERVER.http_options["{name}"]', SERVER=server))
-            if name == "transport_security" and assignment and is_name(assignment.value, "None"):
+            if name == "host" and assignment and text_of(assignment.value) not in LOOPBACK:
+                source.advise(node, OTHER_NAMES_ADVICE)
+            elif name == "transport_security" and assignment and is_name(assignment.value, "None"):
                 source.replace(assignment.value, expression(ANY_HOST))
         elif name == "transport_security":
             _read_security(source, node, server)
