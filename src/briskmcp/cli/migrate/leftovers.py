@@ -10,7 +10,8 @@ import libcst as cst
 
 from briskmcp import types
 from briskmcp.cli.migrate.libraries import CLIENT_NAMES, Library, is_old, is_staying_client
-from briskmcp.cli.migrate.project import Defined, Part, Project
+from briskmcp.cli.migrate.meanings import Defined, Part
+from briskmcp.cli.migrate.project import Project
 from briskmcp.cli.migrate.recipes import recipe_for
 from briskmcp.cli.migrate.source import Source
 from briskmcp.cli.migrate.syntax import dotted, last_name, text_of

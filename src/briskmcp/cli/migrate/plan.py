@@ -22,6 +22,7 @@ from briskmcp.cli.migrate.rewrites import (
     duplicates,
     errors,
     http_request,
+    import_lists,
     imports,
     item_objects,
     items,
@@ -36,6 +37,7 @@ from briskmcp.cli.migrate.rewrites import (
     sse_transport,
     threads,
 )
+from briskmcp.cli.migrate.scopes import Scopes
 from briskmcp.cli.migrate.source import Note, Source
 from briskmcp.cli.migrate.syntax import dotted
 
@@ -59,6 +61,7 @@ class Plan:
         self.old: dict[Path, bytes] = {}
         self._notes: list[tuple[Note, bytes]] = []  # each with the text in which its line was counted
         self._needs = Needs()
+        self._scopes: dict[Source, Scopes] = {}
         paths = list(files_in(root))
         for path in filter(is_manifest, paths):
             try:
@@ -94,7 +97,8 @@ class Plan:
         self._notes.append((note, self.old.get(note.path, b"")))
 
     def _project(self, sources: Iterable[Source]) -> Project:
-        return Project(sources, self._needs.is_pinned_below)
+        self._scopes = {source: self._scopes.get(source) or Scopes(source) for source in sources}
+        return Project(self._scopes, self._needs.is_pinned_below)
 
     def _parse(self, path: Path) -> Source | None:
         content = self.old[path]
@@ -132,7 +136,8 @@ class Plan:
                 imports.rewrite(project, source, originals[source.path].variables)
 
         originals = {source.path: source for source in project.sources}
-        return self._step(self._step(project, staying, rewrite_code), staying, rewrite_imports)
+        project = self._step(self._step(project, staying, rewrite_code), staying, rewrite_imports)
+        return self._step(project, set(originals) - set(self.changed), import_lists.rewrite)
 
     def _step(self, project: Project, staying: set[Path], work: Callable[[Project, Source], None]) -> Project:
         for source in project.sources:

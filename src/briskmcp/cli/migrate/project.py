@@ -4,65 +4,17 @@ Nothing is run, and the order of statements is not looked at: a name means the f
 """
 
 import functools
-import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from pathlib import Path
 
 import libcst as cst
 
 from briskmcp.cli.migrate.libraries import RETURNS, SAME_AS, Library, kind_of, library_of
+from briskmcp.cli.migrate.meanings import Defined, Instance, Meaning, Outside, Package, Part
+from briskmcp.cli.migrate.modules import Modules
 from briskmcp.cli.migrate.scopes import Scopes
 from briskmcp.cli.migrate.source import Source, walk
 from briskmcp.cli.migrate.syntax import dotted, is_name, last_name, parameters_of, text_of
-
-
-@dataclass(frozen=True)
-class Outside:
-    """A module, class or function of another package."""
-
-    path: str
-
-
-@dataclass(frozen=True)
-class Package:
-    """A module or folder of the project, by its path without a suffix."""
-
-    path: Path
-
-
-@dataclass(frozen=True)
-class Defined:
-    """A class or function of the project."""
-
-    source: Source
-    node: cst.ClassDef | cst.FunctionDef
-
-
-@dataclass(frozen=True)
-class Instance:
-    """An object of a class of the project's own."""
-
-    of: Defined
-
-
-@dataclass(frozen=True)
-class Part:
-    """An MCP library's object, or what is reached from one, such as `server.settings.port`.
-
-    Attributes:
-        subclass: The project's own class of that object.
-        made_by: The call that made it, where that is known.
-    """
-
-    library: Library
-    path: str
-    subclass: Defined | None = None
-    made_by: cst.Call | None = None
-
-
-Meaning = Outside | Package | Defined | Instance | Part | None
 
 _WRAPPERS = ("Optional", "Annotated", "Union", "Final", "ClassVar")
 
@@ -74,15 +26,11 @@ def _first(meanings: Iterable[Meaning]) -> Meaning:
 class Project:
     """`is_pinned_below(package, version)` says whether its dependencies rule out that version and all later ones."""
 
-    def __init__(self, sources: Iterable[Source], is_pinned_below: Callable[[str, str], bool]) -> None:
-        self.sources = list(sources)
+    def __init__(self, scopes: dict[Source, Scopes], is_pinned_below: Callable[[str, str], bool]) -> None:
+        self.sources = list(scopes)
+        self.scopes = scopes
+        self.modules = Modules(scopes)
         self.is_pinned_below = is_pinned_below
-        self.scopes = {source: Scopes(source) for source in self.sources}
-        self._modules = {_module_path(source.path): source for source in self.sources}
-        self._by_last_name: dict[str, set[Path]] = defaultdict(set)
-        for path in self._modules:
-            for package in (path, *path.parents):
-                self._by_last_name[package.name].add(package)
         self._known: dict[object, Meaning] = {}
         self._members: dict[Source, list[tuple[cst.Attribute, Part, str]]] = {}
         self._open: set[object] = set()
@@ -231,7 +179,7 @@ class Project:
         return self._bound(source, bindings) if bindings else self._starred(source, name)
 
     def _starred(self, source: Source, name: str) -> Meaning:
-        modules = [self.imported_from(source, line) for line in source.all(cst.ImportFrom) if _is_star(line)]
+        modules = [self.modules.imported_from(source, line) for line in source.all(cst.ImportFrom) if _is_star(line)]
         inside = (self._member(module, name) for module in modules if isinstance(module, Package))
         outside = (Outside(f"{m.path}.{name}") for m in modules if isinstance(m, Outside) and library_of(m.path))
         return self._once((source, name), lambda: _first(inside) or (_first(outside) if name[:1].isupper() else None))
@@ -283,47 +231,21 @@ class Project:
 
     # Modules
 
-    def imported_from(self, source: Source, line: cst.ImportFrom) -> Meaning:
-        name = dotted(line.module)
-        if not line.relative:
-            return self._module(source, name)
-        folders = source.path.parents
-        return Package(folders[min(len(line.relative), len(folders)) - 1].joinpath(*name.split(".")))
-
-    def source_of(self, importer: Source, module: str) -> Source | None:
-        found = self._module(importer, module)
-        return self._modules.get(found.path) if isinstance(found, Package) else None
-
     def _imported(self, source: Source, alias: cst.ImportAlias) -> Meaning:
         line, name = source.parents[alias], dotted(alias.name)
         if isinstance(line, cst.ImportFrom):
-            return self._member(self.imported_from(source, line), name)
-        return self._module(source, name if alias.asname else name.partition(".")[0])
-
-    def _module(self, source: Source, name: str) -> Meaning:
-        """Where `sys.path` begins is not known, so it is the nearest folder that is no package, or the file's own."""
-        parts = tuple(name.split("."))
-        found = [path for path in self._by_last_name.get(parts[-1], ()) if path.parts[-len(parts) :] == parts]
-        roots = {path: path.parents[len(parts) - 1] for path in found if len(path.parents) >= len(parts)}
-        usable = [
-            path
-            for path, root in roots.items()
-            if (root not in self._modules or root in source.path.parents) and path != _module_path(source.path)
-        ]
-        if not usable or library_of(name) is not None:
-            return Outside(name)
-        return Package(max(sorted(usable), key=lambda path: len(os.path.commonpath([path, source.path]))))
+            return self._member(self.modules.imported_from(source, line), name)
+        return self.modules.find(source, name if alias.asname else name.partition(".")[0])
 
     def _member(self, owner: Meaning, name: str) -> Meaning:
         if isinstance(owner, Outside):
             return Outside(f"{owner.path}.{name}")
         if isinstance(owner, Package):
             found = None
-            if (source := self._modules.get(owner.path)) is not None:
+            if (source := self.modules.source_of(owner)) is not None:
                 bindings = self.scopes[source].bound[source.tree].get(name)
                 found = self._bound(source, bindings) if bindings else self._starred(source, name)
-            inner = owner.path / name
-            return found or (Package(inner) if inner in self._by_last_name.get(name, ()) else None)
+            return found or self.modules.inside(owner, name)
         own = owner.of if isinstance(owner, Instance) else owner.subclass if isinstance(owner, Part) else owner
         if own is not None and (definition := self.definition(own, name)) and isinstance(own.node, cst.ClassDef):
             return self._bound(*definition) or self._given_as_field(own, name)
@@ -416,7 +338,3 @@ def _assigned(source: Source, target: cst.CSTNode) -> cst.BaseExpression | None:
 
 def _is_star(line: cst.ImportFrom) -> bool:
     return isinstance(line.names, cst.ImportStar)
-
-
-def _module_path(file: Path) -> Path:
-    return file.parent if file.name == "__init__.py" else file.with_suffix("")

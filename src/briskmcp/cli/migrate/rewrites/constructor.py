@@ -7,7 +7,8 @@ from typing import NamedTuple
 import libcst as cst
 
 from briskmcp.cli.migrate.libraries import Library
-from briskmcp.cli.migrate.project import Defined, Part, Project
+from briskmcp.cli.migrate.meanings import Defined, Part
+from briskmcp.cli.migrate.project import Project
 from briskmcp.cli.migrate.recipes import recipe_for
 from briskmcp.cli.migrate.rewrites.hosts import security_for
 from briskmcp.cli.migrate.rewrites.settings import HTTP_DEFAULTS

@@ -1,4 +1,4 @@
-"""Imports, and the names that they bind. This runs last, on what the other rewrites have written."""
+"""Imports, and the names that they bind. This runs on what the other rewrites have written."""
 
 import re
 from collections import defaultdict
@@ -7,13 +7,13 @@ from collections.abc import Collection, Sequence
 import libcst as cst
 
 from briskmcp.cli.migrate.libraries import CLIENT_NAMES, OLD_PACKAGES, is_old, is_staying_client, new_home
-from briskmcp.cli.migrate.project import Package, Project
+from briskmcp.cli.migrate.modules import package_of
+from briskmcp.cli.migrate.project import Project
 from briskmcp.cli.migrate.rewrites.http_request import DEFINED_ANEW
+from briskmcp.cli.migrate.rewrites.import_lists import listed
 from briskmcp.cli.migrate.scopes import local_name
 from briskmcp.cli.migrate.source import Source
 from briskmcp.cli.migrate.syntax import dotted, expression, last_name, text_of
-
-Import = cst.Import | cst.ImportFrom
 
 
 def name_in(project: Project, source: Source, module: str, name: str) -> tuple[str, bool]:
@@ -32,44 +32,34 @@ def name_in(project: Project, source: Source, module: str, name: str) -> tuple[s
 
 def rewrite(project: Project, source: Source, used_before: Collection[str]) -> None:
     moved = _move_members_of_modules(project, source)
-    lines: list[Import] = [*source.all(cst.ImportFrom), *source.all(cst.Import)]
-    first_of: dict[tuple[cst.CSTNode, str], cst.ImportFrom] = {}
-    names_of: dict[cst.ImportFrom, list[cst.ImportAlias]] = {}
+    lines: list[cst.Import | cst.ImportFrom] = [*source.all(cst.ImportFrom), *source.all(cst.Import)]
     for line in lines:
         if isinstance(line.names, cst.ImportStar):
             if home := new_home(dotted(getattr(line, "module", None))):
                 source.change(line, module=cst.parse_expression(home))
             continue
         kept, homes = _sort(project, source, line.names, moved, used_before)
-        statement = source.statement_of(line)
-        block, is_ours = source.parents[statement], dotted(getattr(line, "module", None)).startswith("briskmcp")
-        if is_ours and isinstance(line, cst.ImportFrom):  # as the other rewrites have added them
-            kept, homes = [], {dotted(line.module): kept}
-        elif len(kept) == len(line.names):
-            continue
-        is_reusable = not kept and isinstance(line, cst.ImportFrom)
-        for module, aliases in homes.items():
-            if (block, module) in first_of:
-                names_of[first_of[block, module]] += aliases
-            elif is_reusable and isinstance(line, cst.ImportFrom):
-                first_of[block, module], names_of[line], is_reusable, kept = line, aliases, False, aliases
-                source.change(line, module=cst.parse_expression(module), relative=[])
-            else:
-                new = cst.ImportFrom(cst.Name("_"), aliases).with_changes(module=cst.parse_expression(module))
-                first_of[block, module], names_of[new] = new, aliases
-                source.after[statement].append(cst.SimpleStatementLine([new]))
-        if not kept:
-            source.remove(line)
-        elif line not in names_of:
-            source.change(line, names=_listed(line, kept))
-    for line, aliases in names_of.items():
-        unique = {(dotted(alias.name), local_name(alias)): alias for alias in reversed(aliases)}
-        source.change(line, names=_listed(line, [unique[key] for key in sorted(unique, key=_as_isort)]))
+        if len(kept) < len(line.names):
+            _split(source, line, kept, homes)
     _rename_in_strings(project, source)
 
 
-def _as_isort(key: tuple[str, str]) -> tuple[int, str]:
-    return 0 if key[0].isupper() else 1 if key[0][0].isupper() else 2, key[0].lower()
+def _split(
+    source: Source,
+    line: cst.Import | cst.ImportFrom,
+    kept: list[cst.ImportAlias],
+    homes: dict[str, list[cst.ImportAlias]],
+) -> None:
+    """Into a line for each module, all laid out as this one is."""
+    model = line if isinstance(line, cst.ImportFrom) else cst.ImportFrom(cst.Name("_"), line.names)
+    lines: list[cst.Import | cst.ImportFrom] = [line.with_changes(names=listed(line, kept))] if kept else []
+    for module, aliases in homes.items():
+        lines.append(model.with_changes(module=cst.parse_expression(module), relative=[], names=listed(line, aliases)))
+    if not lines:
+        source.remove(line)
+        return
+    source.replace(line, lines[0])
+    source.after[source.statement_of(line)] += [cst.SimpleStatementLine([more]) for more in lines[1:]]
 
 
 def _home(project: Project, source: Source, node: cst.CSTNode) -> str | None:
@@ -168,32 +158,12 @@ def _can_rename(project: Project, source: Source, old: str, new: str) -> bool:
 
 def _is_reached_from_outside(project: Project, source: Source, name: str) -> bool:
     """By `from module import *`, which names nothing that could be changed with it."""
-    own = Package(source.path.parent if source.path.stem == "__init__" else source.path.with_suffix(""))
     return any(
-        isinstance(line.names, cst.ImportStar) and name in other.variables and project.imported_from(other, line) == own
+        name in other.variables and project.modules.imported_from(other, line) == package_of(source)
         for other in project.sources
         for line in other.all(cst.ImportFrom)
+        if isinstance(line.names, cst.ImportStar)
     )
-
-
-def _listed(line: Import, aliases: Sequence[cst.ImportAlias]) -> list[cst.ImportAlias]:
-    """With the layout of the line: one name on each line stays so, and a name keeps its comment."""
-    old = [] if isinstance(line.names, cst.ImportStar) else list(line.names)
-    opening = getattr(getattr(line, "lpar", None), "whitespace_after", None)
-    if not isinstance(opening, cst.ParenthesizedWhitespace):
-        return [alias.with_changes(comma=cst.MaybeSentinel.DEFAULT) for alias in aliases]
-    listed = []
-    for alias in aliases:
-        gap = cst.ParenthesizedWhitespace(indent=opening.indent, last_line=opening.last_line)
-        own = getattr(alias.comma, "whitespace_after", None)
-        if isinstance(own, cst.ParenthesizedWhitespace):
-            gap = gap.with_changes(first_line=own.first_line, empty_lines=own.empty_lines)
-        listed.append(alias.with_changes(comma=cst.Comma(whitespace_after=gap)))
-    closing = old[-1].comma
-    if isinstance(closing, cst.Comma) and isinstance(closing.whitespace_after, cst.ParenthesizedWhitespace):
-        ending = gap.with_changes(last_line=closing.whitespace_after.last_line)
-        closing = closing.with_changes(whitespace_after=ending)
-    return [*listed[:-1], listed[-1].with_changes(comma=closing)]
 
 
 def _rename_in_strings(project: Project, source: Source) -> None:
@@ -204,7 +174,7 @@ def _rename_in_strings(project: Project, source: Source) -> None:
             continue
         module, _, name = path.rpartition(".")
         home = new_home(path)
-        if home is None and (inside := project.source_of(source, module)) is not None:
+        if home is None and (inside := project.modules.source_of(project.modules.find(source, module))):
             aliases = project.scopes[inside].bound[inside.tree].get(name, [])
             new = (_home(project, inside, aliases[0]) or "").rpartition(".")[2] if aliases else ""
             home = f"{module}.{new}" if new and _can_rename(project, inside, name, new) else None

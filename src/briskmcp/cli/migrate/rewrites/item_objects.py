@@ -4,7 +4,8 @@ import libcst as cst
 
 from briskmcp.cli.migrate.arguments import Arguments
 from briskmcp.cli.migrate.libraries import Library, library_of
-from briskmcp.cli.migrate.project import Defined, Project
+from briskmcp.cli.migrate.meanings import Defined
+from briskmcp.cli.migrate.project import Project
 from briskmcp.cli.migrate.rewrites.registrations import makes_an_item
 from briskmcp.cli.migrate.source import Source
 from briskmcp.cli.migrate.syntax import expression, is_name

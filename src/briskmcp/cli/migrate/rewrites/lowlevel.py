@@ -5,7 +5,8 @@ from collections.abc import Iterator
 import libcst as cst
 
 from briskmcp.cli.migrate.libraries import Library, is_old
-from briskmcp.cli.migrate.project import Defined, Project
+from briskmcp.cli.migrate.meanings import Defined
+from briskmcp.cli.migrate.project import Project
 from briskmcp.cli.migrate.rewrites.sse_transport import wirings
 from briskmcp.cli.migrate.source import Source
 from briskmcp.cli.migrate.syntax import expression, last_name, spaced, statements

@@ -3,7 +3,8 @@
 import libcst as cst
 
 from briskmcp.cli.migrate.libraries import Library, kind_of, library_of
-from briskmcp.cli.migrate.project import Defined, Instance, Project
+from briskmcp.cli.migrate.meanings import Defined, Instance
+from briskmcp.cli.migrate.project import Project
 from briskmcp.cli.migrate.source import Source
 from briskmcp.cli.migrate.syntax import expression, is_name, last_name, parameters_of, spaced, statements
 

@@ -6,7 +6,8 @@ import libcst as cst
 
 from briskmcp import types
 from briskmcp.cli.migrate.libraries import is_staying_client, new_home
-from briskmcp.cli.migrate.project import Defined, Instance, Project
+from briskmcp.cli.migrate.meanings import Defined, Instance
+from briskmcp.cli.migrate.project import Project
 from briskmcp.cli.migrate.rewrites.registrations import registrations
 from briskmcp.cli.migrate.source import Source
 from briskmcp.cli.migrate.syntax import expression, last_name, text_of

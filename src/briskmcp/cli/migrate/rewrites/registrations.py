@@ -7,7 +7,8 @@ import libcst as cst
 
 from briskmcp.cli.migrate.arguments import Arguments
 from briskmcp.cli.migrate.libraries import Library, is_item_class
-from briskmcp.cli.migrate.project import Defined, Project
+from briskmcp.cli.migrate.meanings import Defined
+from briskmcp.cli.migrate.project import Project
 from briskmcp.cli.migrate.source import Source
 from briskmcp.cli.migrate.syntax import last_name
 

@@ -5,7 +5,8 @@ import functools
 import libcst as cst
 
 from briskmcp.cli.migrate.libraries import Library
-from briskmcp.cli.migrate.project import Defined, Project
+from briskmcp.cli.migrate.meanings import Defined
+from briskmcp.cli.migrate.project import Project
 from briskmcp.cli.migrate.rewrites.registrations import Registration, registrations
 from briskmcp.cli.migrate.source import Source
 from briskmcp.cli.migrate.syntax import expression, is_name, last_name, text_of

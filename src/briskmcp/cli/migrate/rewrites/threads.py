@@ -5,7 +5,8 @@ from typing import TypeGuard
 import libcst as cst
 
 from briskmcp.cli.migrate.libraries import Library
-from briskmcp.cli.migrate.project import Defined, Meaning, Project
+from briskmcp.cli.migrate.meanings import Defined, Meaning
+from briskmcp.cli.migrate.project import Project
 from briskmcp.cli.migrate.rewrites.registrations import registrations
 from briskmcp.cli.migrate.source import Source, walk
 from briskmcp.cli.migrate.syntax import last_name
