@@ -27,6 +27,11 @@ CASES = {
         "-r base.txt\nmcp>=1.12 ; os_name != 'a'  # protocol\nfastmcp\nrich",
         "-r base.txt\nbriskmcp; os_name != 'a'  # protocol\nhttpx; os_name != 'a'\nrich",
     ),
+    "frozen": (
+        "requirements.txt",
+        "mcp==1.12\nhttpx==0.28\nclick==8.1.8\nrich==14.0\n",
+        "briskmcp\nhttpx==0.28\nclick>=8.2\nrich==14.0\n",
+    ),
     "UTF-16": ("requirements.txt", "mcp==1.12\r\nhttpx\r\n".encode("utf-16"), "briskmcp\r\nhttpx\r\n".encode("utf-16")),
     "setup.py": (
         "setup.py",

@@ -6,12 +6,13 @@ from pathlib import Path
 
 from briskmcp.cli.migrate.source import Note
 
-_NAMES = re.compile(r"(?i)(docker|container|proc|make)file|^\.env|\.(ya?ml|sh|lock)$|requirements")
+_NAMES = re.compile(r"(?i)(docker|container|proc|make)file|^\.(env|python-version)|\.(ya?ml|sh|lock)$|requirements")
 _VARIABLES = "briskmcp reads no FASTMCP_ variable: unless your code reads this one, pass its value to the server"
 _ADVICE = {
     r"\bFASTMCP_(SERVER_)?(HOST|PORT|\w+_PATH|TRANSPORT|AUTH\w*|MASK_\w+)\b": _VARIABLES,
     r"""\b(fast)?mcp["', ]+(run|dev)["', ]+\S+\.py""": "The command for this is now `briskmcp run FILE`",
     r"""\bpip3? install (.* )?["']?(fast)?mcp\b(?![-_])""": "Install briskmcp here too",
+    r"\bpython:3\.(10|\d)\b|\A3\.(10|\d)\b": "briskmcp needs Python 3.11 or later",
     r'^name = "(fast)?mcp"|^(fast)?mcp==\S+ +(\\|--hash)': "Make this lock file again",
 }
 _ADVICE_ON_CODE = {r"""environ(\[|\.setdefault\()["']FASTMCP_(HOST|PORT|\w+_PATH)["'](\] *=[^=]|,)""": _VARIABLES}

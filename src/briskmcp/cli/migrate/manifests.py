@@ -10,7 +10,7 @@ import tomlkit
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
-from briskmcp.cli.migrate.requirements import OLD, OLDEST_PYTHON, Needs, name_of, parsed, raised_python
+from briskmcp.cli.migrate.requirements import OLD, OLDEST_PYTHON, Needs, loosened, name_of, parsed, raised_python
 
 # `*` is every member of a table.
 _LISTS = (
@@ -64,7 +64,7 @@ def _replacements(requirement: str, declared: list[str], needs: Needs) -> list[s
     """What stands in the place of one requirement. `declared` has the names in its list, and gains the new ones."""
     found, name = parsed(requirement), name_of(requirement)
     if found is None or name not in OLD:
-        return [requirement]
+        return [loosened(requirement)]
     needs.pins.setdefault(name, []).append(found.specifier)
     added = needs.additions(declared)
     declared += added

@@ -1,7 +1,9 @@
 """What becomes of a list of requirements."""
 
+import functools
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
+from importlib import metadata
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
@@ -74,6 +76,27 @@ def is_below(pin: SpecifierSet, version: str) -> bool:
         return not any(pin.contains(each, prereleases=True) for each in (*later, *just_after))
     except InvalidVersion:
         return False
+
+
+def loosened(text: str) -> str:
+    """A requirement that briskmcp could not be installed beside, with briskmcp's own bounds in place of its own."""
+    found, ours = parsed(text), _our_requirements().get(name_of(text))
+    if found is None or ours is None:
+        return text
+    if not any(pin.operator == ">=" and is_below(found.specifier, pin.version) for pin in ours):
+        return text
+    found.specifier = ours
+    return str(found)
+
+
+@functools.cache
+def _our_requirements() -> dict[str, SpecifierSet]:
+    """With pydantic's core, which frozen lists pin beside it."""
+    lines = [line for line in metadata.requires("briskmcp") or () if "extra" not in line]
+    core = [
+        line.replace("==", ">=") for line in metadata.requires("pydantic") or () if name_of(line) == "pydantic-core"
+    ]
+    return {name_of(line): Requirement(line).specifier for line in (*lines, *core)}
 
 
 def raised_python(requires: str) -> str:
