@@ -1,5 +1,6 @@
 import functools
 import os
+import subprocess
 import sys
 
 import httpx2
@@ -12,7 +13,7 @@ from tests.support.clock import FakeClock
 from tests.support.docs import Example
 from tests.support.kitchen import FILE, WAYS
 from tests.support.processes import Process, redis_server, served
-from tests.support.programs import BRISKMCP
+from tests.support.programs import BRISKMCP, program
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -78,6 +79,21 @@ def private_folders(tmp_path_factory):
 async def http():
     async with httpx2.AsyncClient(timeout=60, trust_env=False) as client:
         yield client
+
+
+@pytest.fixture(scope="session")
+def tls(tmp_path_factory):
+    """The settings of a server whose authority, like many a company's, breaks a MUST of RFC 5280."""
+    folder = tmp_path_factory.mktemp("tls")
+    (folder / "empty.cnf").write_text("[req]\ndistinguished_name=dn\n[dn]\n")
+    names = "DNS:mcp.corp.test,IP:127.0.0.1"
+    new = "req -config empty.cnf -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes"
+    for options in (
+        "-subj /CN=authority -addext basicConstraints=CA:TRUE -keyout ca.key -out ca.pem",
+        f"-subj /CN=s -addext subjectAltName={names} -CA ca.pem -CAkey ca.key -keyout key -out cert",
+    ):
+        subprocess.run([program("openssl"), *f"{new} {options}".split()], check=True, capture_output=True, cwd=folder)
+    return {"ssl_keyfile": folder / "key", "ssl_certfile": folder / "cert", "ssl_ca_certs": str(folder / "ca.pem")}
 
 
 @pytest.fixture

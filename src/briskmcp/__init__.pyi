@@ -7,6 +7,8 @@ from briskmcp.auth import (
     JWTVerifier as JWTVerifier,
     LoginRequiredError as LoginRequiredError,
     OAuth as OAuth,
+    OAuthProxy as OAuthProxy,
+    Provider as Provider,
     StaticTokenVerifier as StaticTokenVerifier,
     TokenVerifier as TokenVerifier,
     WorkloadIdentity as WorkloadIdentity,

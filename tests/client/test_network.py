@@ -5,7 +5,6 @@ import contextlib
 import os
 import socket
 import ssl
-import subprocess
 import sys
 from urllib.parse import urlsplit
 
@@ -35,20 +34,6 @@ def only_loopback(monkeypatch):
         monkeypatch.delenv(name)
     resolve = socket.getaddrinfo
     monkeypatch.setattr(socket, "getaddrinfo", lambda host, *rest, **more: resolve("127.0.0.1", *rest, **more))
-
-
-@pytest.fixture(scope="module")
-def tls(tmp_path_factory):
-    """The settings of a server whose authority, like many a company's, breaks a MUST of RFC 5280."""
-    folder = tmp_path_factory.mktemp("tls")
-    (folder / "empty.cnf").write_text("[req]\ndistinguished_name=dn\n[dn]\n")
-    new = "req -config empty.cnf -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes"
-    for options in (
-        "-subj /CN=authority -addext basicConstraints=CA:TRUE -keyout ca.key -out ca.pem",
-        f"-subj /CN=s -addext subjectAltName=DNS:{NAME},IP:127.0.0.1 -CA ca.pem -CAkey ca.key -keyout key -out cert",
-    ):
-        subprocess.run([program("openssl"), *f"{new} {options}".split()], check=True, capture_output=True, cwd=folder)
-    return {"ssl_keyfile": folder / "key", "ssl_certfile": folder / "cert", "ssl_ca_certs": str(folder / "ca.pem")}
 
 
 async def echo(scope, receive, send):

@@ -10,6 +10,8 @@ __getattr__ = lazy_names(
         "auth.verify.introspection": "IntrospectionVerifier",
         "auth.verify.jwt_verifier": "JWTVerifier",
         "auth.login.oauth": "OAuth",
+        "auth.proxy.providers": "Provider",
+        "auth.proxy.settings": "OAuthProxy",
         "auth.verify.settings": "AuthSettings",
         "auth.login.unattended": "ClientCredentials EnterpriseLogin WorkloadIdentity",
         "auth.verify.verifiers": "StaticTokenVerifier TokenVerifier",

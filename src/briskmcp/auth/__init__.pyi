@@ -5,6 +5,8 @@ from briskmcp.auth.login.unattended import (
     EnterpriseLogin as EnterpriseLogin,
     WorkloadIdentity as WorkloadIdentity,
 )
+from briskmcp.auth.proxy.providers import Provider as Provider
+from briskmcp.auth.proxy.settings import OAuthProxy as OAuthProxy
 from briskmcp.auth.verify.introspection import IntrospectionVerifier as IntrospectionVerifier
 from briskmcp.auth.verify.jwt_verifier import JWTVerifier as JWTVerifier
 from briskmcp.auth.verify.settings import AuthSettings as AuthSettings

@@ -11,6 +11,7 @@ from briskmcp.transport.http.client import is_loopback, origin_of, shown
 
 # From the most guarded to the least. Link-local addresses are where clouds serve a machine's credentials.
 _LINK_LOCAL, _LOOPBACK, _PRIVATE, _PUBLIC = range(4)
+_NAT64 = ipaddress.IPv6Network("64:ff9b::/96")
 _ZONE_NAMES = ("link-local", "loopback", "private")
 
 
@@ -52,7 +53,8 @@ def covers(resource: str, url: str) -> bool:
 def _zone(address: str) -> int:
     ip = ipaddress.ip_address(address)
     if isinstance(ip, ipaddress.IPv6Address):
-        ip = ip.ipv4_mapped or ip
+        through_nat64 = ipaddress.IPv4Address(int(ip) & 0xFFFFFFFF) if ip in _NAT64 else None
+        ip = ip.ipv4_mapped or ip.sixtofour or through_nat64 or ip
     if ip.is_link_local:
         return _LINK_LOCAL
     if ip.is_loopback or ip.is_unspecified:
@@ -60,12 +62,21 @@ def _zone(address: str) -> int:
     return _PUBLIC if ip.is_global else _PRIVATE
 
 
-async def _zones(url: str) -> list[int]:
+def is_public(address: str) -> bool:
+    return _zone(address) == _PUBLIC
+
+
+async def addresses_of(url: str) -> list[str]:
+    """With none, only a proxy can reach it, if anything can."""
     try:
         found = await asyncio.get_running_loop().getaddrinfo(urlsplit(url).hostname, None)
     except (OSError, UnicodeError):
-        return [_PUBLIC]  # only a proxy can reach it, if anything can
-    return [_zone(str(entry[4][0])) for entry in found]
+        return []
+    return [str(entry[4][0]) for entry in found]
+
+
+async def _zones(url: str) -> list[int]:
+    return list(map(_zone, await addresses_of(url))) or [_PUBLIC]
 
 
 async def check_referral(url: str, referrer: str, trusted: str | None = None) -> None:

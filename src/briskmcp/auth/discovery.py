@@ -48,14 +48,15 @@ async def _first_found(http: HttpClient, urls: Sequence[str], member: str, what:
     raise (AuthorizationError if failing else NotPublished)(f"found no {what}; tried {listed}")
 
 
-async def _published_metadata(http: HttpClient, issuer: str) -> IssuerMetadata:
+async def _published_metadata(http: HttpClient, issuer: str, is_openid: bool = False) -> IssuerMetadata:
     origin, path = origin_text(issuer), urlsplit(issuer).path.rstrip("/")
     urls = [
         f"{origin}/.well-known/oauth-authorization-server{path}",
         f"{origin}/.well-known/openid-configuration{path}",
         f"{origin}{path}/.well-known/openid-configuration",
     ]
-    reply = await _first_found(http, urls, "issuer", f"metadata of the issuer {issuer}")
+    # An issuer that has both documents may name its userinfo only in OpenID Connect's.
+    reply = await _first_found(http, urls[::-1] if is_openid else urls, "issuer", f"metadata of the issuer {issuer}")
     found = reply.read(IssuerMetadata, "discovery")
     if same_issuer(found.issuer, issuer):
         return replace(found, claimed_name="")
@@ -63,10 +64,15 @@ async def _published_metadata(http: HttpClient, issuer: str) -> IssuerMetadata:
 
 
 async def issuer_metadata(
-    http: HttpClient, issuer: str, *, vouched_for: bool = False, fix: str = "name it in issuer= or --issuer"
+    http: HttpClient,
+    issuer: str,
+    *,
+    vouched_for: bool = False,
+    is_openid: bool = False,
+    fix: str = "name it in issuer= or --issuer",
 ) -> IssuerMetadata:
     """A document that names another issuer is refused, unless the user has `vouched_for` its address."""
-    found = await _published_metadata(http, issuer)
+    found = await _published_metadata(http, issuer, is_openid)
     if found.claimed_name and not vouched_for:
         raise AuthorizationError(
             f"the metadata of the issuer {issuer!r} names another issuer, {clip(found.claimed_name)}; "
@@ -93,7 +99,7 @@ async def resource_metadata(http: HttpClient, server: str, advertised: str | Non
         message = f"its metadata is for another resource, {clip(named)}; connect to that address if it is right"
         raise AuthorizationError(message, address=shown(server))
     document = {**(reply.document or {}), "resource": max(fitting, key=len)}
-    return reply._replace(document=document).read(ResourceMetadata, "discovery")
+    return reply._replace(body=document).read(ResourceMetadata, "discovery")
 
 
 async def _behind_stand_in(http: HttpClient, server: str, listed: list[str], wanted: str) -> IssuerMetadata | None:

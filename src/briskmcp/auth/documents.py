@@ -25,7 +25,11 @@ class Reply(NamedTuple):
     url: str
     status: int
     headers: Mapping[str, str]
-    document: JSON | None  # None unless the body is a JSON object
+    body: object  # None unless it is JSON
+
+    @property
+    def document(self) -> JSON | None:
+        return self.body if isinstance(self.body, dict) else None
 
     def read(self, kind: type[T], what: str) -> T:
         """The document of a successful reply. An error never quotes the body, which may hold tokens."""
@@ -63,4 +67,4 @@ async def request_json(
                 await response.close()
     except TimeoutError:
         raise AuthorizationError(f"no answer within {_SECONDS} s", address=shown(url)) from None
-    return Reply(url, response.status, response.headers, document if isinstance(document, dict) else None)
+    return Reply(url, response.status, response.headers, document)

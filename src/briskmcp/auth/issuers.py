@@ -33,6 +33,7 @@ class IssuerMetadata(msgspec.Struct, omit_defaults=True):
     revocation_endpoint: str = ""
     introspection_endpoint: str = ""
     jwks_uri: str = ""
+    userinfo_endpoint: str = ""
     scopes_supported: list[str] = []
     code_challenge_methods_supported: list[str] = []
     token_endpoint_auth_methods_supported: list[str] = []

@@ -42,6 +42,7 @@ class AuditEntry(msgspec.Struct):
     code: int | None = None
     seconds: float = 0
     arguments: Any = None
+    address: str | None = None
 
 
 class AuditLog:
@@ -118,6 +119,8 @@ class AuditLog:
             "code": entry.code,
             "ms": round(entry.seconds * 1000, 2),
         }
+        if entry.address is not None:
+            line["address"] = entry.address
         if entry.code == INTERRUPTED:
             line["mayHaveRun"] = True
         if self._with_values:

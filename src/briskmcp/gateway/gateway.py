@@ -20,7 +20,7 @@ from briskmcp.gateway.outbound import Outbound
 from briskmcp.gateway.pins import Pins
 from briskmcp.gateway.policy import Policy, Use
 from briskmcp.gateway.settings import Settings, read_settings
-from briskmcp.gateway.verification import ReloadableTokens, verification
+from briskmcp.gateway.verification import verification
 from briskmcp.host.config.load import Config, ConfigError, load_config
 from briskmcp.host.listen import ListenStreams
 from briskmcp.host.options import ClientOptions
@@ -36,6 +36,7 @@ from briskmcp.service.options import HttpOptions
 from briskmcp.service.service import Service
 
 if TYPE_CHECKING:
+    from briskmcp.auth.proxy.settings import OAuthProxy
     from briskmcp.auth.verify.settings import AuthSettings
     from briskmcp.auth.verify.verifiers import TokenVerifier
     from briskmcp.gateway.metrics import Metrics
@@ -57,8 +58,8 @@ class GatewayOptions(TypedDict, total=False):
     extensions: Sequence[Extension] | None
     store: str | None
     limits: Limits
-    token_verifier: "TokenVerifier | None"
-    auth: "AuthSettings | None"
+    token_verifier: "TokenVerifier | Sequence[TokenVerifier] | None"
+    auth: "AuthSettings | OAuthProxy | None"
     request_state_security: "RequestStateSecurity | None"
     log_level: str | None
 
@@ -85,11 +86,12 @@ class Gateway(Service):
         self._is_running = False
         self._path = config.path
         self._file = FileWatcher(config.path)
-        self._file_verifier, auth = verification(settings.auth)
+        tokens, verifiers, auth = verification(settings.auth)
+        self._file_tokens = None if "token_verifier" in options else tokens
         from_file: GatewayOptions = {
             "limits": Limits(**msgspec.structs.asdict(settings.limits)),
             "store": settings.store,
-            "token_verifier": self._file_verifier,
+            "token_verifier": verifiers or None,
             "auth": auth,
         }
         info = {"name": settings.name, "version": PACKAGE_VERSION}
@@ -107,7 +109,7 @@ class Gateway(Service):
         self._outbound: Outbound = Outbound(worker, self._roster, self._streams)
         self._inbound = Inbound(worker, self._roster, self._streams, self._outbound, self._metrics)
         worker.on_drain.append(self._streams.end_all)
-        worker.admit = self._inbound.admit
+        worker.admit, worker.on_refused_token = self._inbound.admit, self._inbound.note_refused_token
         worker.header_parameters = self._inbound.header_parameters
         self._apply(settings)
 
@@ -135,8 +137,8 @@ class Gateway(Service):
 
     async def _listen_if_still_known(self, request: Request, exchange: Exchange) -> Result:
         # An older client's stream listens anew with the token that opened it, which a reload may have removed.
-        verifier, caller = self.token_verifier, exchange.principal
-        if isinstance(verifier, ReloadableTokens) and caller and not await verifier.verify_token(caller.token):
+        tokens, caller = self._file_tokens, exchange.principal
+        if tokens is not None and caller and caller.claims is None and not await tokens.verify_token(caller.token):
             raise MCPError(UNAUTHORIZED, "The access token is no longer valid")
         return await self._inbound(request, exchange)
 
@@ -215,10 +217,10 @@ class Gateway(Service):
         old, new = self._settings, read_settings(config)
         if _fixed(old) != _fixed(new):
             raise ConfigError("a change of name, store, limits or auth (other than its tokens) needs a restart")
-        verifier, _ = verification(new.auth)
+        tokens = verification(new.auth)[0]
         self._apply(new)
-        if isinstance(verifier, ReloadableTokens) and isinstance(self._file_verifier, ReloadableTokens):
-            self._file_verifier.verifier = verifier.verifier
+        if tokens is not None and self._file_tokens is not None:
+            self._file_tokens.verifier = tokens.verifier
         if (new.rules, new.auth) != (old.rules, old.auth):
             self._streams.end_all()  # callers listen anew, and are decided on anew
         elif (new.pins, new.search) != (old.pins, old.search):

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def check_exposure(gateway: Service, host: str, allow_unauthenticated: bool) -> None:
-    if gateway.token_verifier is None and not allow_unauthenticated and not is_loopback_host(host):
+    if not gateway.token_verifier and gateway.auth is None and not allow_unauthenticated and not is_loopback_host(host):
         raise ValueError(
             f"Refused to listen on {host!r} with no authentication: anyone who reaches it could use every server with "
             'your credentials. Add "auth" to the gateway section, or pass --allow-unauthenticated '

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from briskmcp.gateway import search
 from briskmcp.gateway.audit import AuditEntry, AuditLog
 from briskmcp.gateway.outbound import Outbound
-from briskmcp.gateway.policy import Use
+from briskmcp.gateway.policy import NOT_KNOWN, Use
 from briskmcp.host.listen import ListenStreams
 from briskmcp.host.merged import Location, Merged
 from briskmcp.host.roster import Roster
@@ -24,6 +24,7 @@ from briskmcp.worker.worker import Worker
 if TYPE_CHECKING:
     from briskmcp.gateway.metrics import Metrics
 
+_REFUSED_TOKENS_A_SECOND = 20
 _REFUSALS = {errors.FORBIDDEN: "denied", errors.RATE_LIMITED: "rate_limited"}
 
 
@@ -48,6 +49,7 @@ class Inbound:
         self._merged = Merged(roster, outbound, streams)
         self._outbound = outbound
         self._metrics = metrics
+        self._refused = 0, 0  # a second, and the tokens that were refused in it
 
     # From the HTTP headers
 
@@ -119,7 +121,7 @@ class Inbound:
         """In that server's own names."""
         if (subject := subject_of(request)) is not None:
             entry.use = Use(request.method, subject.kind, server, subject.name)
-        await self._decide(entry.use, exchange)
+        await self._decide(entry.use, request, exchange)
         if request.method == LISTEN:
             return await self._streams.listen_to_one(server, request, exchange, self._outbound)
         return await self._outbound(server, request, exchange)
@@ -127,13 +129,13 @@ class Inbound:
     async def _serve_all(self, entry: AuditEntry, request: Request, exchange: Exchange) -> Result:
         subject = subject_of(request)
         if subject is None:
-            await self._decide(entry.use, exchange)
+            await self._decide(entry.use, request, exchange)
             if self.is_search_mode and request.method == "tools/list":
                 return search.listing()
             return await self._merged(request, exchange)
         if self.is_search_mode and subject == (TOOL, search.SEARCH):
             entry.use = Use("tools/list", "tools/list", None, search.SEARCH)
-            await self._decide(entry.use, exchange)
+            await self._decide(entry.use, request, exchange)
             return await self._search(request, exchange)
         try:
             location = await self._merged.locate(subject, exchange)
@@ -141,15 +143,17 @@ class Inbound:
             entry.use = Use(request.method, subject.kind, None, subject.name)  # the name points nowhere
             raise
         entry.use = Use(request.method, subject.kind, *location)
-        await self._decide(entry.use, exchange)
+        await self._decide(entry.use, request, exchange)
         return await self._merged.forward(subject, location, request, exchange)
 
-    async def _decide(self, use: Use, exchange: Exchange) -> None:
+    async def _decide(self, use: Use, request: Request, exchange: Exchange) -> None:
         """Raises MCPError if the rules or the rate limits refuse it."""
         policy, admission = self._outbound.policy, exchange.admission
         if policy.is_empty:
             return
-        policy.authorize(exchange.principal, use)
+        policy.authorize(
+            exchange.principal, use, NOT_KNOWN if use.method == COMPLETE else request.params.get("arguments")
+        )
         if isinstance(admission, _Admission) and admission.prepaid == use:
             admission.prepaid = None
         else:
@@ -166,6 +170,14 @@ class Inbound:
         fields = {key: value for key, value in request.meta.items() if key != meta.PROGRESS_TOKEN}
         catalogue = await self._merged(Request("tools/list", {}, fields), exchange)
         return await search.find(request.params.get("arguments"), catalogue["tools"])
+
+    def note_refused_token(self, address: str) -> None:
+        """Anybody can cause these, so they must not fill the log."""
+        second = int(time.monotonic())
+        count = self._refused[1] + 1 if self._refused[0] == second else 1
+        self._refused = second, count
+        if self.audit is not None and count <= _REFUSED_TOKENS_A_SECOND and not self.audit.is_full:
+            self.audit.record(AuditEntry(None, Use("", ""), "unauthenticated", errors.UNAUTHORIZED, address=address))
 
     def _record(self, entry: AuditEntry) -> None:
         if self._metrics is not None:

@@ -1,28 +1,29 @@
 """Who may use what, and how often. The first rule that matches decides; with any allow rule, the rest is denied."""
 
-import fnmatch
 import posixpath
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 import msgspec
 from pydantic_core import Url
 
-from briskmcp.gateway.settings import Match, Patterns, Rate, Rule
+from briskmcp.gateway.patterns import ByPath, compile_patterns, fits
+from briskmcp.gateway.settings import Match, Rate, Rule
 from briskmcp.host import names
 from briskmcp.protocol import methods
 from briskmcp.protocol.errors import FORBIDDEN, MCPError, clip
 from briskmcp.protocol.handler import AccessToken
-from briskmcp.protocol.methods import RESOURCE, TASK
+from briskmcp.protocol.methods import PROMPT, RESOURCE, TASK, TOOL
 from briskmcp.runtime.rounds import digest
 from briskmcp.service.rate_limit import count_request
 from briskmcp.worker.worker import Worker
 
 # These use nothing by themselves: what they give is cut down to what the caller may use, or was made by a use.
 _SURROUNDING = frozenset([*methods.CATALOGUES, "server/discover", methods.LISTEN, TASK])
+NOT_KNOWN = object()
 _ANONYMOUS = AccessToken(token="", client_id="", scopes=[])
 
 
@@ -35,41 +36,46 @@ class Use(NamedTuple):
     name: str | None = None
 
 
-def _compile(patterns: Patterns, restricts: bool) -> re.Pattern[str] | None:
-    if patterns is None:
-        return None
-    # Only * is special, since URIs hold ? and [.
-    source = "|".join(fnmatch.translate(re.sub(r"[?\[]", r"[\g<0>]", p)) for p in patterns)
-    # What restricts ignores letter case and the number of slashes after a scheme, as a server or an issuer may.
-    return re.compile(re.sub("://+", ":/*", source), re.IGNORECASE) if restricts else re.compile(source)
-
-
-def _fits(pattern: re.Pattern[str] | None, *values: str | None) -> bool:
-    return pattern is None or any(value is not None and pattern.match(value) for value in values)
-
-
 class _Matcher:
     def __init__(self, match: Match) -> None:
         self.allows = isinstance(match, Rule) and match.action == "allow"
         restricts = not self.allows
-        self.principals, self.clients = _compile(match.principals, restricts), _compile(match.clients, restricts)
-        self.servers, self.methods = _compile(match.servers, restricts), _compile(match.methods, restricts)
+        self.principals, self.clients = (
+            compile_patterns(match.principals, restricts),
+            compile_patterns(match.clients, restricts),
+        )
+        self.servers, self.methods = (
+            compile_patterns(match.servers, restricts),
+            compile_patterns(match.methods, restricts),
+        )
         # URIs are also read decoded, so a pattern must be too. An escaped * is no wildcard.
         decoded = [unquote(pattern) for pattern in match.names or () if "%2a" not in pattern.lower()]
-        self.names = _compile(match.names and [*match.names, *decoded], restricts)
+        self.names = compile_patterns(match.names and [*match.names, *decoded], restricts)
         self.scopes = frozenset(match.scopes or ())
+        self.claims = None if match.claims is None else ByPath(match.claims, restricts)
+        arguments = match.arguments if isinstance(match, Rule) else None
+        self.arguments = None if arguments is None else ByPath(arguments, restricts)
 
     def covers(self, caller: AccessToken | None, server: str | None) -> bool:
         caller = caller or _ANONYMOUS
         return (
-            _fits(self.principals, caller.subject or caller.client_id)
-            and _fits(self.clients, caller.client_id)
+            fits(self.principals, caller.subject or caller.client_id)
+            and fits(self.clients, caller.client_id)
             and self.scopes.issubset(caller.scopes)
-            and _fits(self.servers, server)
+            and fits(self.servers, server)
+            and (self.claims is None or self.claims.fit_claims(caller.claims or {}))
         )
 
+    def takes(self, use: Use, arguments: Any) -> bool:
+        """While the arguments are not known, as in a list, the caller has the benefit of the doubt."""
+        if self.arguments is None:
+            return True
+        if use.kind not in (TOOL, PROMPT):
+            return False
+        return self.allows if arguments is NOT_KNOWN else self.arguments.fit_arguments(arguments)
+
     def matches(self, use: Use, spellings: Sequence[str]) -> bool:
-        return _fits(self.methods, use.method, use.kind) and _fits(self.names, *spellings)
+        return fits(self.methods, use.method, use.kind) and fits(self.names, *spellings)
 
 
 def _resolved(uri: str) -> str:
@@ -86,6 +92,13 @@ def _uri_readings(uri: str) -> set[str]:
     return {uri, *(_resolved(part) for form in forms for part in (form, re.split(r"[?#]", form)[0]))}
 
 
+def _key_of(rate: Rate) -> str:
+    members = msgspec.to_builtins(rate)
+    if rate.claims is None:  # release 0.1.0, which may count beside this one, has no such member
+        del members["claims"]
+    return digest(members)[:16]
+
+
 class Policy:
     def __init__(self, rules: Sequence[Rule], rates: Sequence[Rate], labels: Mapping[str, str]) -> None:
         self.has_rules = bool(rules)
@@ -93,7 +106,7 @@ class Policy:
         self._rules = [_Matcher(rule) for rule in rules]
         self._default = not any(rule.allows for rule in self._rules)
         # The key follows from the limit alone, so its count survives a reload and is the same on every replica.
-        self._rates = {digest(msgspec.to_builtins(rate))[:16]: (_Matcher(rate), rate) for rate in rates}
+        self._rates = {_key_of(rate): (_Matcher(rate), rate) for rate in rates}
         self._labels = labels
 
     def _readings(self, use: Use) -> list[tuple[str, ...]]:
@@ -117,23 +130,26 @@ class Policy:
         label, rest = names.own_uri(name) if use.kind == RESOURCE else name.partition(names.SEPARATOR)[::2]
         return bool(rest) and label in self._labels.values() and label != self._labels[str(use.server)]
 
-    def allows(self, caller: AccessToken | None, use: Use) -> bool:
+    def allows(self, caller: AccessToken | None, use: Use, arguments: Any = NOT_KNOWN) -> bool:
         if not self._rules:
             return True
         rules = [rule for rule in self._rules if rule.covers(caller, use.server)]
         if use.kind in _SURROUNDING:
-            named = (rule.allows for rule in rules if rule.methods and rule.matches(use, ()))
+            named = (rule.allows for rule in rules if rule.methods and not rule.arguments and rule.matches(use, ()))
             return next(named, True) and (use.server is None or self._reaches(rules))
+        rules = [rule for rule in rules if rule.takes(use, arguments)]
         return all(self._permits(rules, use, spellings) for spellings in self._readings(use))
 
     def _reaches(self, rules: list[_Matcher]) -> bool:
         """Whether the caller may use anything at all of a server."""
-        return next((rule.allows for rule in rules if rule.allows or not (rule.methods or rule.names)), self._default)
+        deciding = (rule for rule in rules if rule.allows or not (rule.methods or rule.names or rule.arguments))
+        return next((rule.allows for rule in deciding), self._default)
 
-    def authorize(self, caller: AccessToken | None, use: Use) -> None:
-        if not self.allows(caller, use):
+    def authorize(self, caller: AccessToken | None, use: Use, arguments: Any = NOT_KNOWN) -> None:
+        if not self.allows(caller, use, arguments):
             what = clip(use.method) + (f" of {clip(use.name)}" if use.name and use.kind != TASK else "")
-            raise MCPError(FORBIDDEN, f"The gateway's rules do not allow {what} for this caller")
+            how = " with these arguments" if self.allows(caller, use) else ""
+            raise MCPError(FORBIDDEN, f"The gateway's rules do not allow {what}{how} for this caller")
 
     async def count(self, worker: Worker, caller: AccessToken | None, use: Use) -> None:
         """Raises the 429 error when a limit is used up."""

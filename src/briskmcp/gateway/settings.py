@@ -1,6 +1,7 @@
 """The `gateway` section of a config file. Whatever is not understood is refused, since it may have been a rule."""
 
 import difflib
+import itertools
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -12,6 +13,9 @@ from briskmcp.protocol.limits import DEFAULT_LIMITS
 from briskmcp.protocol.methods import METHODS
 
 Patterns = Annotated[list[str], msgspec.Meta(min_length=1)] | None
+PatternsByPath = (
+    Annotated[dict[str, Annotated[list[str], msgspec.Meta(min_length=1)]], msgspec.Meta(min_length=1)] | None
+)
 
 
 class _Section(msgspec.Struct, rename="camel", forbid_unknown_fields=True, kw_only=True):
@@ -27,10 +31,12 @@ class Match(_Section, kw_only=True):
     servers: Patterns = None
     methods: Patterns = None
     names: Patterns = None
+    claims: PatternsByPath = None
 
 
 class Rule(Match, kw_only=True):
     action: Literal["allow", "deny"]
+    arguments: PatternsByPath = None
 
 
 class Rate(Match, kw_only=True):
@@ -50,9 +56,10 @@ class Token(_Section, kw_only=True):
 
 class Auth(_Section, kw_only=True):
     tokens: dict[str, str | Token] | None = None
-    # The keywords of JWTVerifier and IntrospectionVerifier, in camelCase.
-    jwt: JSON | None = None
+    # The keywords of JWTVerifier, IntrospectionVerifier and OAuthProxy, in camelCase.
+    jwt: JSON | Annotated[list[JSON], msgspec.Meta(min_length=1)] | None = None
     introspection: JSON | None = None
+    proxy: JSON | None = None
     issuer_url: str | None = None
     resource_server_url: str | None = None
     required_scopes: list[str] | None = None
@@ -112,8 +119,11 @@ def _check_placement(document: JSON) -> None:
 
 
 def _check_match(match: Match, config: Config, place: str) -> None:
-    for field in Match.__struct_fields__:
-        for pattern in getattr(match, field) or ():
+    for field, given in msgspec.structs.asdict(match).items():
+        lists = (
+            [list(given), *given.values()] if isinstance(given, dict) else [given] if isinstance(given, list) else []
+        )
+        for pattern in itertools.chain.from_iterable(lists):
             # It would match nothing, so a deny rule would deny nothing.
             if pattern != pattern.strip() or not pattern.isprintable():
                 raise ConfigError(f"{place}.{field} has {clip(pattern)}: remove its outer space or invisible character")

@@ -1,6 +1,7 @@
 """From the `auth` settings to the verifier of callers."""
 
 import re
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -11,6 +12,7 @@ from briskmcp.host.config.load import ConfigError
 from briskmcp.protocol.handler import JSON, AccessToken
 
 if TYPE_CHECKING:
+    from briskmcp.auth.proxy.settings import OAuthProxy
     from briskmcp.auth.verify.settings import AuthSettings
     from briskmcp.auth.verify.verifiers import TokenVerifier
 
@@ -33,20 +35,43 @@ def _in_snake_case(section: JSON) -> JSON:
     return {re.sub(r"[A-Z]", r"_\g<0>", key).lower(): value for key, value in section.items()}
 
 
-def verification(section: Auth | None) -> tuple["TokenVerifier | None", "AuthSettings | None"]:
-    """A Service's `token_verifier` and `auth`. Raises ConfigError."""
+def verification(
+    section: Auth | None,
+) -> tuple[ReloadableTokens | None, list["TokenVerifier"], "AuthSettings | OAuthProxy | None"]:
+    """The static tokens, and a Service's `token_verifier` and `auth`. Raises ConfigError."""
     if section is None:
-        return None, None
+        return None, [], None
     options = msgspec.structs.asdict(section)
-    tokens, jwt, introspection = (options.pop(kind) for kind in ("tokens", "jwt", "introspection"))
+    given, jwt, introspection, proxy = (options.pop(kind) for kind in ("tokens", "jwt", "introspection", "proxy"))
     try:
-        if [tokens, jwt, introspection].count(None) != 2:
-            raise ValueError("give exactly one of tokens, jwt and introspection")
-        if tokens is not None:
-            return ReloadableTokens(tokens), auth.AuthSettings(**options)
-        kind = auth.IntrospectionVerifier if jwt is None else auth.JWTVerifier
-        verifier = kind(**_in_snake_case(introspection if jwt is None else jwt))
-        options["issuer_url"] = section.issuer_url or verifier.issuer
-        return verifier, auth.AuthSettings(**options)
+        if [given, jwt, introspection, proxy].count(None) == 4:
+            raise ValueError("give one or more of tokens, jwt, introspection and proxy")
+        issuers = [
+            *(auth.JWTVerifier(**_in_snake_case(one)) for one in ([jwt] if isinstance(jwt, dict) else jwt or ())),
+            *([] if introspection is None else [auth.IntrospectionVerifier(**_in_snake_case(introspection))]),
+        ]
+        tokens = None if given is None else ReloadableTokens(given)
+        verifiers: list[TokenVerifier] = [*([] if tokens is None else [tokens]), *issuers]
+        if proxy is not None:
+            return tokens, verifiers, _proxy(_in_snake_case(proxy), options)
+        options["issuer_url"] = section.issuer_url or next((verifier.issuer for verifier in issuers), None)
+        return tokens, verifiers, auth.AuthSettings(**options)
     except (TypeError, ValueError) as error:
         raise ConfigError(f"gateway.auth cannot be used: {error}") from None
+
+
+def _proxy(keywords: JSON, beside: JSON) -> "OAuthProxy":
+    if any(beside.values()):
+        raise ValueError(
+            "with proxy, its own baseUrl, scopes and requiredScopes take the place of the settings beside it"
+        )
+    presets: dict[str, Callable[..., OAuthProxy]] = {
+        "github": auth.OAuthProxy.github,
+        "google": auth.OAuthProxy.google,
+        "entra": auth.OAuthProxy.entra,
+    }
+    if isinstance(provider := keywords.pop("provider", None), dict):
+        return auth.OAuthProxy(issuer=auth.Provider(**_in_snake_case(provider)), **keywords)
+    if provider is not None and provider not in presets:
+        raise ValueError(f"proxy.provider is one of {', '.join(presets)}, or an object; for any other, give issuer")
+    return presets.get(provider, auth.OAuthProxy)(**keywords)

@@ -31,6 +31,7 @@ from briskmcp.worker.registry import AccessOptions, ItemOptions, ToolOptions
 if TYPE_CHECKING:
     from pydantic import AnyUrl
 
+    from briskmcp.auth.proxy.settings import OAuthProxy
     from briskmcp.auth.verify.settings import AuthSettings
     from briskmcp.auth.verify.verifiers import TokenVerifier
     from briskmcp.extensions.apps import AppOptions
@@ -77,8 +78,8 @@ class MCPServer(Service):
         limits: Bounds on size, count and time.
         page_size: The most items in a page of a list. By default there is one page.
         cache_hints: By method: how long clients may keep its results.
-        token_verifier: Checks the bearer token of each HTTP request.
-        auth: What clients are told about logging in, and the scopes that every request needs.
+        token_verifier: Checks the bearer token of each HTTP request. Of several, the first that knows it counts.
+        auth: What clients are told about logging in, and the scopes that every request needs; or an `OAuthProxy`.
         resource_security: Which values a resource template refuses.
         request_state_security: Your own keys for sealing `requestState`.
         http_options: Defaults for the options of `run` and of the apps, such as `port`. They do nothing on stdio.
@@ -103,8 +104,8 @@ class MCPServer(Service):
         limits: Limits = DEFAULT_LIMITS,
         page_size: int | None = None,
         cache_hints: Mapping[str, CacheHint] | None = None,
-        token_verifier: "TokenVerifier | None" = None,
-        auth: "AuthSettings | None" = None,
+        token_verifier: "TokenVerifier | Sequence[TokenVerifier] | None" = None,
+        auth: "AuthSettings | OAuthProxy | None" = None,
         resource_security: ResourceSecurity | None = None,
         request_state_security: "RequestStateSecurity | None" = None,
         http_options: RunOptions | None = None,

@@ -15,6 +15,7 @@ from briskmcp.service.options import HttpOptions, RunOptions, Transport
 from briskmcp.worker.worker import Worker
 
 if TYPE_CHECKING:
+    from briskmcp.auth.proxy.settings import OAuthProxy
     from briskmcp.auth.verify.settings import AuthSettings
     from briskmcp.auth.verify.verifiers import TokenVerifier
     from briskmcp.service.http.app import HttpApp
@@ -49,8 +50,8 @@ class Service:
             user's state folder. Replicas need the same one.
         source: The program's file, which tells apart the default stores of servers with one name.
         limits: Bounds on size, count and time.
-        token_verifier: Checks the bearer token of each HTTP request.
-        auth: What clients are told about logging in, and the scopes that every request needs.
+        token_verifier: Checks the bearer token of each HTTP request. Of several, the first that knows it counts.
+        auth: What clients are told about logging in, and the scopes that every request needs; or an `OAuthProxy`.
         request_state_security: Your own keys for sealing `requestState`.
         log_level: What `run` logs to stderr, unless the program has set up logging. None leaves logging alone.
 
@@ -74,8 +75,8 @@ class Service:
         store: str | None = None,
         source: str = "",
         limits: Limits = DEFAULT_LIMITS,
-        token_verifier: "TokenVerifier | None" = None,
-        auth: "AuthSettings | None" = None,
+        token_verifier: "TokenVerifier | Sequence[TokenVerifier] | None" = None,
+        auth: "AuthSettings | OAuthProxy | None" = None,
         request_state_security: "RequestStateSecurity | None" = None,
         log_level: str | None = "INFO",
     ) -> None:

@@ -49,7 +49,11 @@ def _text(data: bytes) -> str:
 
 
 class Seal:
-    """Encrypts and authenticates JSON that a client carries for us, such that any replica can open it."""
+    """Encrypts and authenticates JSON that a client carries for us, such that any replica can open it.
+
+    Attributes:
+        has_own_keys: Whether its keys come from settings, and so are not in the store.
+    """
 
     def __init__(self, audience: str, store: Callable[[], "Store"], security: RequestStateSecurity | None) -> None:
         self._audience = audience
@@ -60,14 +64,14 @@ class Seal:
             derivation = HKDF(SHA256(), 32, None, b"briskmcp state v1")
             key = derivation.derive(secret.encode() if isinstance(secret, str) else secret)
             self._keys[hashlib.sha256(key).hexdigest()[:16]] = AESGCM(key)
-        self._configured = bool(self._keys)
+        self.has_own_keys = bool(self._keys)
         self._own = "", b""
         self._made_at = self._written_at = self._stored_until = 0.0
 
     async def seal(self, value: Any, bound_to: str, ttl: float) -> str:
         """`value` as an opaque string that opens only with the same `bound_to`, for `ttl` seconds."""
         now = await self._now()
-        key_id, cipher = next(iter(self._keys.items())) if self._configured else await self._own_key(now, ttl)
+        key_id, cipher = next(iter(self._keys.items())) if self.has_own_keys else await self._own_key(now, ttl)
         nonce = os.urandom(12)
         sealed = cipher.encrypt(nonce, encode([now + ttl, value]), encode([self._audience, bound_to]))
         return f"v1.{key_id}.{_text(nonce + sealed)}"
@@ -76,7 +80,7 @@ class Seal:
         try:
             return await self._store().now()
         except MCPError:
-            if not self._configured:
+            if not self.has_own_keys:
                 raise
             return time.time()  # the store has never been reached, and these keys work without it
 
@@ -107,7 +111,7 @@ class Seal:
         if found is None:
             raise invalid_params(f"The {what} was not issued by this server: send it back exactly as received")
         cipher = self._keys.get(found[1])
-        if cipher is None and not self._configured and (key := await self._store().get(f"seal:{found[1]}")):
+        if cipher is None and not self.has_own_keys and (key := await self._store().get(f"seal:{found[1]}")):
             cipher = self._remember(found[1], key)
         if cipher is None:
             raise invalid_params(

@@ -88,6 +88,7 @@ class Worker:
         draining: Whether shutdown has begun.
         on_drain: Called when shutdown begins, for what keeps streams or work of its own.
         admit: May refuse an HTTP request, by raising MCPError, before its body is read.
+        on_refused_token: Called with the address of an HTTP request whose token is not valid.
         header_parameters: Gives the arguments of a `tools/call` that HTTP headers must mirror.
         refresh: Awaited before a request once the monotonic clock has passed `refresh_at`.
     """
@@ -119,6 +120,7 @@ class Worker:
         self.draining = False
         self.on_drain: list[Callable[[], object]] = []
         self.admit: Callable[[Exchange], Awaitable[object]] | None = None
+        self.on_refused_token: Callable[[str], None] = lambda address: None
         self.header_parameters: Callable[[Request, Exchange], Sequence[HeaderParameter]] = lambda request, exchange: ()
         self.handler = self._stack = handler
         self._running = running

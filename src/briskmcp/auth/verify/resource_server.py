@@ -3,7 +3,7 @@
 import logging
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -20,10 +20,10 @@ from briskmcp.protocol.budget import Budget
 from briskmcp.protocol.errors import FORBIDDEN, UNAUTHORIZED, MCPError, TransportError, unavailable
 from briskmcp.protocol.handler import AccessToken, account_of
 from briskmcp.transport.asgi.call import HttpCall, Work
+from briskmcp.worker.worker import Worker
 
 if TYPE_CHECKING:
     from briskmcp.auth.dpop import ProofChecker
-    from briskmcp.store import Store
 
 logger = logging.getLogger("briskmcp.auth")
 
@@ -52,26 +52,30 @@ class ResourceServer:
         self,
         endpoint: Work,
         path: str,
-        verifier: TokenVerifier | None,
+        verifiers: Sequence[TokenVerifier],
         settings: AuthSettings | None,
-        store: Callable[[], "Store"],
+        worker: Worker,
     ) -> None:
-        if verifier is None:
+        if not verifiers:
             raise ValueError("auth= needs a token_verifier= to check tokens, such as JWTVerifier(issuer=, audience=)")
-        if not hasattr(verifier, "verify_token") or not isinstance(settings, AuthSettings | None):
+        if not all(hasattr(one, "verify_token") for one in verifiers) or not isinstance(settings, AuthSettings | None):
             raise TypeError(
                 "token_verifier= needs `async def verify_token(token)`, and auth= is a briskmcp.AuthSettings"
             )
         self._endpoint = endpoint
-        self._verifier = verifier
+        asking = [one for one in verifiers if isinstance(one, IntrospectionVerifier)]
+        if len(asking) > 1:
+            raise ValueError("token_verifier= can have one IntrospectionVerifier: another would be shown its tokens")
+        # A token is shown to an issuer only once it is known to be nobody else's.
+        self._introspection = next(iter(asking), None)
+        self._verifiers = [one for one in verifiers if one is not self._introspection]
         self._settings = settings = settings or AuthSettings()
         self._required = frozenset(settings.required_scopes or ())
+        self._checks_resource = settings.validate_token_resource is None and bool(settings.resource_server_url)
         # Our own verifiers check their audience, which need not be the server's address.
-        by_default = settings.validate_token_resource is None and not isinstance(verifier, ClaimsVerifier)
-        self._checks_resource = by_default and bool(settings.resource_server_url)
-        self._introspection = verifier if isinstance(verifier, IntrospectionVerifier) else None
+        self._trusted_with_audience = {id(one) for one in verifiers if isinstance(one, ClaimsVerifier)}
         self._questions = Budget(MAX_OPEN_QUESTIONS, "tokens that wait for their issuer", "IntrospectionVerifier")
-        self._store = store
+        self._worker = worker
         self._proofs: ProofChecker | None = None
         self.description = ResourceDescription(settings, path)
 
@@ -81,6 +85,8 @@ class ResourceServer:
         try:
             call.identify(await self._authenticate(call, scheme, token), call.address)
         except _Denied as denied:
+            if denied.error not in (None, "use_dpop_nonce"):  # those are steps of every login
+                self._worker.on_refused_token(call.address)
             raise self._refusal(call, scheme, denied) from None
         except _Crowded as crowded:
             raise crowded.refusal from None
@@ -101,16 +107,24 @@ class ResourceServer:
             raise _Denied("This server needs an access token in the Authorization header", None)
         if " " in token:  # a repeated header was joined with one
             raise _Denied("Send one Authorization header, with one token", "invalid_request")
-        if len(token) > _MAX_TOKEN_LENGTH or not token.isascii():
-            caller = None
-        elif self._introspection is not None and self._introspection.would_ask(token):
-            caller = await self._ask_issuer(call, token)
-        else:
-            caller = await self._verifier.verify_token(token)
+        caller, verifier, failure = None, None, None
+        if len(token) <= _MAX_TOKEN_LENGTH and token.isascii():
+            for verifier in self._verifiers:
+                try:
+                    if caller := await verifier.verify_token(token):
+                        break
+                except Exception as error:  # one issuer that is down must not lock out the callers of another
+                    failure = error
+            else:
+                if failure is not None:
+                    raise failure
+                if self._introspection is not None:
+                    caller, verifier = await self._ask_issuer(self._introspection, call, token), self._introspection
         if not caller or (caller.expires_at is not None and caller.expires_at <= time.time()):
             raise _Denied("The access token is not valid for this server, or has expired")
         settings = self._settings
-        must_match = settings.validate_token_resource or (self._checks_resource and caller.resource)
+        by_default = self._checks_resource and caller.resource and id(verifier) not in self._trusted_with_audience
+        must_match = settings.validate_token_resource or by_default
         if must_match and not covers(str(caller.resource), str(settings.resource_server_url)):
             raise _Denied("The access token was issued for another server")
         if scheme == "dpop" or settings.require_dpop or (caller.claims and "cnf" in caller.claims):
@@ -124,15 +138,17 @@ class ResourceServer:
             raise _Denied(f"This server needs the scopes: {' '.join(sorted(self._required))}", "insufficient_scope")
         return caller
 
-    async def _ask_issuer(self, call: HttpCall, token: str) -> AccessToken | None:
+    async def _ask_issuer(self, verifier: IntrospectionVerifier, call: HttpCall, token: str) -> AccessToken | None:
         """Anybody can make tokens up, so no network may have all of the questions that can be open at once."""
+        if not verifier.would_ask(token):
+            return await verifier.verify_token(token)
         account = account_of(None, call.address)
         try:
             self._questions.take(account)
         except MCPError as refusal:
             raise _Crowded(refusal) from None
         try:
-            return await self._verifier.verify_token(token)
+            return await verifier.verify_token(token)
         finally:
             self._questions.give_back(account)
 
@@ -150,7 +166,7 @@ class ResourceServer:
             raise _Denied("The access token is not bound to a DPoP key")
         if scheme != "dpop":
             raise _Denied("The access token is bound to a key: send it with the DPoP scheme and a proof")
-        self._proofs = self._proofs or ProofChecker(self._store)
+        self._proofs = self._proofs or ProofChecker(lambda: self._worker.store)
         headers, resource = call.headers, self._settings.resource_server_url
         origin = origin_text(resource) if resource else f"{call.scheme}://{headers.get('host')}"
         urls = [origin + call.target.full_path, resource or ""]

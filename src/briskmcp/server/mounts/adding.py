@@ -33,8 +33,18 @@ def mount_of(
                 f"Tokens are checked only by the server that is run, so the token_verifier of {clip(service.name)} "
                 f"would check none. Give that verifier to {clip(outer.service.name)}"
             )
+        if service.auth is not None and service.auth is not outer.service.auth and _is_proxy(service.auth):
+            raise ValueError(
+                f"Only the server that is run logs users in: give the OAuthProxy to {clip(outer.service.name)}"
+            )
         access.scopes += tuple(service.auth.required_scopes or () if service.auth is not None else ())
     return mount
+
+
+def _is_proxy(auth: object) -> bool:
+    from briskmcp.auth.proxy.settings import OAuthProxy
+
+    return isinstance(auth, OAuthProxy)
 
 
 def _holds(whole: Items | None, part: Items) -> bool:

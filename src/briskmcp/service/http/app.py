@@ -32,6 +32,8 @@ from briskmcp.transport.asgi.on_asgi import AsgiCall, from_outside
 if TYPE_CHECKING:
     from starlette.routing import BaseRoute
 
+    from briskmcp.auth.proxy.server import AuthorizationServer
+
 logger = logging.getLogger("briskmcp.service")
 
 
@@ -48,7 +50,8 @@ class HttpApp(EndpointApp):
         self.path = self._endpoint.path
         self.calls = self._endpoint.calls
         self._serve_endpoint: Work = self._endpoint.serve
-        # Where the protected resource metadata is served, for whoever routes between several apps.
+        self._proxy: AuthorizationServer | None = None
+        # Where the protected resource metadata and an OAuthProxy are served, for whoever routes between several apps.
         self.metadata_paths: set[str] = set()
         hosts = [options.get("host", "127.0.0.1")]
         if service.token_verifier is not None or service.auth is not None:
@@ -60,15 +63,18 @@ class HttpApp(EndpointApp):
 
     def _protect(self) -> list[str]:
         """Put the endpoint behind the token verifier. Returns the server's public host name, if it has one."""
+        from briskmcp.auth.proxy.settings import OAuthProxy
         from briskmcp.auth.verify.resource_server import ResourceServer
 
-        service = self._service
-        protected = ResourceServer(
-            self._endpoint.serve, self.path, service.token_verifier, service.auth, lambda: service.worker.store
-        )
+        given, settings = self._service.token_verifier, self._service.auth
+        verifiers = [] if given is None else list(given) if isinstance(given, Sequence) else [given]
+        if isinstance(settings, OAuthProxy):
+            self._proxy = settings._serve(self._worker, self.path)
+            verifiers, settings = [self._proxy.verifier, *verifiers], self._proxy.settings
+        protected = ResourceServer(self._endpoint.serve, self.path, verifiers, settings, self._worker)
         self._serve_endpoint, self._serve_metadata = protected.serve, protected.description
-        self.metadata_paths = protected.description.paths
-        public = service.auth and service.auth.resource_server_url
+        self.metadata_paths = protected.description.paths | (set() if self._proxy is None else self._proxy.paths)
+        public = settings and settings.resource_server_url
         return [str(urlsplit(public).hostname)] if public else []
 
     @property
@@ -77,7 +83,7 @@ class HttpApp(EndpointApp):
         from starlette.routing import Route
 
         paths = [path + end for path in sorted(self._endpoint.paths | self.metadata_paths) for end in ("", "/")]
-        custom = [Route(route.path, self, methods=route.methods) for route in self._service.routes]
+        custom = [Route(route.path, self, methods=route.methods) for route in self._service.all_routes()]
         return [*(Route(path, self) for path in paths if path), *custom]
 
     def route_of(self, path: str) -> str | None:
@@ -121,14 +127,19 @@ class HttpApp(EndpointApp):
             )
             await AsgiCall(self.calls, target, scope, receive, send).run(self.serve, asyncio.get_running_loop())
             return
+        proxy = self._proxy if self._proxy is not None and path in self._proxy.paths else None
         try:
             headers = parse_headers(list(map(tuple, scope["headers"])))
+            if proxy is not None:
+                headers.pop("origin", None)  # each of its endpoints has a rule of its own
             # A balancer's probe comes with an address for a Host.
             cors = () if path == self._health_path else self._guard.check(scope["method"], headers)
         except MCPError as error:
             await refuse(send, error)
             return
-        if cors and scope["method"] == "OPTIONS":
+        if proxy is not None:
+            await proxy(scope, receive, send)
+        elif cors and scope["method"] == "OPTIONS":
             await respond(send, 204, b"", cors)
         else:
             side = self._serve_metadata if path in self.metadata_paths else self._serve_side_route

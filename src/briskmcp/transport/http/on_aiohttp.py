@@ -1,10 +1,11 @@
 """The default HttpClient, on aiohttp."""
 
 import asyncio
+import errno
 import re
 import socket
 import ssl
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlsplit
@@ -99,7 +100,13 @@ class _HttpProxyConnector(aiohttp.TCPConnector):
             raise TunnelError(error) from None
 
 
-def _open_session(proxy: URL | None) -> aiohttp.ClientSession:
+def _open_session(proxy: URL | None, may_reach: Callable[[str], bool] | None) -> aiohttp.ClientSession:
+    def new_socket(address: Any) -> socket.socket:
+        # Only here is the address the one that is connected to, whatever the name has resolved to before.
+        if proxy is None and may_reach is not None and not may_reach(address[4][0]):
+            raise OSError(errno.EACCES, "its address is not one that may be reached")
+        return _probing_socket(address)
+
     connector: aiohttp.TCPConnector
     if proxy is not None and is_socks(proxy):
         from briskmcp.transport.http.socks import SocksConnector
@@ -107,7 +114,7 @@ def _open_session(proxy: URL | None) -> aiohttp.ClientSession:
         connector = SocksConnector(proxy, limit=0, keepalive_timeout=_IDLE_SECONDS)
     else:
         kind = aiohttp.TCPConnector if proxy is None else _HttpProxyConnector
-        connector = kind(limit=0, keepalive_timeout=_IDLE_SECONDS, socket_factory=_probing_socket)
+        connector = kind(limit=0, keepalive_timeout=_IDLE_SECONDS, socket_factory=new_socket)
     return aiohttp.ClientSession(
         connector=connector,
         timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS),
@@ -158,7 +165,8 @@ class AiohttpResponse:
 class AiohttpClient:
     identity: str | None = ""
 
-    def __init__(self, verify: ssl.SSLContext | bool = True) -> None:
+    def __init__(self, verify: ssl.SSLContext | bool = True, may_reach: Callable[[str], bool] | None = None) -> None:
+        self._may_reach = may_reach
         self._verify = verify
         self._sessions: dict[URL | None, aiohttp.ClientSession] = {}  # by proxy
         self._routes: dict[str, _Route] = {}
@@ -175,7 +183,7 @@ class AiohttpClient:
         uses_tls = target.scheme == "https" or (proxy is not None and proxy.scheme == "https")
         verify = default_context() if uses_tls and self._verify is True else self._verify
         if proxy not in self._sessions:
-            self._sessions[proxy] = _open_session(proxy)
+            self._sessions[proxy] = _open_session(proxy, self._may_reach)
         if len(self._routes) > 64:
             self._routes.clear()
         http_proxy = with_utf8_login(proxy) if proxy and not is_socks(proxy) else None

@@ -1,0 +1,1 @@
+"""The authorization server that MCP hosts expect, in front of one app at any OAuth or OpenID provider."""

@@ -1,0 +1,170 @@
+"""The user's way: from the client to the consent page, to the provider, and back.
+
+The provider remembers that a user has agreed to our one app, whichever client was behind it. So every login asks here
+first, and nothing leads to the provider, or back from it, in any other browser than the one that agreed.
+"""
+
+import logging
+import re
+import secrets
+from typing import TYPE_CHECKING
+
+import msgspec
+from starlette.requests import Request
+from starlette.responses import Response
+
+from briskmcp.auth.addresses import is_web_address
+from briskmcp.auth.challenges import scope_list
+from briskmcp.auth.proxy import pages
+from briskmcp.auth.proxy.clients import Clients, short_name
+from briskmcp.auth.proxy.errors import OAuthError
+from briskmcp.auth.proxy.forms import Parameters, body_of
+from briskmcp.auth.proxy.grants import Asked, Grants
+from briskmcp.auth.proxy.provider_client import ProviderClient, with_query
+from briskmcp.auth.proxy.vault import Vault
+from briskmcp.auth.verify.verifiers import s256
+from briskmcp.protocol.errors import clip
+from briskmcp.transport.http.client import is_loopback, origin_of
+
+if TYPE_CHECKING:
+    from briskmcp.auth.proxy.settings import OAuthProxy
+
+logger = logging.getLogger("briskmcp.auth")
+
+_STEP_SECONDS = 600
+_MAX_STATE = 2048
+_32_BYTES = re.compile(r"[A-Za-z0-9_-]{43}")
+
+
+class _AtProvider(msgspec.Struct):
+    asked: Asked
+    verifier: str
+
+
+class BrowserSteps:
+    def __init__(
+        self,
+        proxy: "OAuthProxy",
+        resource: str,
+        vault: Vault,
+        clients: Clients,
+        provider: ProviderClient,
+        grants: Grants,
+    ) -> None:
+        self._proxy = proxy
+        self._resource = resource
+        self._vault = vault
+        self._clients = clients
+        self._provider = provider
+        self._grants = grants
+        # Not every browser keeps a secure cookie from plain HTTP on loopback.
+        self._is_secure = proxy.base_url.lower().startswith("https:")
+        self._cookie_prefix = "__Host-briskmcp-" if self._is_secure else "briskmcp-"
+
+    def _cookie(self, request: Request, name: str) -> str | None:
+        value = request.cookies.get(self._cookie_prefix + name, "")
+        return value if _32_BYTES.fullmatch(value) else None
+
+    def _set_cookie(self, response: Response, name: str, value: str, seconds: int = _STEP_SECONDS) -> Response:
+        name = self._cookie_prefix + name
+        response.set_cookie(name, value, seconds, secure=self._is_secure, httponly=True, samesite="lax")
+        return response
+
+    def _answer(self, redirect_uri: str, state: str | None, members: dict[str, str]) -> str:
+        return with_query(redirect_uri, {**members, "state": state, "iss": self._proxy.base_url})
+
+    async def ask(self, request: Request) -> Response:
+        given = Parameters(request.scope["query_string"])
+        client_id = given["client_id"]
+        client, named = await self._clients.find(client_id, _address(request)), given.get("redirect_uri")
+        if len(client.redirect_uris) > 1 if named is None else not client.has_redirect(named):
+            raise OAuthError("invalid_request", "redirect_uri is not one that this client has registered")
+        redirect_uri, state = named or client.redirect_uris[0], given.get("state")
+        if len((state or "").encode()) > _MAX_STATE:
+            raise OAuthError("invalid_request", f"state is longer than {_MAX_STATE} bytes")
+        try:
+            asked = Asked(short_name(client_id), redirect_uri, named is not None, state, *self._check(given))
+            provider, provider_scopes = await self._provider.metadata(), await self._provider.scopes()
+        except OAuthError as error:
+            # Anybody can register any site, which we must not send a user to unasked.
+            back = self._answer(redirect_uri, state, error.members())
+            return _redirect(back) if is_web_address(back) and is_loopback(back) else pages.failure(error, back)
+        browser = self._cookie(request, "browser") or secrets.token_urlsafe(32)
+        page = pages.consent(
+            server=self._vault.worker.name,
+            client_id=client_id,
+            client_name=client.name,
+            redirect_uri=redirect_uri,
+            scopes=asked.scopes,
+            provider_url=provider.authorization_endpoint,
+            provider_scopes=provider_scopes,
+            sealed=await self._vault.seal(f"consent {browser}", asked, _STEP_SECONDS),
+        )
+        return self._set_cookie(page, "browser", browser)
+
+    def _check(self, given: Parameters) -> tuple[str, list[str]]:
+        if given["response_type"] != "code":
+            raise OAuthError("unsupported_response_type", "response_type must be code")
+        if given.get("code_challenge_method") != "S256" or not _32_BYTES.fullmatch(given["code_challenge"]):
+            raise OAuthError("invalid_request", "PKCE is required, with the code_challenge_method S256")
+        given.check_resource(self._resource)
+        # Hosts add scopes of their own, such as `openid`. The token's reply says which it has.
+        wanted = scope_list(given.get("scope")) or self._proxy.scopes
+        return given["code_challenge"], [scope for scope in self._proxy.scopes if scope in wanted]
+
+    async def decide(self, request: Request) -> Response:
+        given = Parameters(await body_of(request, self._vault.worker.limits.read_timeout))
+        browser, origin = self._cookie(request, "browser"), request.headers.get("origin")
+        is_ours = origin is None or (is_web_address(origin) and origin_of(origin) == origin_of(self._proxy.base_url))
+        asked = await self._vault.open(f"consent {browser}", given["request"], Asked) if browser and is_ours else None
+        if asked is None:
+            raise _start_again("This page has expired, or is another browser's")
+        if given["choice"] != "allow":
+            return self._back_with(asked, OAuthError("access_denied", "The user did not allow it").members())
+        await self._vault.count_anonymous(_address(request))
+        state, secret, verifier = (secrets.token_urlsafe(32) for _ in range(3))
+        sealed = await self._vault.seal(f"login {state} {secret}", _AtProvider(asked, verifier), _STEP_SECONDS)
+        await self._vault.store.set(self._vault.key("login", s256(state)), sealed.encode(), _STEP_SECONDS)
+        return self._set_cookie(_redirect(await self._provider.login_url(state, verifier)), _cookie_for(state), secret)
+
+    async def come_back(self, request: Request) -> Response:
+        given = Parameters(request.scope["query_string"])
+        state, store = given["state"], self._vault.store
+        key, secret = self._vault.key("login", s256(state)), self._cookie(request, _cookie_for(state))
+        sealed = await store.get(key) if secret else None
+        waiting = await self._vault.open(f"login {state} {secret}", sealed, _AtProvider)
+        if waiting is None or not await store.swap(key, sealed, None):
+            raise _start_again("This login has expired, is over, or was begun in another browser")
+        try:
+            members = {"code": await self._code(given, waiting)}
+        except OAuthError as error:
+            members = error.members() | ({} if error.status == 503 else {"error": "access_denied"})
+        return self._set_cookie(self._back_with(waiting.asked, members), _cookie_for(state), "", 0)
+
+    def _back_with(self, asked: Asked, members: dict[str, str]) -> Response:
+        return _redirect(self._answer(asked.redirect_uri, asked.state, members))
+
+    async def _code(self, given: Parameters, waiting: _AtProvider) -> str:
+        await self._provider.check_answerer(given.get("iss"))
+        if (refusal := given.get("error")) is not None:
+            logger.warning("The provider said %s: %s", clip(refusal), clip(given.get("error_description"), 300))
+            raise OAuthError("access_denied", "The login at the provider was refused or cancelled")
+        login = await self._provider.exchange(given["code"], waiting.verifier, await self._vault.store.now())
+        return await self._grants.begin(waiting.asked, login)
+
+
+def _address(request: Request) -> str:
+    return "" if request.client is None else request.client.host
+
+
+def _start_again(why: str) -> OAuthError:
+    return OAuthError("invalid_request", f"{why}. Connect again from your program")
+
+
+def _cookie_for(state: str) -> str:
+    """One for each login, since a host may begin several at once."""
+    return f"login-{s256(state)[:12]}"
+
+
+def _redirect(url: str) -> Response:
+    return Response(None, 303, {**pages.HEADERS, "Location": url, "Referrer-Policy": "no-referrer"})
