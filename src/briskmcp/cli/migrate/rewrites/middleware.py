@@ -123,10 +123,12 @@ def _is_rewritable(project: Project, own: Defined) -> bool:
     bases = [project.path(own.source, base.value) for base in getattr(own.node, "bases", ())]
     if len(bases) != 1 or kind_of(bases[0]) != "middleware" or library_of(bases[0]) is not Library.FASTMCP:
         return False
-    return all(hook.name.value in _HOOKS and _is_portable(own.source, hook) for hook in _hooks(own.node))
+    # A call that asks a question has results before its last, which no hook of FastMCP expects.
+    asks = any(True for each in project.sources for _ in project.old_calls(each, "context.elicit", "context.sample"))
+    return all(hook.name.value in _HOOKS and _is_portable(own.source, hook, asks) for hook in _hooks(own.node))
 
 
-def _is_portable(source: Source, hook: cst.FunctionDef) -> bool:
+def _is_portable(source: Source, hook: cst.FunctionDef, asks: bool) -> bool:
     if len(hook.params.params) != 3:
         return False
     _, context, call_next = (parameter.name.value for parameter in hook.params.params)
@@ -134,7 +136,7 @@ def _is_portable(source: Source, hook: cst.FunctionDef) -> bool:
     passed_on = [arg.value for call in calls if call for arg in call.args]
     if None in calls or not all(_member(source, use) or use in passed_on for use in source.uses(context, hook.body)):
         return False
-    if hook.name.value == "on_call_tool":
+    if hook.name.value == "on_call_tool" and not asks:
         return True
     awaited = [source.parents[call] for call in calls if call is not None]
     lines = [source.parents[value] for value in awaited]

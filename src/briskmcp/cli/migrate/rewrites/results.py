@@ -9,7 +9,7 @@ from briskmcp.cli.migrate.meanings import Defined
 from briskmcp.cli.migrate.project import Project
 from briskmcp.cli.migrate.rewrites.registrations import Registration, registrations
 from briskmcp.cli.migrate.source import Source
-from briskmcp.cli.migrate.syntax import expression, is_name, last_name, text_of
+from briskmcp.cli.migrate.syntax import expression, is_name, key_of, last_name, text_of
 
 # The SDK checks nothing under these bare hints, so such a tool may return anything.
 _UNCHECKED = ("dict", "list", "tuple", "set")
@@ -51,8 +51,11 @@ def rewrite(project: Project, source: Source) -> None:
 
 def _may_be_unpacked(project: Project, item: Registration) -> bool:
     """Whether `**options` may hold what this would add."""
-    words = (b"structured_output", b"output_schema")
-    return bool(item.options.starred("**")) and any(word in each.content for each in project.sources for word in words)
+    if not item.options.starred("**"):
+        return False
+    keywords = (arg.keyword for each in project.sources for arg in each.all(cst.Arg) if arg.keyword)
+    strings = (string for each in project.sources for string in each.all(cst.SimpleString))
+    return any(key_of(key) in ("structured_output", "output_schema") for key in (*keywords, *strings))
 
 
 def _keep_structure(project: Project, item: Registration) -> None:
