@@ -1,5 +1,6 @@
-"""Calls that carry a JWT."""
+"""Calls that carry a token."""
 
+import asyncio
 import json
 import sys
 import tempfile
@@ -9,7 +10,8 @@ from pathlib import Path
 from joserfc import jwk, jwt
 
 from benchmarks.cases.core import ANSWER, SUM
-from benchmarks.harness import Process, Row, http_servers, interleaved, settle, wrk
+from benchmarks.harness import Process, Row, http_servers, interleaved, server_command, settle, wrk
+from tests.auth.proxying import site
 from tests.support.wire import headers_for, tool_call
 
 RESOURCE = "https://mcp.example.test/mcp"
@@ -47,3 +49,20 @@ def case_jwt():
     yield Row("HTTP `tools/call` with a JWT", "/s", {k: v for k, v in values.items() if k != "no token"}, 4)
     own = {name: value for name, value in values.items() if name != "mcp"}
     yield Row("HTTP `tools/call` with a JWT, against an open server", "/s", own, 0.75, "no token")
+
+
+def case_proxy():
+    async def log_in(store):
+        async with site(store, 1) as s:
+            return (await s.log_in())["access_token"], int(s.base.rpartition(":")[2])
+
+    body = tool_call("add", SUM)
+    with tempfile.TemporaryDirectory() as folder, http_servers(["briskmcp"]) as unprotected:
+        store = f"sqlite:///{folder}/store.db"
+        token, port = asyncio.run(log_in(store))
+        signed = {**headers_for(body), "Authorization": f"Bearer {token}"}
+        command = server_command("briskmcp", port, file="proxied.py")
+        with Process(*command, port=port, env={"BRISKMCP_STORE": store}) as server:
+            subjects = {"briskmcp": (server, signed), "no token": (unprotected["briskmcp"], None)}
+            values = interleaved(subjects, lambda subject: wrk(subject[0].url, body, ANSWER, subject[1]))
+    yield Row("HTTP `tools/call` with a token of `OAuthProxy`, against an open server", "/s", values, 0.8, "no token")

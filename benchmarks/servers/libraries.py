@@ -16,7 +16,7 @@ else:
     from fastmcp import Context, FastMCP as MCPServer
     from fastmcp.utilities.types import Image
 
-__all__ = ["LIBRARY", "TOOLS", "Context", "Image", "MCPServer", "serve"]
+__all__ = ["LIBRARY", "TOOLS", "TRANSPORT", "Context", "Image", "MCPServer", "serve"]
 
 
 def serve(server):

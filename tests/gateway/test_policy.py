@@ -199,7 +199,7 @@ def test_only_the_star_is_special_in_a_pattern(name, rest):
         ({"rules": [{"action": "deny", "names": ["close_* "]}]}, r"rules\[0\].names.*outer space"),
         ({"rateLimits": [{"limit": 1, "principals": ["ann\u200b"]}]}, "principals.*invisible"),
         ({"rateLimits": [{"limit": 0}]}, "limit"),
-        ({"auth": {}}, "exactly one"),
+        ({"auth": {}}, "one or more"),
         ({"auth": {"tokens": {"a": "same", "b": "same"}}}, "same token"),
         ({"auth": {"tokens": {"a": "${NO_SUCH_VARIABLE}"}}}, "NO_SUCH_VARIABLE"),
         ({"auth": {"jwt": {"issuer": "https://login.example"}}}, "audience"),
