@@ -241,3 +241,10 @@ async def test_the_first_request_after_the_store_is_back_goes_by_it(clock):
         with redis:
             await clock.skip(60)
             assert await said(client, "refund") == "ok"
+
+
+async def test_only_a_template_of_a_handler_can_be_left_enabled():
+    async with Client(shop({}, store="memory://")) as direct, Client(mcp := MCPServer("outer")) as client:
+        mcp.mount(direct.handler, "x")
+        await mcp.enable(names=["books://x/day/{day}"], only=True)
+        assert await usable(client, "x") == (1, 2)

@@ -85,13 +85,14 @@ class Switches:
         return at_start is None or at_start[1] is not False or (later is not None and at_start[2] in (later[1] or ()))
 
     def template_for(self, uri: str) -> str:
-        """For a URI of a Handler whose templates are not known: a disabled one that it fits, or else the URI."""
+        """For a URI of a Handler whose templates are not known: a switched one that it fits, a disabled one first."""
+        fitting = []
         for selector in (selector for rules in self._layers for selector in rules if "{" in selector):
             with suppress(ValueError):
-                template = selector.removeprefix("name:")
-                if UriTemplate(template).match(uri) is not None and not self.allows(template, ()):
-                    return template
-        return uri
+                if UriTemplate(template := selector.removeprefix("name:")).match(uri) is not None:
+                    fitting.append(template)
+        is_named = any(selector in rules for rules in self._layers for selector in _selectors([uri], ()))
+        return uri if is_named else min(fitting, key=lambda template: self.allows(template, ()), default=uri)
 
     def _apply(self) -> None:
         later = self._stored
