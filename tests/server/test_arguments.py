@@ -5,6 +5,7 @@ import enum
 import functools
 import math
 import typing
+from collections.abc import Iterable
 from typing import Annotated, Any
 
 import jsonschema_rs
@@ -340,3 +341,35 @@ async def test_a_long_list_takes_what_a_short_one_does(hint, sent, received, cou
 async def test_a_bool_is_no_number_at_the_end_of_a_long_list_either():
     result = await call(taking(list[int]), {"value": [7.0] * 20_000 + [True]})
     assert result.is_error and "value.20000: Input should be a valid int" in text_of(result)
+
+
+class Batch(BaseModel):
+    items: str | Iterable[int]
+
+
+@pytest.mark.parametrize(
+    ("hint", "sent", "received"),
+    [
+        (str | Iterable[str], "abc", "abc"),
+        (Iterable[str], '["a"]', ["a"]),
+        (Iterable[int], [7.0, "8"], [7, 8]),
+        (Iterable[int] | Iterable[str], ["a"], ["a"]),
+        (Batch, {"items": "12"}, "12"),
+        (Batch, {"items": [1, 2]}, [1, 2]),
+    ],
+)
+async def test_an_iterable_is_read_as_the_array_that_is_listed(hint, sent, received):
+    def function(value: hint):
+        items = getattr(value, "items", value)
+        return repr(items if isinstance(items, str) else [next(items), *items])
+
+    assert text_of(await call(function, {"value": sent})) == repr(received)
+
+
+@pytest.mark.parametrize(
+    ("sent", "fault"),
+    [("abc", "value: Input should be a valid array"), ({"a": 1}, "value: Input should"), (["a", 1], "value.1: Input")],
+)
+async def test_a_wrong_iterable_is_refused_before_the_function_runs(sent, fault):
+    result = await call(taking(Iterable[str]), {"value": sent})
+    assert result.is_error and fault in text_of(result)

@@ -22,6 +22,10 @@ def mended(node: Node, strict: bool = False) -> Node:
     """Equal to `node` for most types. `strict` is the setting of the model that holds it."""
     strict = node["config"].get("strict", False) if "config" in node else strict
     kind = node.get("type", "")
+    if kind == "generator":
+        # pydantic would take a string for its letters, and check the items only once the function is running.
+        listed = mended({**node, "type": "list"}, strict)
+        return wrapped(listed, lambda inner: core_schema.no_info_after_validator_function(iter, inner))
     changed = with_children(node, lambda child: mended(child, strict))
     if kind == "lax-or-strict" and not node.get("strict", strict):  # that half is not the author's wish
         changed["strict_schema"] = node["strict_schema"]
