@@ -54,6 +54,8 @@ class OutputSchemaGenerator(SchemaGenerator):
         """A serializer with no return type may return anything, where pydantic assumes the field's own type."""
         if "function" in schema and "return_schema" not in schema and is_authors(schema["function"]):
             return {"type": "string"} if schema["function"] is str else {}
+        if getattr(schema.get("function"), "__name__", None) == "_serialize_secret":
+            return {"type": "string"}  # a `Secret[int]` is written as stars
         return super().ser_schema(schema)
 
     def default_schema(self, schema: Any) -> JSON:
