@@ -156,6 +156,13 @@ async def test_run_names_a_missing_extra_in_one_line_and_shows_where_any_other_i
     assert 's.py", line 1' in (await briskmcp("run", tmp_path / "s.py")).stderr
 
 
+async def test_a_file_may_be_named_in_capitals(tmp_path):
+    (tmp_path / "S.PY").write_text(
+        "from briskmcp import MCPServer\nmcp = MCPServer()\nmcp.add_tool(lambda: 3, 'three')"
+    )
+    assert (await briskmcp("call", tmp_path / "S.PY", "three")).stdout == "3\n"
+
+
 @pytest.mark.parametrize(
     ("source", "options", "words"),
     [

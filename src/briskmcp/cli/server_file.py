@@ -4,6 +4,7 @@ import importlib.util
 import re
 import sys
 import traceback
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -41,11 +42,12 @@ def load_server(spec: str) -> "Service":
     # Its neighbours import as under `python FILE`, but a file named like a loaded module must not replace that.
     sys.path.insert(0, str(path.parent))
     name = path.stem if path.stem.isidentifier() and path.stem not in sys.modules else "briskmcp_server_file"
-    found = importlib.util.spec_from_file_location(name, path)
-    assert found is not None and found.loader is not None
+    loader = SourceFileLoader(name, str(path))  # importlib knows none for FILE.PY
+    found = importlib.util.spec_from_file_location(name, path, loader=loader)
+    assert found is not None
     module = sys.modules[name] = importlib.util.module_from_spec(found)
     try:
-        found.loader.exec_module(module)
+        loader.exec_module(module)
     except Exception as error:
         if isinstance(error, ImportError) and "briskmcp[" in str(error):  # a missing extra is no fault of the file
             raise SystemExit(f"Error: {error}") from None
