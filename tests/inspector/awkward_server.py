@@ -85,6 +85,11 @@ async def echo_years(totals: dict): ...
 
 
 @mcp.tool
+async def route(shard: Annotated[int, Field(json_schema_extra={"x-mcp-header": "Shard"})], ctx: Context) -> str:
+    return f"{shard} by {ctx.headers['mcp-param-shard']}"
+
+
+@mcp.tool
 async def records(count: int) -> dict:
     """Add the last one's note to a list of tickets."""
     return {"rows": [*({"id": number} for number in range(count - 1)), {"id": count - 1, "note": "only in the last"}]}

@@ -9,6 +9,7 @@ import pytest_asyncio
 from playwright.async_api import expect
 
 from tests.inspector.dev import dev, opened
+from tests.support.processes import served
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 AWKWARD = "tests/inspector/awkward_server.py"
@@ -51,6 +52,13 @@ async def test_a_whole_float_stays_a_float_in_the_call_and_on_the_wire(awkward):
     await expect(awkward.result).to_contain_text('got {"ratio": 3.0}')
     await awkward.row("tools/call echo_number").click()
     await expect(awkward.exchange).to_contain_text('"ratio": 3.0')
+
+
+async def test_a_number_is_mirrored_in_its_header_however_it_is_spelled(browser):
+    with served(AWKWARD) as server, dev(server.url) as process:
+        async with opened(browser, process) as inspector:
+            await inspector.call("route", shard="1e3")
+            await expect(inspector.result).to_contain_text("1000 by 1000")
 
 
 async def test_an_email_address_is_sent_as_typed(awkward):

@@ -5,6 +5,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import msgspec
+
 from briskmcp.protocol import meta
 from briskmcp.protocol.errors import HEADER_MISMATCH, MCPError, clip
 from briskmcp.protocol.handler import JSON, Request
@@ -77,6 +79,8 @@ def decode_value(value: str) -> str:
 
 
 def _as_text(value: Any) -> str | None:
+    if isinstance(value, msgspec.Raw):  # a number that keeps its spelling in the body, such as 1e3
+        value = msgspec.json.decode(value)
     if isinstance(value, str):
         return value
     if isinstance(value, bool):
