@@ -5,12 +5,20 @@ import json
 import posixpath
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote
 
+from pydantic_core import SchemaValidator, Url, core_schema
+
+from briskmcp.host import names
 from briskmcp.protocol.codec import encode
 
 _UNREADABLE = None
+_SCHEME = re.compile(r"[\0- ]*[A-Za-z][A-Za-z0-9+.\t\n\r-]+:")
+_COERCIONS = [
+    SchemaValidator(s) for s in (core_schema.bool_schema(), core_schema.int_schema(), core_schema.float_schema())
+]
 
 
 def compile_patterns(patterns: Sequence[str] | None, restricts: bool) -> re.Pattern[str] | None:
@@ -26,10 +34,26 @@ def fits(pattern: re.Pattern[str] | None, *values: str | None) -> bool:
     return pattern is None or any(value is not None and pattern.match(value) for value in values)
 
 
+def _resolved(uri: str) -> str:
+    """The URI as a server may take it: decoded, and without dot segments or doubled slashes."""
+    start, rest = names.split_uri(unquote(uri).replace("\\", "/"))
+    return start + posixpath.normpath(f"/{rest}").lstrip("/") + "/" * rest.endswith("/")
+
+
+def uri_readings(uri: str) -> set[str]:
+    forms = {uri}
+    # Most servers look a URI up as a WHATWG parser gives it: without tabs, outer spaces or a file's localhost.
+    with suppress(ValueError):
+        forms.add(str(Url(uri)))
+    return {uri, *(_resolved(part) for form in forms for part in (form, re.split(r"[?#]", form)[0]))}
+
+
 class ByPath:
     """Patterns for members of an object. A path is a member's name, or names with dots between."""
 
     def __init__(self, patterns: Mapping[str, Sequence[str]], restricts: bool) -> None:
+        if restricts:  # a path is resolved with forward slashes
+            patterns = {path: [*given, *(p.replace("\\", "/") for p in given)] for path, given in patterns.items()}
         self._patterns = {path: compile_patterns(given, restricts) for path, given in patterns.items()}
         self._restricts = restricts
 
@@ -44,7 +68,8 @@ class ByPath:
         return all(self._fits_argument(arguments, path, pattern) for path, pattern in self._patterns.items())
 
     def _fits_argument(self, arguments: Any, path: str, pattern: re.Pattern[str] | None) -> bool:
-        readings = [reading for text in _texts_at(arguments, path, str.casefold) for reading in _readings(text)]
+        texts = _texts_at(arguments, path, str.casefold)
+        readings = [reading for text in texts for reading in _readings(text, self._restricts)]
         if self._restricts:
             return _UNREADABLE in readings or fits(pattern, *readings)
         return _is_given(arguments, path.split(".")) and all(fits(pattern, reading) for reading in readings)
@@ -54,7 +79,11 @@ def _is_given(value: Any, steps: list[str]) -> bool:
     """What is left out, blank or null may stand for a default, which no pattern has seen."""
     if isinstance(value, list):
         return bool(value) and all(_is_given(item, steps) for item in value)
-    return isinstance(value, dict) and _is_given(value.get(steps[0]), steps[1:]) if steps else value not in (None, "")
+    if not steps:
+        return value not in (None, "")
+    if not isinstance(value, dict) or steps[0] not in value:
+        return False
+    return all(_is_given(member, steps[1:]) for name, member in value.items() if name.casefold() == steps[0].casefold())
 
 
 def _texts_at(value: Any, path: str | None, fold: Callable[[str], str]) -> Iterator[str | None]:
@@ -79,7 +108,8 @@ def _texts_at(value: Any, path: str | None, fold: Callable[[str], str]) -> Itera
 def _holds_json(text: str) -> bool:
     """Servers take a list or an object that comes as a string."""
     try:
-        return text.lstrip().startswith(("[", "{")) and isinstance(json.loads(text, strict=False), list | dict)
+        # As text, since Python refuses a number of many digits that another server takes.
+        return text.lstrip().startswith(("[", "{")) and json.loads(text, strict=False, parse_int=str) is not None
     except RecursionError:
         return True
     except ValueError:
@@ -90,9 +120,23 @@ def _scalar(value: Any) -> str:
     return encode(int(value) if isinstance(value, float) and value.is_integer() else value).decode()
 
 
-def _readings(text: str | None) -> list[str | None]:
+def _readings(text: str | None, restricts: bool) -> list[str | None]:
     if text is None or _holds_json(text):
         return [_UNREADABLE]
-    decoded = unquote(text).replace("\\", "/").strip()
-    has_steps = {".", ".."} & set(decoded.split("/")) or ("//" in decoded and "://" not in decoded)
-    return [text, text.strip(), unquote(text), *([posixpath.normpath(re.sub("/+", "/", decoded))] if has_steps else [])]
+    readings: list[str | None] = [text, text.strip(), unquote(text)]
+    path, is_url = unquote(text).replace("\\", "/").strip(), _SCHEME.match(text)
+    # A URL parser drops tabs and line ends, and ends the path at the query.
+    steps = re.split("[/?#]", re.sub(r"[\0- ]", "", path)) if is_url else path.split("/")
+    if restricts or {".", ".."} & set(steps) or ("//" in path and "://" not in path):
+        if is_url:
+            readings += uri_readings(text)
+        if not (is_url and "://" in path):
+            readings.append(posixpath.normpath(re.sub("/+", "/", path)))
+    return [*readings, *_coerced(text)] if restricts else readings
+
+
+def _coerced(text: str) -> Iterator[str]:
+    """As a server may take it for a flag or a number: `yes` for true, and `01` or true for 1."""
+    for coercion in _COERCIONS:
+        with suppress(ValueError):
+            yield _scalar(coercion.validate_python({"true": True, "false": False}.get(text, text)))

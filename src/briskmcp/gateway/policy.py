@@ -1,16 +1,12 @@
 """Who may use what, and how often. The first rule that matches decides; with any allow rule, the rest is denied."""
 
-import posixpath
-import re
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 import msgspec
-from pydantic_core import Url
 
-from briskmcp.gateway.patterns import ByPath, compile_patterns, fits
+from briskmcp.gateway.patterns import ByPath, compile_patterns, fits, uri_readings
 from briskmcp.gateway.settings import Match, Rate, Rule
 from briskmcp.host import names
 from briskmcp.protocol import methods
@@ -78,20 +74,6 @@ class _Matcher:
         return fits(self.methods, use.method, use.kind) and fits(self.names, *spellings)
 
 
-def _resolved(uri: str) -> str:
-    """The URI as a server may take it: decoded, and without dot segments or doubled slashes."""
-    start, rest = names.split_uri(unquote(uri).replace("\\", "/"))
-    return start + posixpath.normpath(f"/{rest}").lstrip("/") + "/" * rest.endswith("/")
-
-
-def _uri_readings(uri: str) -> set[str]:
-    forms = {uri}
-    # Most servers look a URI up as a WHATWG parser gives it: without tabs, outer spaces or a file's localhost.
-    with suppress(ValueError):
-        forms.add(str(Url(uri)))
-    return {uri, *(_resolved(part) for form in forms for part in (form, re.split(r"[?#]", form)[0]))}
-
-
 def _key_of(rate: Rate) -> str:
     members = msgspec.to_builtins(rate)
     if rate.claims is None:  # release 0.1.0, which may count beside this one, has no such member
@@ -116,7 +98,7 @@ class Policy:
         label = self._labels[use.server]
         if use.kind != RESOURCE:
             return [(use.name, names.public_name(label, use.name), f"{label}{names.SEPARATOR}{use.name}")]
-        return [(uri, names.public_uri(label, uri)) for uri in _uri_readings(use.name)]
+        return [(uri, names.public_uri(label, uri)) for uri in uri_readings(use.name)]
 
     def _permits(self, rules: list[_Matcher], use: Use, spellings: tuple[str, ...]) -> bool:
         # One server's own `github__x` must not pass by a rule that allows the tools of the server `github`.
