@@ -85,14 +85,15 @@ class Seal:
             return time.time()  # the store has never been reached, and these keys work without it
 
     async def _own_key(self, now: float, ttl: float) -> tuple[str, AESGCM]:
-        if now - self._made_at > _ROTATE_SECONDS:
-            self._own, self._made_at, self._stored_until = (os.urandom(8).hex(), os.urandom(32)), now, 0
+        # A key's life is never extended: of two writes at once, the shorter could land last.
+        if now - self._made_at > _ROTATE_SECONDS or now + ttl > self._stored_until:
+            self._own, self._made_at = (os.urandom(8).hex(), os.urandom(32)), now
+            self._written_at, self._stored_until = 0, now + ttl + _ROTATE_SECONDS
         key_id, key = self._own
-        if now + ttl > self._stored_until:
-            until = now + ttl + _ROTATE_SECONDS
-            await self._store().set(f"seal:{key_id}", key, until - now)
+        if not self._written_at:
+            await self._store().set(f"seal:{key_id}", key, self._stored_until - now)
             if self._own[0] == key_id:
-                self._written_at, self._stored_until = now, until
+                self._written_at = now
         elif now - self._written_at > _REWRITE_SECONDS:
             self._written_at = now
             with suppress(MCPError):  # this worker can still open what it seals
