@@ -47,6 +47,18 @@ async def test_people_of_two_issuers_and_programs_are_verified_at_once_though_a_
             assert (await r.post(http, tool_call("files__read_file"), "nobody")).status_code == 401
 
 
+async def test_an_issuers_keys_are_not_fetched_for_the_tokens_of_another(tmp_path, http, caplog):
+    caplog.set_level("INFO", "briskmcp")
+    async with running_issuer() as one, running_issuer() as two:
+        auth = {"jwt": [{"issuer": issuer.url, "audience": AUDIENCE} for issuer in (one, two)]}
+        async with rig(tmp_path, {"files": files_server()}, auth=auth) as r:
+            async with Client(r.url, auth=two.token(AUDIENCE)) as client:
+                assert await tool_names(client)
+            assert (one.requests, "Refused" in caplog.text) == ([], False)
+            forged = two.token(AUDIENCE, iss=one.url)
+            assert (await r.post(http, tool_call("files__read_file"), forged)).status_code == 401
+
+
 def open_server():
     server = MCPServer("open")
     server.add_tool(lambda **given: "ran", "run")
@@ -70,8 +82,30 @@ def open_server():
                 {"path": "/data/..\\etc"},
                 {"path": ["/data/a", "/etc"]},
                 {"path": "/data/a", "PATH": "/etc"},
+                {"path": "/data/a", "PATH": None},
                 {"path": {"to": "/data/a"}},
             ],
+        ),
+        (
+            "allow",
+            {"url": ["https://example.com/docs/*"]},
+            [{"url": "https://example.com/docs/" + end} for end in ("", "a?b=c#d", "a/../b")],
+            [{"url": "https://example.com/docs/" + end} for end in (".\t./admin", "..?a=1", "%2e%2e#", "..%2fadmin")],
+        ),
+        (
+            "deny",
+            {"to": ["https://example.com/admin*", "/etc/passwd", "C:\\keys\\*"]},
+            [{"to": "https://example.com/docs"}, {"to": "/etc/passwd.old"}, {"to": "C:\\data\\a"}],
+            [
+                *({"to": url} for url in ("https://example.com:443/admin", "https://example.com/ad\nmin")),
+                *({"to": path} for path in ("/etc/passwd/", "C:\\data\\..\\keys\\a", "C:/keys/a")),
+            ],
+        ),
+        (
+            "deny",
+            {"force": ["true"]},
+            [{"force": False}, {"force": "no"}, {"force": 0}],
+            [{"force": value} for value in (True, 1, "1", "yes", "On")],
         ),
         (
             "allow",
@@ -89,7 +123,8 @@ def open_server():
                 {"env": " prod"},
                 {"env": ["test", "prod"]},
                 {"env": '["prod"]'},
-                {"env": 1.0},
+                {"env": f'["prod", {"1" * 5000}]'},
+                *({"env": one} for one in (1.0, "01", "+1", "1e0", True)),
             ],
         ),
     ],

@@ -1,5 +1,7 @@
 """Reading and making signed JWTs, on joserfc."""
 
+import base64
+import json
 import secrets
 import time
 from collections.abc import Collection, Iterable
@@ -34,6 +36,13 @@ def header_of(token: str, algorithms: Collection[str]) -> JSON:
     if not isinstance(header.get("alg"), str) or header["alg"] not in algorithms:
         raise Refused(f"its algorithm {clip(header.get('alg'), 20)} is not allowed")
     return header
+
+
+def claimed_issuer(token: str) -> object:
+    """The `iss`, which nothing has vouched for yet. None if it is no JWT."""
+    with suppress(*MALFORMED, IndexError):
+        return json.loads(base64.urlsafe_b64decode(token.split(".")[1] + "=="))["iss"]
+    return None
 
 
 def verified_claims(token: str, algorithm: str, keys: Iterable[jwk.Key]) -> JSON:

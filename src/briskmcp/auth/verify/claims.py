@@ -76,6 +76,13 @@ class ClaimsVerifier(ABC):
     async def _claims_of(self, token: str) -> tuple[JSON, float]:
         """The token's authentic claims, and the time until which they need no second look. Raises Refused."""
 
+    def _may_know(self, token: str) -> bool:
+        """False if its looks alone say that it is another verifier's."""
+        return True
+
+    def _is_issuer(self, iss: object) -> bool:
+        return isinstance(iss, str) and (same_issuer(iss, self.issuer) or iss in self.token_issuers)
+
     async def _discover(self, http: HttpClient) -> IssuerMetadata:
         fix = "make it issuer=, or list the iss of the tokens in token_issuers="
         return await issuer_metadata(http, self.issuer, vouched_for=bool(self.token_issuers), fix=fix)
@@ -130,8 +137,7 @@ class ClaimsVerifier(ABC):
         return None
 
     def _caller(self, token: str, claims: JSON) -> AccessToken:
-        iss = claims.get("iss")
-        if not (isinstance(iss, str) and (same_issuer(iss, self.issuer) or iss in self.token_issuers)):
+        if not self._is_issuer(iss := claims.get("iss")):
             raise Refused(f"its issuer is {clip(iss)}, which is not {self.issuer!r} or in token_issuers=")
         client_id = first_name(claims, "client_id", "azp", "cid", "appid")
         audience = self._audience(claims, client_id)

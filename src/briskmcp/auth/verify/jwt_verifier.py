@@ -12,7 +12,7 @@ from joserfc import jwk
 from briskmcp.auth.addresses import check_referral, secure_setting
 from briskmcp.auth.documents import request_json
 from briskmcp.auth.errors import Refused
-from briskmcp.auth.signatures import ALGORITHMS, MALFORMED, header_of, verified_claims
+from briskmcp.auth.signatures import ALGORITHMS, MALFORMED, claimed_issuer, header_of, verified_claims
 from briskmcp.auth.verify.claims import ClaimsVerifier, audiences_of
 from briskmcp.protocol.errors import clip
 from briskmcp.protocol.handler import JSON
@@ -85,6 +85,9 @@ class JWTVerifier(ClaimsVerifier):
         self._fresh_until = self._next_fetch = 0.0
         self._background = Background()
         self._fetch: asyncio.Task[None] | None = None
+
+    def _may_know(self, token: str) -> bool:
+        return token in self._verified or self._is_issuer(claimed_issuer(token))
 
     async def _claims_of(self, token: str) -> tuple[JSON, float]:
         header = header_of(token, self._algorithms)

@@ -3,7 +3,7 @@
 import logging
 import time
 import traceback
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -69,6 +69,7 @@ class ResourceServer:
         # A token is shown to an issuer only once it is known to be nobody else's.
         self._introspection = next(iter(asking), None)
         self._verifiers = [one for one in verifiers if one is not self._introspection]
+        self._has_several = len(verifiers) > 1
         self._settings = settings = settings or AuthSettings()
         self._required = frozenset(settings.required_scopes or ())
         self._checks_resource = settings.validate_token_resource is None and bool(settings.resource_server_url)
@@ -109,7 +110,7 @@ class ResourceServer:
             raise _Denied("Send one Authorization header, with one token", "invalid_request")
         caller, verifier, failure = None, None, None
         if len(token) <= _MAX_TOKEN_LENGTH and token.isascii():
-            for verifier in self._verifiers:
+            for verifier in self._verifiers_for(token):
                 try:
                     if caller := await verifier.verify_token(token):
                         break
@@ -120,6 +121,8 @@ class ResourceServer:
                     raise failure
                 if self._introspection is not None:
                     caller, verifier = await self._ask_issuer(self._introspection, call, token), self._introspection
+                elif not isinstance(verifier, ClaimsVerifier) and self._has_several:
+                    logger.info("Refused a token: none of the verifiers knows it")
         if not caller or (caller.expires_at is not None and caller.expires_at <= time.time()):
             raise _Denied("The access token is not valid for this server, or has expired")
         settings = self._settings
@@ -137,6 +140,12 @@ class ResourceServer:
         if self._required and not self._required.issubset(caller.scopes):
             raise _Denied(f"This server needs the scopes: {' '.join(sorted(self._required))}", "insufficient_scope")
         return caller
+
+    def _verifiers_for(self, token: str) -> Iterable[TokenVerifier]:
+        """Another's token would make a verifier wait for its issuer's newest keys, and log a refusal."""
+        if not self._has_several:
+            return self._verifiers
+        return (one for one in self._verifiers if not isinstance(one, ClaimsVerifier) or one._may_know(token))
 
     async def _ask_issuer(self, verifier: IntrospectionVerifier, call: HttpCall, token: str) -> AccessToken | None:
         """Anybody can make tokens up, so no network may have all of the questions that can be open at once."""
