@@ -10,8 +10,10 @@ import time
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import httpx2
+from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import JSONResponse, RedirectResponse
+from starlette.routing import Mount
 
 from briskmcp import MCPServer, OAuthProxy, get_access_token
 from briskmcp.auth.verify.verifiers import s256
@@ -176,12 +178,12 @@ class Site:
 
 
 @contextlib.asynccontextmanager
-async def site(store, replicas=2, issuer=None, server=None, **options):
+async def site(store, replicas=2, issuer=None, server=None, mount="", **options):
     async with contextlib.AsyncExitStack() as stack:
         provider = MockProvider()
         provider.url = (await stack.enter_async_context(serving(provider, lifespan="off"))).removesuffix("/mcp")
         ports = [free_port() for _ in range(replicas)]
-        origins = [f"http://127.0.0.1:{port}" for port in ports]
+        origins = [f"http://127.0.0.1:{port}{mount}" for port in ports]
         given = {
             "client_id": "app",
             "client_secret": "secret",
@@ -191,7 +193,8 @@ async def site(store, replicas=2, issuer=None, server=None, **options):
         }
         for port in ports:
             proxy = OAuthProxy(issuer=issuer(provider.url) if issuer else provider.url, **given)
-            await stack.enter_async_context(serving(behind(proxy, store=store, **server or {}), port))
+            app = behind(proxy, store=store, **server or {}).streamable_http_app()
+            await stack.enter_async_context(serving(Starlette(routes=[Mount(mount, app)]) if mount else app, port))
         found = Site(
             await stack.enter_async_context(httpx2.AsyncClient(trust_env=False, timeout=60)), provider, origins
         )

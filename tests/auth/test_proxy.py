@@ -12,7 +12,7 @@ import redis
 from hypothesis import given, strategies as st
 from starlette.responses import JSONResponse, RedirectResponse
 
-from briskmcp import Client, MCPServer, OAuthProxy, Provider, StaticTokenVerifier
+from briskmcp import Client, MCPServer, OAuth, OAuthProxy, Provider, StaticTokenVerifier
 from briskmcp.auth.proxy.clients import Client as Registered
 from briskmcp.auth.proxy.providers import ENTRA, GITHUB, GOOGLE
 from briskmcp.protocol.errors import TransportError
@@ -517,3 +517,74 @@ def test_settings_that_would_be_unsafe_are_refused():
     ):
         with pytest.raises((TypeError, ValueError), match=text):
             make()
+
+
+async def test_a_group_that_userinfo_no_longer_names_does_not_live_on_in_the_first_id_token(s):
+    s.provider.users["ann"]["groups"] = ["admins"]
+    s.provider.id_claims = dict(s.provider.users["ann"])
+    tokens, s.provider.reply = await s.log_in(), {"id_token": None}
+    assert (tokens := (await s.refresh(tokens)).json())["scope"] == "read admin"
+    del s.provider.users["ann"]["groups"]  # providers leave an empty claim out
+    assert (await s.refresh(tokens)).json()["scope"] == "read"
+
+
+async def test_a_host_that_asks_only_for_scopes_of_its_own_is_as_one_that_asks_for_none(s):
+    tokens = await s.log_in(scope="openid offline_access")
+    assert tokens["scope"] == (await s.refresh(tokens, scope="offline_access")).json()["scope"] == "read"
+
+
+@pytest.mark.parametrize(("token_seconds", "later"), [(20, 15), (200, 50)])
+async def test_no_token_outlives_the_providers_last_word_by_more_than_token_seconds(store, clock, token_seconds, later):
+    async with site(store, 1, token_seconds=token_seconds) as s:
+        first = await s.log_in()
+        await s.refresh(first)
+        del s.provider.users["ann"]
+        await clock.skip(later)
+        repeated = (await s.refresh(first)).json()
+        await clock.skip(token_seconds - later + 2)
+        assert await s.call({"access_token": "none"} | repeated) == 401
+
+
+async def test_a_code_that_two_replicas_get_at_once_ends_the_login_too(s):
+    for _ in range(5):
+        code = (await s.authorize())["code"]
+        refused, tokens = sorted(await asyncio.gather(s.redeem(code), s.redeem(code)), key=lambda r: r.is_success)
+        assert error_of(refused) == error_of(await s.refresh(tokens.json())) == (400, "invalid_grant")
+
+
+async def test_a_key_lasts_as_long_as_the_registration_that_it_sealed_beside_a_consent_page(store, clock):
+    servers = [behind(OAuthProxy.github(**APP, allow="anyone"), store=store) for _ in range(2)]
+    async with servers[0].running(), servers[1].running():
+        one, other = (server.worker.seal for server in servers)
+        lasting, _ = await asyncio.gather(one.seal("client", "", 10**6), one.seal("consent", "", 600))
+        await clock.skip(10**5)
+        assert await other.open(lasting, "") == "client"
+
+
+async def test_a_providers_outage_is_not_asked_about_for_each_anonymous_request(s, clock):
+    s.provider.status = 500
+    pages = await asyncio.gather(*(s.ask(None) for _ in range(20)))
+    assert ({page.status_code for page in pages}, len(s.provider.requests) < 20) == ({503}, True)
+    s.provider.status = 200
+    await clock.skip(6)
+    assert (await s.ask(None)).status_code == 200
+
+
+async def test_a_mounted_app_is_found_by_what_lies_below_its_mount(store):
+    async with site(store, 1, mount="/tools") as s, s.browser() as browser:
+
+        async def log_in(url):
+            chosen = await s.choose(browser, await browser.get(url))
+            await browser.get(chosen.headers["location"], follow_redirects=True)
+
+        async with Client(s.base + "/mcp", auth=OAuth(redirect_handler=log_in)) as client:
+            assert text_of(await client.call_tool("whoami")) == "ann"
+
+
+async def test_a_program_that_is_let_in_beside_people_is_not_logged_as_refused(store, caplog):
+    caplog.set_level(logging.INFO, "briskmcp")
+    async with site(store, 1, server={"token_verifier": StaticTokenVerifier({"key": "robot"})}) as s:
+        assert await s.call({"access_token": "key"}) != 401
+        assert "Refused" not in caplog.text
+        assert await s.call({"access_token": "other"}) == 401
+        assert caplog.text.count("Refused") == 1

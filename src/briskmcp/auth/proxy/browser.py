@@ -14,7 +14,6 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from briskmcp.auth.addresses import is_web_address
-from briskmcp.auth.challenges import scope_list
 from briskmcp.auth.proxy import pages
 from briskmcp.auth.proxy.clients import Clients, short_name
 from briskmcp.auth.proxy.errors import OAuthError
@@ -108,9 +107,7 @@ class BrowserSteps:
         if given.get("code_challenge_method") != "S256" or not _32_BYTES.fullmatch(given["code_challenge"]):
             raise OAuthError("invalid_request", "PKCE is required, with the code_challenge_method S256")
         given.check_resource(self._resource)
-        # Hosts add scopes of their own, such as `openid`. The token's reply says which it has.
-        wanted = scope_list(given.get("scope")) or self._proxy.scopes
-        return given["code_challenge"], [scope for scope in self._proxy.scopes if scope in wanted]
+        return given["code_challenge"], given.scopes_among(self._proxy.scopes) or list(self._proxy.scopes)
 
     async def decide(self, request: Request) -> Response:
         given = Parameters(await body_of(request, self._vault.worker.limits.read_timeout))

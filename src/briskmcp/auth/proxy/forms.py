@@ -1,11 +1,13 @@
 """A request's parameters, from its query or its small body."""
 
 import asyncio
+from collections.abc import Iterable
 from urllib.parse import parse_qsl
 
 from starlette.requests import Request
 
 from briskmcp.auth.addresses import covers
+from briskmcp.auth.challenges import scope_list
 from briskmcp.auth.proxy.errors import OAuthError
 
 _MAX_SIZE = 16 * 1024
@@ -46,6 +48,11 @@ class Parameters:
         if (value := self.get(name)) is None:
             raise OAuthError("invalid_request", f"{name} is missing")
         return value
+
+    def scopes_among(self, ours: Iterable[str]) -> list[str]:
+        """Hosts add scopes of their own, such as `openid`. The token's reply says which it has."""
+        wanted = scope_list(self.get("scope"))
+        return [scope for scope in ours if scope in wanted]
 
     def check_resource(self, ours: str) -> None:
         """RFC 8707. A client may name the site, or a path below the endpoint, such as one server of a gateway."""

@@ -144,24 +144,28 @@ class Grants:
             raise _ended()
         if redirect_uri != code.redirect_uri and (redirect_uri is not None or code.names_redirect):
             raise OAuthError("invalid_grant", "redirect_uri is not that of the authorization request")
-        stored = await self._read(code.grant, client)
+        return await self._alone(code.grant, self._first_tokens(code.grant, client))
+
+    async def _first_tokens(self, name: str, client: str) -> JSON:
+        stored = await self._read(name, client)
         if stored.grant.generation:
             await self._end(stored, "its code was used twice")
             raise _ended()
         if not (is_renewable := await self._provider.can_check_again(stored.grant.login)):
             stored.grant.ends_at = min(stored.grant.ends_at, await self._now() + self._proxy.token_seconds)
         await self._advance(stored)
-        return await self._tokens(stored, None, is_renewable)
+        return await self._tokens(stored, [], is_renewable)
 
     async def _advance(self, stored: _Stored) -> None:
         stored.grant.generation += 1
         stored.grant.advanced_at = await self._now()
         await self._write(stored)
 
-    async def _tokens(self, stored: _Stored, narrowed: list[str] | None, is_renewable: bool = True) -> JSON:
+    async def _tokens(self, stored: _Stored, narrowed: list[str], is_renewable: bool = True, age: float = 0) -> JSON:
+        """`age` is that of the provider's last word on the user."""
         grant, now, seal = stored.grant, await self._now(), self._vault.seal
-        left, scopes = grant.ends_at - now, [s for s in grant.scopes if narrowed is None or s in narrowed]
-        life = min(self._proxy.token_seconds, left)
+        left, scopes = grant.ends_at - now, [s for s in grant.scopes if not narrowed or s in narrowed]
+        life = min(self._proxy.token_seconds - age, left)
         access = await seal("access", _Reference(stored.name, grant.generation, scopes, now + life), life)
         reply = {"access_token": access, "token_type": "Bearer", "expires_in": max(1, round(life))}
         if is_renewable:
@@ -201,20 +205,20 @@ class Grants:
 
     # Refreshing
 
-    async def refresh(self, sealed: str, client: str, narrowed: list[str] | None) -> JSON:
+    async def refresh(self, sealed: str, client: str, narrowed: list[str]) -> JSON:
         if (reference := await self._vault.open("refresh", sealed, _Reference)) is None:
             raise _ended()
         return await self._alone(reference.grant, self._rotate(reference, client, narrowed))
 
-    async def _rotate(self, reference: _Reference, client: str, narrowed: list[str] | None) -> JSON:
+    async def _rotate(self, reference: _Reference, client: str, narrowed: list[str]) -> JSON:
         stored = await self._read(reference.grant, client)
         grant = stored.grant
-        if any(scope in self._proxy.scopes and scope not in grant.asked_scopes for scope in narrowed or ()):
+        if any(scope not in grant.asked_scopes for scope in narrowed):
             raise OAuthError("invalid_scope", "A refresh cannot add a scope: log in again for it")
-        behind = grant.generation - reference.generation
-        if behind == 1 and await self._now() < grant.advanced_at + _CROSSING_SECONDS:
-            return await self._tokens(stored, narrowed)
-        if behind not in (0, 1) or (behind and await self._was_used(stored)):
+        behind, age = grant.generation - reference.generation, max(0, await self._now() - grant.advanced_at)
+        if behind == 1 and age < min(_CROSSING_SECONDS, self._proxy.token_seconds / 2):
+            return await self._tokens(stored, narrowed, age=age)
+        if behind not in (0, 1) or (behind and age >= _CROSSING_SECONDS and await self._was_used(stored)):
             await self._end(stored, "a refresh token was used again, so it may have been stolen")
             raise _ended()
         await self._ask_provider(stored)

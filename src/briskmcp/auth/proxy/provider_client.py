@@ -1,7 +1,9 @@
 """The proxy as the provider's client: sending a user there, and learning who they are."""
 
+import asyncio
 import base64
 import logging
+import math
 import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import aclosing, asynccontextmanager
@@ -25,6 +27,7 @@ from briskmcp.auth.verify.claims import audiences_of
 from briskmcp.auth.verify.verifiers import s256
 from briskmcp.protocol.errors import TransportError, clip, printable
 from briskmcp.protocol.handler import JSON
+from briskmcp.runtime.background import start_clean
 from briskmcp.transport.http.client import HttpClient
 from briskmcp.transport.http.on_aiohttp import AiohttpClient
 
@@ -33,7 +36,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger("briskmcp.auth")
 
-_METADATA_SECONDS = 3600
+_METADATA_SECONDS, _RETRY_SECONDS = 3600, 5
 _MARGIN_SECONDS = 60
 _PAGE_SIZE, _MAX_PAGES = 100, 10
 # They are about the provider's token. In ours they would mean something else.
@@ -75,7 +78,7 @@ class ProviderClient:
         self._provider = proxy.provider
         self._callback_url = callback_url
         self._credentials = Credentials(proxy.client_id, proxy.client_secret)
-        self._known: IssuerMetadata | None = None
+        self._known: asyncio.Task[IssuerMetadata] | None = None
         self._known_until = 0.0
 
     @asynccontextmanager
@@ -92,14 +95,27 @@ class ProviderClient:
         if provider.authorization_url is not None:
             found = IssuerMetadata(provider.issuer, provider.authorization_url, str(provider.token_url))
             return replace(found, token_endpoint_auth_methods_supported=["client_secret_post", "client_secret_basic"])
-        if self._known is None or time.monotonic() > self._known_until:
-            async with self._talking() as http:
-                found = await issuer_metadata(http, provider.issuer, vouched_for=True, is_openid=True)
-                userinfo = filter(None, [found.userinfo_endpoint])
-                for url in (found.authorization_endpoint, found.token_endpoint, *userinfo):
-                    await check_referral(url, provider.issuer)
-            self._known, self._known_until = found, time.monotonic() + _METADATA_SECONDS
-        return self._known
+        if self._known is None or self._known.cancelled() or time.monotonic() > self._known_until:
+            self._known, self._known_until = start_clean(self._discover()), math.inf
+            self._known.add_done_callback(self._keep)
+        if not (known := self._known).done():
+            await asyncio.wait([known])
+        if isinstance(error := known.exception(), OAuthError):
+            raise error.with_traceback(None)
+        return known.result()
+
+    def _keep(self, done: asyncio.Task[IssuerMetadata]) -> None:
+        """A failure too, since anybody can make us ask."""
+        has_failed = done.cancelled() or done.exception()
+        self._known_until = time.monotonic() + (_RETRY_SECONDS if has_failed else _METADATA_SECONDS)
+
+    async def _discover(self) -> IssuerMetadata:
+        async with self._talking() as http:
+            found = await issuer_metadata(http, self._provider.issuer, vouched_for=True, is_openid=True)
+            userinfo = filter(None, [found.userinfo_endpoint])
+            for url in (found.authorization_endpoint, found.token_endpoint, *userinfo):
+                await check_referral(url, self._provider.issuer)
+        return found
 
     async def scopes(self) -> list[str]:
         offers_offline = OFFLINE_ACCESS in (await self.metadata()).scopes_supported
@@ -191,6 +207,9 @@ class ProviderClient:
                 if info.get("email", claims.get("email")) != claims.get("email"):
                     claims.pop(provider.verified_claim, None)  # that was said of another address
                 claims |= info
+                # No new ID token may come, and the old one must not say again what userinfo has ceased to.
+                for name in info.keys() - {"sub", "email"}:
+                    login.id_claims.pop(name, None)
             email = claims.get("email") if claims.get(provider.verified_claim) in (True, "true", "1") else None
             if provider.emails_url:
                 addresses = await _all(http, provider.emails_url, login)

@@ -10,7 +10,6 @@ from urllib.parse import unquote_plus, urlsplit
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 
-from briskmcp.auth.challenges import scope_list
 from briskmcp.auth.errors import Refused
 from briskmcp.auth.proxy import pages
 from briskmcp.auth.proxy.browser import BrowserSteps
@@ -31,6 +30,7 @@ if TYPE_CHECKING:
     from briskmcp.auth.proxy.settings import OAuthProxy
 
 _METADATA = "/.well-known/oauth-authorization-server"
+_OPENID_METADATA, _KEYS = "/.well-known/openid-configuration", "/oauth/keys"
 _AUTHORIZE, _CALLBACK, _TOKEN = "/oauth/authorize", "/oauth/callback", "/oauth/token"
 _REGISTER, _REVOKE = "/oauth/register", "/oauth/revoke"
 # For this long, a replica takes a token that it has checked.
@@ -58,6 +58,9 @@ class _TokenVerifier(ClaimsVerifier):
             machine_clients=(),
         )
         self._grants = grants
+
+    def _may_know(self, token: str) -> bool:
+        return token.startswith("v1.")
 
     async def _claims_of(self, token: str) -> tuple[JSON, float]:
         until = time.time() + _TRUSTED_SECONDS
@@ -96,6 +99,9 @@ class AuthorizationServer:
             _REGISTER: {"POST": self._register},
             _REVOKE: {"POST": self._revoke},
         }
+        if urlsplit(base).path:
+            # Of the addresses that hosts try, only this one lies below a mount.
+            self._steps |= {_OPENID_METADATA: {"GET": self._metadata}, _KEYS: {"GET": _no_keys}}
         self.paths = set(self._steps)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -135,6 +141,11 @@ class AuthorizationServer:
             "authorization_response_iss_parameter_supported": True,
             **({"scopes_supported": list(self._proxy.scopes)} if self._proxy.scopes else {}),
         }
+        if _OPENID_METADATA in route_path(request.scope):
+            # Hosts refuse this document without them, though no ID token is ever issued.
+            document["jwks_uri"] = base + _KEYS
+            document["subject_types_supported"] = ["public"]
+            document["id_token_signing_alg_values_supported"] = ["RS256"]
         return JSONResponse(document, 200, _FOR_PROGRAMS)
 
     async def _register(self, request: Request) -> Response:
@@ -161,7 +172,7 @@ class AuthorizationServer:
         given, client = await self._from_client(request)
         given.check_resource(self.resource)
         if given["grant_type"] == "refresh_token":
-            tokens = await self.grants.refresh(given["refresh_token"], client, scope_list(given.get("scope")) or None)
+            tokens = await self.grants.refresh(given["refresh_token"], client, given.scopes_among(self._proxy.scopes))
         elif given["grant_type"] != "authorization_code":
             raise OAuthError("unsupported_grant_type", "grant_type must be authorization_code or refresh_token")
         elif _VERIFIER.fullmatch(given["code_verifier"]):
@@ -175,6 +186,10 @@ class AuthorizationServer:
         if await self.grants.revoke(given["token"], client):
             self.verifier._forget_all()
         return JSONResponse({}, 200, _FOR_PROGRAMS)
+
+
+async def _no_keys(request: Request) -> Response:
+    return JSONResponse({"keys": []}, 200, _FOR_PROGRAMS)
 
 
 def _refusal(error: OAuthError) -> Response:
