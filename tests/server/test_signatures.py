@@ -533,3 +533,25 @@ async def test_a_hint_may_name_a_class_that_comes_later(version, tmp_path):
         assert (await client.call_tool("latest")).structured_content == order
         assert (await client.read_resource("lines://3")).contents[0].text == '{"count":3}'
         assert (await client.get_prompt("describe", {"size": "big"})).messages[0].content.text == "BIG"
+
+
+async def test_a_year_is_no_unix_time_and_true_is_not_one():
+    class Level(enum.IntEnum):
+        LOW = 1
+
+    class Meeting(BaseModel):
+        at: dt.datetime | None = None
+        level: Level = Level.LOW
+        floor: Literal[1, 2] = 2
+
+    def plan(meeting: Meeting) -> str:
+        return f"{meeting.at and meeting.at.year} {meeting.level} {meeting.floor}"
+
+    (server := MCPServer("plans")).add_tool(plan)
+    async with Client(server) as client:
+        for wrong in ({"at": "2027"}, {"at": "20270102"}, {"at": 2027}, {"level": True}, {"floor": True}):
+            result = await client.call_tool("plan", {"meeting": wrong})
+            assert result.is_error and f"meeting.{next(iter(wrong))}: Input should be" in result.content[0].text
+        for at in ("2027-01-02T09:00:00Z", "2027-01-02", 1798880400, "1798880400000"):
+            result = await client.call_tool("plan", {"meeting": {"at": at, "level": 1, "floor": 1}})
+            assert result.content[0].text == "2027 1 1"

@@ -1,5 +1,6 @@
 """Changes to a signature's core schema, so that its validator takes what is listed, and what is strict stays so."""
 
+import re
 from types import NoneType
 from typing import Any
 
@@ -16,6 +17,9 @@ _DECODED = {
     "dict": "object",
     **dict.fromkeys(("list", "tuple", "set", "frozenset"), "array"),
 }
+_NUMBER = re.compile(r"\s*[+-]?(\d+)(?:\.\d*)?\s*")
+_UNIX_TIME_DIGITS = (9, 10, 12, 13)  # in seconds or milliseconds, from 1973 on
+_NO_BOOL = "Input should be one of the listed values, not a boolean"
 
 
 def mended(node: Node, strict: bool = False) -> Node:
@@ -31,13 +35,27 @@ def mended(node: Node, strict: bool = False) -> Node:
         changed["strict_schema"] = node["strict_schema"]
     if kind in _DECODED and node.get("strict", strict):
         return refusing(changed, lambda value: type(value) is str, f"Input should be a valid {_DECODED[kind]}")
+    if kind == "datetime":
+        return refusing(changed, _is_no_unix_time, "Input should be a date and time such as 2027-01-02T09:00:00Z")
     if kind in ("enum", "literal"):
-        return _by_listed_value(changed)
+        listed = _by_listed_value(changed)
+        return refusing(listed, lambda value: type(value) is bool, _NO_BOOL) if _takes_true_for_one(node) else listed
     if "keys_schema" in node:
         changed["keys_schema"] = _by_listed_key(node["keys_schema"])
     if kind in ("typed-dict", "model-fields", "dataclass-args"):
         changed["fields"] = _each_by_listed_name(changed["fields"])
     return changed
+
+
+def _is_no_unix_time(value: Any) -> bool:
+    """pydantic reads any number as one, so that `2027` and `"20270102"` would be moments of 1970."""
+    found = _NUMBER.fullmatch(str(value)) if type(value) in (str, int, float) else None
+    return found is not None and len(found[1]) not in _UNIX_TIME_DIGITS
+
+
+def _takes_true_for_one(node: Node) -> bool:
+    values = [getattr(member, "value", member) for member in node.get("members") or node["expected"]]
+    return any(type(value) is int and value in (0, 1) for value in values) and bool not in map(type, values)
 
 
 def _each_by_listed_name(fields: Any) -> Any:
