@@ -91,6 +91,7 @@ def test_any_layout_of_a_call_keeps_its_comments_and_parses(tmp_path_factory, da
     path.write_text(f"from fastmcp import FastMCP\nif True:\n    mcp = FastMCP({call})\n")
     new = Plan(path).new[path].decode()
     compile(new, "new", "exec")
+    new = new.partition("if True:")[2]
     assert (new.count("# note"), "debug" in new, "'port'" in new.replace('"', "'")) == (
         call.count("# note"),
         False,
@@ -173,3 +174,33 @@ def test_without_its_extra_it_says_what_to_install(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "libcst", None)
     monkeypatch.delitem(sys.modules, "briskmcp.cli.migrate.plan")
     assert "pip install 'briskmcp[migrate]'" in migrate(tmp_path).stderr
+
+
+SDK2 = "from mcp.server.mcpserver import MCPServer\nmcp = MCPServer('a')\n"
+EITHER_SDK = """
+    try:
+        from mcp.server.fastmcp import FastMCP
+    except ImportError:
+        from mcp.server.mcpserver import MCPServer as FastMCP
+    mcp = FastMCP("a")
+"""
+
+
+@pytest.mark.parametrize(
+    ("program", "pin", "is_exposed"),
+    [(SDK2, "mcp==2.0.0", True), (SDK2, "mcp>=2", False), (EITHER_SDK, "mcp<2", True), (EITHER_SDK, "mcp<3", False)],
+)
+def test_errors_are_exposed_only_if_the_newest_allowed_sdk_showed_them(tmp_path, program, pin, is_exposed):
+    migrated(tmp_path, {"server.py": program, "requirements.txt": pin})
+    assert ("expose_errors=True" in (tmp_path / "server.py").read_text()) is is_exposed
+
+
+def test_what_is_kept_on_a_session_is_a_to_do(tmp_path):
+    program = "from fastmcp import Context\ndef connect(ctx: Context):\n    ctx.session.connection = 1\n"
+    assert "server.py:3: to do: ctx.session keeps nothing" in migrated(tmp_path, program, exit_code=1).stderr
+
+
+@pytest.mark.parametrize(("version", "is_noted"), [("1.6.0", True), ("1.10.0", False)])
+def test_a_lock_on_a_version_that_checks_no_results_is_noted(tmp_path, version, is_noted):
+    run = migrated(tmp_path, {"server.py": OLD, "uv.lock": f'[[package]]\nname = "mcp"\nversion = "{version}"\n'})
+    assert ("checks no results" in run.stderr) is is_noted

@@ -174,3 +174,53 @@ async def test_a_tool_that_switches_others_and_returns_an_untyped_dict_still_doe
 
     seen = await same_before_and_after(tmp_path, sys.executable, program, ("lock",), names)
     assert seen["results"] == [([{"locked": True}], {"locked": True}), ["lock"]]
+
+
+async def test_an_object_from_a_tool_with_no_type_stays_structured(tmp_path):
+    program = """
+        import dataclasses
+
+        from fastmcp import FastMCP
+
+        mcp = FastMCP("shop")
+
+        @dataclasses.dataclass
+        class Pen:
+            price: int
+
+        @mcp.tool
+        def get(key: str):
+            return {"dict": {"a": 1}, "pen": Pen(2), "text": "hello"}[key]
+
+        @mcp.tool
+        async def count() -> int:
+            return len(await mcp.list_tools(run_middleware=False))
+
+        mcp.run(show_banner=False)
+    """
+    calls = [("get", {"key": key}) for key in ("dict", "pen", "text")]
+    seen = await same_before_and_after(tmp_path, sys.executable, program, *calls, ("count",))
+    assert [structured for _, structured in seen["results"]] == [{"a": 1}, {"price": 2}, None, {"result": 2}]
+
+
+async def test_options_in_a_dict_still_hide_a_tool_and_its_schema(tmp_path):
+    program = """
+        from fastmcp import FastMCP
+
+        mcp = FastMCP("shop")
+        reading = {"enabled": True, "output_schema": None}
+        writing = dict(enabled=False)
+
+        @mcp.tool(**reading)
+        def read() -> str:
+            return "read"
+
+        @mcp.tool(**writing)
+        def wipe() -> str:
+            return "wiped"
+
+        mcp.run()
+    """
+    migrated(tmp_path, program)
+    seen = await over_stdio(tmp_path, [("read",)])
+    assert (list(seen["tools"]), seen["results"]) == (["read"], [(["read"], None)])

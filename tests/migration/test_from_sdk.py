@@ -360,3 +360,22 @@ async def test_a_stdout_that_the_program_has_moved_and_a_union_with_a_foreign_ty
         mcp.run()
     """
     await same_before_and_after(tmp_path, mcp1_python(), program, ("put", {"value": 7}))
+
+
+async def test_settings_that_are_made_elsewhere_reach_their_new_places(tmp_path):
+    program = """
+        from mcp.server.fastmcp import FastMCP
+
+        def make(settings):
+            return FastMCP("shop", port=9000, **settings)
+
+        mcp = make({"host": "localhost", "debug": False, "instructions": "Be brief."})
+
+        @mcp.tool()
+        def address() -> str:
+            return f"{mcp.settings.host}:{mcp.settings.port}"
+
+        mcp.run()
+    """
+    seen = await same_before_and_after(tmp_path, mcp1_python(), program, ("address",))
+    assert (seen["instructions"], seen["results"][0][0]) == ("Be brief.", ["localhost:9000"])

@@ -179,8 +179,8 @@ class MCPServer(Service):
             annotations: Hints for the host, such as `readOnlyHint`.
             icons: For a host to show.
             meta: The definition's `_meta`.
-            structured_output: False sends only content blocks, and "wrapped" puts even an object under `result`. By
-                default the return type decides.
+            structured_output: False sends only content blocks, and "wrapped" puts even an object under `result`.
+                With "objects", a dict or model is structured even with no return type. By default the type decides.
             input_schema: Replaces the schema that the signature gives.
             output_schema: Replaces the schema that the return type gives.
             timeout: Seconds after which the call ends with an error, not counting the user's time to answer.

@@ -33,7 +33,7 @@ class ToolOptions(ItemOptions, total=False):
     """The keywords of `MCPServer.tool`."""
 
     annotations: types.ToolAnnotations | JSON | None
-    structured_output: bool | Literal["wrapped"] | None
+    structured_output: bool | Literal["wrapped", "objects"] | None
     input_schema: JSON | None
     output_schema: JSON | None
     timeout: float | None

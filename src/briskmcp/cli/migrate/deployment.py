@@ -8,12 +8,17 @@ from briskmcp.cli.migrate.source import Note
 
 _NAMES = re.compile(r"(?i)(docker|container|proc|make)file|^\.(env|python-version)|\.(ya?ml|sh|lock)$|requirements")
 _VARIABLES = "briskmcp reads no FASTMCP_ variable: unless your code reads this one, pass its value to the server"
+_UNCHECKED = (
+    "This version checks no results, and briskmcp does: "
+    "where a tool's return type is untrue, mend it, or give the tool structured_output=False"
+)
 _ADVICE = {
     r"\bFASTMCP_(SERVER_)?(HOST|PORT|\w+_PATH|TRANSPORT|AUTH\w*|MASK_\w+)\b": _VARIABLES,
     r"""\b(fast)?mcp["', ]+(run|dev)["', ]+\S+\.py""": "The command for this is now `briskmcp run FILE`",
     r"""\bpip3? install (.* )?["']?(fast)?mcp\b(?![-_])""": "Install briskmcp here too",
     r"\bpython:3\.(10|\d)\b|\A3\.(10|\d)\b": "briskmcp needs Python 3.11 or later",
     r'^name = "(fast)?mcp"|^(fast)?mcp==\S+ +(\\|--hash)': "Make this lock file again",
+    r'^name = "(mcp"\nversion = "1|fastmcp"\nversion = "2)\.\d\.': _UNCHECKED,
 }
 _ADVICE_ON_CODE = {r"""environ(\[|\.setdefault\()["']FASTMCP_(HOST|PORT|\w+_PATH)["'](\] *=[^=]|,)""": _VARIABLES}
 

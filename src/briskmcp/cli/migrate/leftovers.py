@@ -108,6 +108,8 @@ def _member(project: Project, source: Source, node: cst.Attribute, owner: Part, 
             source.to_do(node, f"MCPServer has a {name} of its own: rename yours")
         elif owner.path == "server" and name in _NO_LONGER_CALLED:
             source.to_do(node, f"Requests no longer pass through {name}: {recipe_for('middleware')}")
+        elif owner.path == "context.session" and name not in _members_of(kind):
+            source.to_do(node, f"ctx.session keeps nothing: {recipe_for('set_state')}")
     elif name not in _members_of(kind):
         if path not in _added_members(project) and not name.startswith("assert_"):
             source.to_do(node, f"{kind.__name__} has no {name}: {recipe_for(name)}")

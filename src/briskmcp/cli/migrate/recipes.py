@@ -29,6 +29,7 @@ _RECIPES = {
     "use briskmcp.Client, and read .tools of a list and .structured_content of a result": "Client client",
     "put it in transport_security=TransportSecuritySettings(...)": "allowed_hosts allowed_origins",
     "put them in auth=AuthSettings(required_scopes=[...])": "required_scopes",
+    "of the HTTP request there are ctx.headers and ctx.principal": "state",
     "return an EmbeddedResource": "File",
     "make it `async def`": "run_in_thread",
     "use logging.basicConfig, or MCPServer(log_level=...)": "configure_logging",

@@ -42,6 +42,7 @@ class Output:
         self._may_hold_instances = not is_plain(hint)
         self._is_wrapped = schema is None and (structured == "wrapped" or not _is_object(hint))
         self._is_open = False
+        self._sends_objects = structured == "objects"
         if schema is not None:
             _ = self._check
         elif structured is not False and hint is not Any:
@@ -108,7 +109,7 @@ class Output:
             return _checked(result, self._check_of_given) if finished else result
         if self._adapter is not None:
             return self._structured(value)
-        if self._given_schema is None:
+        if self._given_schema is None and not (self._sends_objects and _comes_out_as_object(value)):
             return {"content": blocks_of(value)}
         data = to_data(value)
         return _checked({"content": blocks_of(text_of(data)), "structuredContent": data}, self._check)
@@ -138,6 +139,10 @@ def _checked(result: Result, check: Check | None) -> Result:
     if check is not None and not check.fits(data):
         raise InvalidOutputError(f"it does not fit its output schema: {check.explain(data)}")
     return result
+
+
+def _comes_out_as_object(value: Any) -> bool:
+    return _is_object(type(value)) and not isinstance(value, CONTENT_CLASSES)
 
 
 def _as_object(data: Any) -> Any:

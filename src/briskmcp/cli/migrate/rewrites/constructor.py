@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 import libcst as cst
 
-from briskmcp.cli.migrate.libraries import Library
+from briskmcp.cli.migrate.arguments import Arguments
+from briskmcp.cli.migrate.libraries import Library, library_of
 from briskmcp.cli.migrate.meanings import Defined, Part
 from briskmcp.cli.migrate.project import Project
 from briskmcp.cli.migrate.recipes import recipe_for
-from briskmcp.cli.migrate.rewrites.hosts import security_for
+from briskmcp.cli.migrate.rewrites.hosts import OTHER_NAMES_ADVICE, security_for
 from briskmcp.cli.migrate.rewrites.settings import HTTP_DEFAULTS
 from briskmcp.cli.migrate.source import Source
 from briskmcp.cli.migrate.syntax import dictionary, expression, is_name, key_of, last_name, parameters_of
@@ -31,6 +32,15 @@ _DROPPED = """
 _DROPPED_IF_NONE = ("auth", "auth_server_provider", "event_store", "tools", "resources", "tasks")
 # Its early versions took any keyword.
 _KNOWN_TO_SDK1 = {*inspect.signature(MCPServer).parameters, *HTTP_DEFAULTS, *_LIMITS, *_DROPPED_IF_NONE}
+_SERVER_OPTIONS = '''
+def _server_options(options: dict, http_options: dict | None = None) -> dict:
+    """The old library's keywords for a server, as briskmcp takes them."""
+    moved = ("host", "port", "streamable_http_path", "sse_path", "message_path", "json_response", "transport_security")
+    unused = ("debug", "dependencies", "mount_path", "retry_interval", "stateless_http")
+    new = {key: value for key, value in options.items() if key not in moved + unused and "on_duplicate" not in key}
+    http = {key: options[key] for key in moved if options.get(key) is not None} | (http_options or {})
+    return new | ({"http_options": http} if http else {})
+'''
 
 
 class Construction(NamedTuple):
@@ -61,7 +71,7 @@ def rewrite(project: Project, source: Source) -> None:
             arguments.set("limits", expression(f"use.briskmcp.Limits({keywords})", **values))
         _move_http_options(source, made, given)
         _sort_unpacked(project, source, made)
-        _expose_errors(source, made)
+        _expose_errors(project, source, made)
         if made.library is Library.FASTMCP and "auth" in given and arguments.get("auth") is not None:
             _move_auth(project, source, made.call)
 
@@ -115,12 +125,12 @@ def _move_http_options(source: Source, made: Construction, given: list[str]) -> 
 
 
 def _sort_unpacked(project: Project, source: Source, made: Construction) -> None:
-    """`FastMCP(**settings)`, where the keys of `settings` can be seen."""
+    """`FastMCP(**settings)`."""
     arguments = source.arguments(made.call)
     for mapping in arguments.starred("**"):
         if (keys := project.keys_of(source, mapping)) is None:
             if not _passes_on_its_keywords(source, made.call):
-                source.advise(mapping, "Check these keywords: host, port and paths now go in http_options={...}")
+                _sort_when_run(source, arguments, mapping)
             continue
         names = [name for name in dict.fromkeys(map(key_of, keys)) if name not in made.taken]
         moved = [name for name in names if name in HTTP_DEFAULTS and "http_options" not in arguments.keywords]
@@ -130,6 +140,15 @@ def _sort_unpacked(project: Project, source: Source, made: Construction) -> None
         if moved:
             chosen = f"{{key: ALL[key] for key in {_literal(moved)} if key in ALL}}"
             arguments.set("http_options", expression(chosen, ALL=mapping))
+
+
+def _sort_when_run(source: Source, arguments: Arguments, mapping: cst.BaseExpression) -> None:
+    """Its keys cannot be seen. It takes in the call's own `http_options`, which could not be given twice."""
+    source.define(_SERVER_OPTIONS)
+    own = arguments.pop("http_options")
+    template = "_server_options(ALL, OWN)" if own else "_server_options(ALL)"
+    arguments.replace_value(mapping, expression(template, ALL=mapping, OWN=own or ""))
+    source.advise(mapping, OTHER_NAMES_ADVICE)
 
 
 def _literal(names: list[str]) -> str:
@@ -143,11 +162,17 @@ def _passes_on_its_keywords(source: Source, call: cst.Call) -> bool:
     return own is not None and any(is_name(value, own.name.value) for value in source.arguments(call).starred("**"))
 
 
-def _expose_errors(source: Source, made: Construction) -> None:
-    """The SDK 2.x hides the text of unexpected errors, as briskmcp does. The others show it."""
+def _expose_errors(project: Project, source: Source, made: Construction) -> None:
+    """From 2.1 the SDK hides the text of unexpected errors, as briskmcp does. The others show it."""
     arguments = source.arguments(made.call)
-    if made.library is Library.SDK2 or _passes_on_its_keywords(source, made.call):
+    if _passes_on_its_keywords(source, made.call):
         return
+    if made.library is not Library.FASTMCP and not project.is_pinned_below("mcp", "2.1"):
+        if made.library is Library.SDK2:
+            return
+        if any(library_of(path) is Library.SDK2 for path in project.imports(source).values()):
+            source.advise(made.call, "An exception's text stays hidden, as on the SDK 2.1: expose_errors=True shows it")
+            return
     mask = None if "mask_error_details" in made.taken else arguments.pop("mask_error_details")
     if mask is None or is_name(mask, "False", "None"):
         arguments.set("expose_errors", cst.Name("True"))

@@ -5,18 +5,32 @@ import libcst as cst
 from briskmcp.cli.migrate.libraries import Library
 from briskmcp.cli.migrate.meanings import Defined
 from briskmcp.cli.migrate.project import Project
+from briskmcp.cli.migrate.recipes import recipe_for
 from briskmcp.cli.migrate.rewrites.registrations import Registration, registrations
 from briskmcp.cli.migrate.source import Source
-from briskmcp.cli.migrate.syntax import expression, is_name, last_name, parameters_of, statements, text_of
+from briskmcp.cli.migrate.syntax import expression, is_name, key_of, last_name, parameters_of, statements, text_of
 
 _DROPPED_IF_NONE = ("exclude_args", "auth", "version", "tags", "task", "app", "enabled")
 _OF_A_COMPONENT = ("fn", "name", "description", "parameters", "enable", "disable", "enabled", "run", "tags")
+_ITEM_OPTIONS = '''
+def _item_options(options: dict) -> dict:
+    """FastMCP's keywords for a tool, prompt or resource, as briskmcp takes them."""
+    new = dict(options)
+    enabled = new.pop("enabled", None)
+    if enabled is not None and not enabled:
+        new["visible"] = lambda _: False
+    if new.get("output_schema", True) in (None, False):
+        del new["output_schema"]
+        new["structured_output"] = False
+    return new
+'''
 
 
 def rewrite(project: Project, source: Source) -> None:
     for item in registrations(project, source):
         if item.library is Library.FASTMCP and item.call is not None:
             _fastmcp_options(item)
+            _unpacked_options(project, item)
         if item.function is not None:
             _check_signature(item.function)
         if item.kind == "resource" and item.options.get("mime_type") is None and not _returns_text(item.function):
@@ -60,6 +74,19 @@ def _fastmcp_options(item: Registration) -> None:
     _exclude_arguments(item)
     if (enabled := options.pop("enabled")) is not None and not is_name(enabled, "True"):
         options.set("visible", expression("lambda _, enabled=ENABLED: enabled", ENABLED=enabled))
+
+
+def _unpacked_options(project: Project, item: Registration) -> None:
+    """`tool(**options)`. Keys that cannot be seen count if the project spells them anywhere."""
+    for mapping in item.options.starred("**"):
+        keys = project.keys_of(item.source, mapping)
+        if keys is None:
+            keys = [entry.key for each in project.sources for entry in each.all(cst.DictElement)]
+        elif "exclude_args" in map(key_of, keys):
+            item.source.to_do(mapping, f"There is no option exclude_args: {recipe_for('exclude_args')}")
+        if {"enabled", "output_schema"} & set(map(key_of, keys)):
+            item.source.define(_ITEM_OPTIONS)
+            item.options.replace_value(mapping, expression("_item_options(ALL)", ALL=mapping))
 
 
 def _exclude_arguments(item: Registration) -> None:

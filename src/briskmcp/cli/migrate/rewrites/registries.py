@@ -18,6 +18,7 @@ _SAME = {
     "server._mcp_server.name": "SERVER.name",
     "server._mcp_server.instructions": "SERVER.instructions",
 }
+_LISTS = ("server.list_tools", "server.list_prompts", "server.list_resources", "server.list_resource_templates")
 _READERS = ("len", "list", "set", "sorted")
 _OF_A_TOOL = {"registered.name": "TOOL.key", "registered.description": 'TOOL.definition["description"]'}
 
@@ -36,6 +37,9 @@ def rewrite(project: Project, source: Source) -> None:
             _version(project, source, node, server)
         elif path == "server._tool_manager._tools" and is_direct:
             _tools_by_name(source, node, server)
+    for call, _, _ in project.old_calls(source, *_LISTS):
+        if is_name(source.arguments(call).get("run_middleware"), "False"):  # ours never run it
+            source.arguments(call).pop("run_middleware")
     for call, method, _ in project.old_calls(source, "server.get_tools"):
         if isinstance(awaited := source.parents[call], cst.Await):
             template = "{tool.name: tool for tool in await SERVER.list_tools()}"

@@ -68,8 +68,8 @@ def _keep_structure(project: Project, item: Registration) -> None:
     elif mode := _structure(project, item.library, function):
         if given is None or is_name(given, "None") or (is_name(given, "True") and mode != "False"):
             options.set("structured_output", expression(mode))
-    elif item.library is Library.FASTMCP and given is None and _returns_only_dicts(project, function):
-        options.set("output_schema", expression('{"type": "object"}'))
+    elif item.library is Library.FASTMCP and given is None and _may_return_objects(project, function):
+        options.set("structured_output", expression('"objects"'))
 
 
 def _structure(project: Project, library: Library, function: Defined) -> str | None:
@@ -111,12 +111,12 @@ def _returned(project: Project, function: Defined) -> list[cst.BaseExpression | 
     return values
 
 
-def _returns_only_dicts(project: Project, function: Defined) -> bool:
+def _may_return_objects(project: Project, function: Defined) -> bool:
     """FastMCP sends a dict as structured content even with no return type."""
-    values = _returned(project, function)
-    ends_by_returning = not isinstance(function.node.body.body[-1], cst.If | cst.For)
-    is_untyped = getattr(function.node, "returns", None) is None
-    return is_untyped and ends_by_returning and {type(value) for value in values} == {cst.Dict}
+    returns = getattr(function.node, "returns", None)
+    is_untyped = returns is None or last_name(returns.annotation) == "Any"
+    others = (value for value in _returned(project, function) if not isinstance(value, cst.BaseString | None))
+    return is_untyped and not project.is_pinned_below("fastmcp", "2.10") and any(True for _ in others)
 
 
 def _check_keys(project: Project, function: Defined) -> None:
