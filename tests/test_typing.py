@@ -34,7 +34,7 @@ mcp.streamable_http_app(json_response=True)
 mcp.streamable_http_app(port=8000)  # wrong
 mcp.run("streamable-http", port=8000)
 mcp.run("streamable-http", prot=8000)  # wrong
-mcp.run("http")  # wrong
+mcp.run("https")  # wrong
 """
 
 

@@ -94,7 +94,7 @@ async def test_misshapen_schemas_and_values_end_in_no_traceback(tmp_path):
         assert [(await briskmcp("call", url, tool, "x=1")).returncode for tool in "ab"] == [0, 0]
         assert (await briskmcp("call", url, "a", "x:=" + "[" * 20_000)).returncode == 2
         done = await briskmcp("read", url, "a://b", "-o", kept)
-    assert (done.returncode, "not base64" in done.stderr, kept.read_text()) == (4, True, "as it was")
+    assert (done.returncode, "not Base64" in done.stderr, kept.read_text()) == (4, True, "as it was")
 
 
 @pytest.mark.parametrize(

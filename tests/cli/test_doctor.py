@@ -86,7 +86,7 @@ async def test_no_tool_is_called_unless_asked(tmp_path):
         ("dotted name", "warning [names]", "weather.get", []),
         ("long name", "warning [names]", "xxx", []),
         ("same name", "error [names]", "2 times", []),
-        ("no schema", "error [lists]", "inputSchema", []),
+        ("no schema", "error [schemas]", "inputSchema", []),
         ("no prompts", "error [lists]", "prompts/list failed", []),
         ("endless", "error [lists]", "repeated cursor", []),
         ("no object", "error [schemas]", '"type": "object"', []),

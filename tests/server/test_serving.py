@@ -68,8 +68,9 @@ async def test_a_gunicorn_worker_that_has_had_its_requests_ends_its_streams_and_
         async with listening(http, server.url) as stream:
             first = {await call(http, server.url, "pid") for _ in range(2)}
             assert await ends_in_good_order(stream)
-        async with Client(server.url) as client:
-            assert int(text_of(await client.call_tool("pid"))) not in first
+        # One request, on a new connection: the next worker ends after two as well.
+        async with httpx2.AsyncClient(timeout=60, trust_env=False) as fresh:
+            assert await call(fresh, server.url, "pid") not in first
         assert server.log.count("lifespan ended") == 1 and "Traceback" not in server.log
 
 

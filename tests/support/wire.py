@@ -77,6 +77,8 @@ async def serving(app, port=0, **options):
     sock = socket.create_server(("127.0.0.1", port), backlog=2048)
     sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     options.setdefault("ws", "none")
+    # A peer that is busy for seconds does not see its idle connection close, and sends its next request into it.
+    options.setdefault("timeout_keep_alive", 120)
     server = _Quiet(uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=1, **options))
     task = asyncio.create_task(server.serve([sock]))
     while not server.started and not task.done():

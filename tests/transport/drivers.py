@@ -20,7 +20,7 @@ def server():
         return {**await call_next(request, exchange), "address": exchange.address}
 
     limits = Limits(max_message_size=400_000)
-    mcp = MCPServer(store="memory://", token_verifier=verifier, limits=limits, middleware=[tell_address])
+    mcp = MCPServer(token_verifier=verifier, limits=limits, middleware=[tell_address])
 
     @mcp.tool(structured_output=False)
     async def repeat(text: str, times: int = 1) -> str:

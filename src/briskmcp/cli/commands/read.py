@@ -9,7 +9,6 @@ from briskmcp import types
 from briskmcp.cli.exits import run_command
 from briskmcp.cli.target import Target, json_option, takes_target
 from briskmcp.cli.terminal.display import show_block, show_json
-from briskmcp.protocol.errors import InvalidResultError
 
 
 @click.command("read")
@@ -40,7 +39,4 @@ async def _read(target: Target, uri: str, output: BinaryIO | None, as_json: bool
 def _bytes_of(contents: types.TextResourceContents | types.BlobResourceContents) -> bytes:
     if isinstance(contents, types.TextResourceContents):
         return contents.text.encode()
-    try:
-        return base64.b64decode(contents.blob)
-    except ValueError as error:
-        raise InvalidResultError(f"the resource's blob is not base64 ({error})") from None
+    return base64.b64decode(contents.blob)

@@ -1,5 +1,6 @@
 """The Context of the call that is running, for code that was not handed it."""
 
+import weakref
 from collections.abc import Callable
 from contextvars import ContextVar, Token
 from typing import Any, NoReturn
@@ -9,17 +10,20 @@ from briskmcp.server.asking.replay import Run
 from briskmcp.server.base_context import BaseContext
 from briskmcp.worker.worker import Worker
 
-_Noted = tuple[Exchange | None, BaseContext] | None
+_Noted = tuple[Exchange | None, Callable[[], BaseContext | None]] | None
 current_context: ContextVar[_Noted] = ContextVar("briskmcp.context", default=None)
 
 
 def note_context(context: BaseContext) -> Token[_Noted]:
-    return current_context.set((current_caller.get(), context))
+    # A run holds its task, and so this note: held strongly, it would make a cycle that keeps the call's arguments.
+    find = (lambda: context) if isinstance(context._run, PassingRun) else weakref.ref(context)
+    return current_context.set((current_caller.get(), find))
 
 
 def noted_context(worker: Worker) -> BaseContext | None:
     """A call in process, or to a mounted server, begins with the outer call's note, which is not about it."""
-    caller, context = current_context.get() or (None, None)
+    caller, find = current_context.get() or (None, lambda: None)
+    context = find()
     return context if context is not None and context._worker is worker and caller is current_caller.get() else None
 
 
