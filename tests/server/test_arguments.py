@@ -373,3 +373,44 @@ async def test_an_iterable_is_read_as_the_array_that_is_listed(hint, sent, recei
 async def test_a_wrong_iterable_is_refused_before_the_function_runs(sent, fault):
     result = await call(taking(Iterable[str]), {"value": sent})
     assert result.is_error and fault in text_of(result)
+
+
+class ByAge(BaseModel):
+    name: str = ""
+    age: int | None = None
+
+
+class ByTags(BaseModel):
+    name: str = ""
+    limit: int | None = None
+    tags: list[str] = Field([], alias="anyOfTags")
+
+
+@dataclasses.dataclass
+class ByDays:
+    name: str
+    days: int
+
+
+@pytest.mark.parametrize(
+    ("sent", "meant"),
+    [
+        ({"limit": "1"}, ByTags(limit=1)),
+        ({"name": "a", "limit": 1.0}, ByTags(name="a", limit=1)),
+        ({"anyOfTags": '["x"]'}, ByTags(anyOfTags=["x"])),
+        ({"name": "a", "days": "2"}, ByDays("a", 2)),
+        ({"age": "3"}, ByAge(age=3)),
+        ({"name": "a"}, ByAge(name="a")),
+        ({"limit": "many"}, ByAge()),  # the listed schema allows it, as an object with an unknown key
+    ],
+)
+async def test_a_union_takes_the_member_that_drops_least_also_if_a_value_must_be_decoded(sent, meant):
+    server, seen = MCPServer("unions"), []
+
+    @server.tool()
+    def find(filters: list[ByAge | ByTags | ByDays]) -> None:
+        seen.extend(filters)
+
+    async with Client(server) as client:
+        result = await client.call_tool("find", {"filters": [sent]})
+    assert (result.is_error, seen) == (False, [meant])

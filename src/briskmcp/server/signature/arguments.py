@@ -4,9 +4,11 @@ They are validated as sent. Only a value that fails is decoded from its string, 
 or dropped if it is not meant.
 """
 
+import copy
 import inspect
 import typing
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Annotated, Any, NamedTuple
 
 from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError, with_config
@@ -19,7 +21,7 @@ from briskmcp.protocol.handler import JSON, current_caller
 from briskmcp.protocol.headers import ANNOTATION
 from briskmcp.protocol.subschemas import walk
 from briskmcp.server.signature.bounded_validation import MAX_FIELDS, BoundedValidator, FoundFaults
-from briskmcp.server.signature.core_schemas import layers_of, listed_name
+from briskmcp.server.signature.core_schemas import Node, layers_of, listed_name
 from briskmcp.server.signature.docstrings import Docstring, read_docstring
 from briskmcp.server.signature.faults import UNKNOWN_FIELD, InvalidArgumentsError, describe, place_of
 from briskmcp.server.signature.function import Function
@@ -93,6 +95,9 @@ class Arguments:
 
     def validate(self, arguments: JSON) -> dict[str, Any]:
         """The function's keyword arguments. Raises InvalidArgumentsError."""
+        if not self._all_plain and self._dropping_least is not None:
+            with suppress(InvalidArgumentsError):
+                return self._dropping_least.validate(arguments)
         # As JSON, a string may stand for a date and an object for a dataclass. Plain types need no such detour.
         data: Any = arguments if self._all_plain else encode(arguments)
         try:
@@ -118,9 +123,24 @@ class Arguments:
     def _validator(self) -> BoundedValidator:
         if self._is_simple:
             return BoundedValidator(self._adapter)
+        return BoundedValidator(self._adapter, schema=self._mended)
+
+    @computed_once
+    def _mended(self) -> Node:
         from briskmcp.server.signature.mending import mended
 
-        return BoundedValidator(self._adapter, schema=mended(dict(self._adapter.core_schema)))
+        return mended(dict(self._adapter.core_schema))
+
+    @computed_once
+    def _dropping_least(self) -> "Arguments | None":
+        """To be tried first, if a union could drop a value. It refuses some of what is listed, so it cannot be all."""
+        from briskmcp.server.signature.unions import preferring_fullest
+
+        if (schema := preferring_fullest(self._mended)) == self._mended:
+            return None
+        first = copy.copy(self)
+        first._validator, first._dropping_least = BoundedValidator(self._adapter, schema=schema), None
+        return first
 
     def _strictly(self, data: Any, arguments: JSON) -> Any:
         validator = self._validator

@@ -15,7 +15,15 @@ from pydantic_core import CoreConfig, ErrorDetails, SchemaValidator, core_schema
 from briskmcp.lazy import computed_once
 from briskmcp.protocol.codec import encode
 from briskmcp.protocol.weight import weigh
-from briskmcp.server.signature.core_schemas import PASSED, Node, extra_settings, nodes_in, refusing, with_children
+from briskmcp.server.signature.core_schemas import (
+    PASSED,
+    RECORDS,
+    Node,
+    extra_settings,
+    nodes_in,
+    refusing,
+    with_children,
+)
 
 NO_MEMBER_FITS = "no_member_fits"
 _SHORT = 16 * 1024  # bytes of JSON that need no weighing
@@ -25,7 +33,6 @@ MAX_FIELDS = 1000  # more keys than a class has fields
 _MAY_BE_WIDE = 2**20  # the unknown keys of less JSON than this do no harm
 
 _COLLECTIONS = "list tuple set frozenset dict deque frozendict ordered-dict counter".split()
-_RECORDS = ("typed-dict", "model-fields", "dataclass-args")
 _FIELDS = ("typed-dict-field", "model-field", "dataclass-field")
 # These refuse a foreign object, and run none of the author's code on it.
 _CLOSED = [*_COLLECTIONS, *"str bytes int float bool decimal date time datetime timedelta uuid url literal".split()]
@@ -155,7 +162,7 @@ def _guarded(node: Node, forbids: bool = False) -> Node:
     settings = extra_settings(node)
     forbids = "forbid" in settings or (forbids and not any(settings) and "config" not in node)
     changed, kind = _stopping_early(node, lambda child: _guarded(child, forbids)), node.get("type", "")
-    if (kind in _RECORDS and forbids) or kind == "named-tuple":
+    if (kind in RECORDS and forbids) or kind == "named-tuple":
         message = f"Input has more than {MAX_FIELDS} fields, most of them unknown"
         return refusing(changed, lambda value: type(value) is dict and len(value) > MAX_FIELDS, message)
     allowed = [getattr(member, "value", member) for member in node.get("expected") or node.get("members") or ()]

@@ -10,6 +10,7 @@ from pydantic_core import core_schema
 
 Node = dict[str, Any]
 TEMPORAL = ("date", "time", "datetime", "timedelta")
+RECORDS = ("typed-dict", "model-fields", "dataclass-args")
 PASSED = "<passed>"  # the one tag of a guard, which pydantic adds to the place of a fault
 
 # The members that hold schemas: one, or a list of them, or a dict of them by name. A dict's keys are left out.

@@ -6,7 +6,15 @@ from typing import Any
 
 from pydantic_core import PydanticSerializationError, core_schema, to_jsonable_python
 
-from briskmcp.server.signature.core_schemas import Node, alias_paths, listed_name, refusing, with_children, wrapped
+from briskmcp.server.signature.core_schemas import (
+    RECORDS,
+    Node,
+    alias_paths,
+    listed_name,
+    refusing,
+    with_children,
+    wrapped,
+)
 from briskmcp.server.signature.json_schemas import key_of
 
 # The types for which a string would be decoded, by the name that a message gives them.
@@ -42,7 +50,7 @@ def mended(node: Node, strict: bool = False) -> Node:
         return refusing(listed, lambda value: type(value) is bool, _NO_BOOL) if _takes_true_for_one(node) else listed
     if "keys_schema" in node:
         changed["keys_schema"] = _by_listed_key(node["keys_schema"])
-    if kind in ("typed-dict", "model-fields", "dataclass-args"):
+    if kind in RECORDS:
         changed["fields"] = _each_by_listed_name(changed["fields"])
     return changed
 
