@@ -1,6 +1,8 @@
 """What `briskmcp migrate` prints, and which files it touches."""
 
 import codecs
+import resource
+import subprocess
 import sys
 
 import pytest
@@ -134,6 +136,8 @@ def test_a_name_that_only_looks_like_the_librarys_is_left_alone(tmp_path):
         ("from fastmcp.server.auth.providers.github import GitHubProvider; GitHubProvider()", "token_verifier"),
         ("@FastMCP().tool\ndef tool(*args): ...", "by name"),
         ("FastMCP.as_proxy('a')", "mount"),
+        ("FastMCP().add_transform(object())", "namespace="),
+        ("from fastmcp import settings; print(settings.debug)", "keywords of MCPServer"),
         ("from fastmcp import Client; Client(FastMCP())", "briskmcp.Client"),
         ("class A: a: int\n@FastMCP().tool\ndef tool() -> A: return {'a': 1, 'extra': 2}", "no field 'extra'"),
     ],
@@ -204,3 +208,27 @@ def test_what_is_kept_on_a_session_is_a_to_do(tmp_path):
 def test_a_lock_on_a_version_that_checks_no_results_is_noted(tmp_path, version, is_noted):
     run = migrated(tmp_path, {"server.py": OLD, "uv.lock": f'[[package]]\nname = "mcp"\nversion = "{version}"\n'})
     assert ("checks no results" in run.stderr) is is_noted
+
+
+def test_a_file_that_finds_no_room_leaves_the_whole_project_as_it_was(tmp_path):
+    files = {"a.py": OLD, "b.py": OLD + "# padding\n" * 1000}
+    write(tmp_path, files)
+    done = subprocess.run(
+        [sys.executable, "-B", "-m", "briskmcp", "migrate", str(tmp_path), "--write"],
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096)),
+        capture_output=True,
+        text=True,
+        timeout=60,
+    )
+    assert done.returncode != 0 and "b.py cannot be written" in done.stderr
+    assert {path.name: path.read_text("utf-8") for path in tmp_path.iterdir()} == files
+
+
+def test_a_script_stays_executable(tmp_path):
+    write(tmp_path, OLD)
+    (tmp_path / "server.py").chmod(0o755)
+    migrated(tmp_path)
+    assert ((tmp_path / "server.py").read_text("utf-8"), (tmp_path / "server.py").stat().st_mode & 0o777) == (
+        NEW,
+        0o755,
+    )

@@ -2,10 +2,12 @@
 
 import io
 import os
+import shutil
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -22,6 +24,28 @@ def when_free(use: Callable[[], T]) -> T:
         except PermissionError:
             time.sleep(_PAUSE_SECONDS)
     return use()
+
+
+@contextmanager
+def draft_of(path: Path, content: bytes, *, private: bool = False) -> Iterator[Path]:
+    """A file to put in the place of `path` with `os.replace`, so that a crash or a full disk never leaves half of it.
+
+    It has the owner and mode of `path`. If there is none, or with `private`, only the user may read it.
+    """
+    descriptor, draft = tempfile.mkstemp(".draft", ".", path.parent)
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(descriptor)
+        if not private and path.exists():
+            if sys.platform != "win32":
+                with suppress(PermissionError):  # under sudo, the owner must still be able to read and save the file
+                    os.chown(draft, path.stat().st_uid, path.stat().st_gid)
+            shutil.copymode(path, draft)
+        yield Path(draft)
+    finally:
+        Path(draft).unlink(missing_ok=True)
 
 
 @contextmanager

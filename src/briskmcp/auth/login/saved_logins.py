@@ -7,7 +7,6 @@ owners does not look: it would take the login for the URL's.
 import asyncio
 import logging
 import os
-import tempfile
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -17,7 +16,7 @@ import msgspec
 from briskmcp.auth.errors import AuthorizationError
 from briskmcp.auth.login.logins import Login, Logins
 from briskmcp.protocol.codec import encode
-from briskmcp.runtime.files import when_free
+from briskmcp.runtime.files import draft_of, when_free
 
 logger = logging.getLogger("briskmcp.auth")
 
@@ -106,15 +105,8 @@ def _write(path: Path, login: Login) -> None:
     for member in ("owner", "first_id", "parameters"):
         if record[member] is None:
             del record[member]
-    descriptor, draft = tempfile.mkstemp(".draft", dir=path.parent)  # with mode 0600
-    try:
-        with open(descriptor, "wb") as file:
-            file.write(msgspec.json.format(encode(record)))
-            file.flush()
-            os.fsync(descriptor)
+    with draft_of(path, msgspec.json.format(encode(record)), private=True) as draft:
         when_free(lambda: os.replace(draft, path))
-    finally:
-        Path(draft).unlink(missing_ok=True)
 
 
 def _read(path: Path) -> Login | None:

@@ -3,6 +3,8 @@
 import difflib
 import os
 import sys
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import click
@@ -10,6 +12,7 @@ import click
 from briskmcp.cli.migrate.files import is_environment
 from briskmcp.cli.terminal.display import say
 from briskmcp.protocol.errors import missing_extra, printable
+from briskmcp.runtime.files import draft_of, when_free
 
 _COLORS = {"+": "green", "-": "red", "@": "cyan"}
 _WORK_IS_LEFT = 1
@@ -63,11 +66,15 @@ def _show_diff(name: str, old: bytes, new: bytes) -> None:
 def _write(contents: dict[Path, bytes]) -> None:
     if locked := [_shown(file) for file in contents if not os.access(file, os.W_OK)]:
         raise click.ClickException(printable(f"Nothing was changed, since these are read-only: {', '.join(locked)}"))
-    for file, content in contents.items():
-        try:
-            file.write_bytes(content)
-        except OSError as error:
-            raise click.ClickException(printable(f"{_shown(file)} cannot be written: {error.strerror}")) from None
+    try:
+        with ExitStack() as stack:
+            drafts = {}
+            for file, content in contents.items():  # all first, so that a full disk leaves the project as it was
+                drafts[file] = stack.enter_context(draft_of(file, content))
+            for file, draft in drafts.items():
+                when_free(partial(os.replace, draft, file))
+    except OSError as error:
+        raise click.ClickException(printable(f"{_shown(file)} cannot be written: {error.strerror}")) from None
 
 
 def _summary(changed: int, left: int, written: bool) -> str:

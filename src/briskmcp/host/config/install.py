@@ -1,11 +1,8 @@
 """How each host spells an entry, and adding one safely."""
 
 import os
-import shutil
 import sys
-import tempfile
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,7 +12,7 @@ from briskmcp.host.config.sections import server_sections
 from briskmcp.host.config.syntax import ConfigError, is_toml, parse, read_text
 from briskmcp.protocol.errors import clip
 from briskmcp.protocol.handler import JSON
-from briskmcp.runtime.files import when_free
+from briskmcp.runtime.files import draft_of, when_free
 
 
 @dataclass(frozen=True)
@@ -122,24 +119,11 @@ def _replace(path: Path, text: str, unchanged: Callable[[], bool]) -> None:
     if path.exists() and not os.access(path, os.W_OK):
         raise PermissionError("it is read-only")
     path.parent.mkdir(parents=True, exist_ok=True)
-    # A new file is private to the user, since entries hold keys.
-    descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
-    try:
-        with open(descriptor, "wb") as file:
-            file.write(text.encode())
-            file.flush()
-            os.fsync(descriptor)
-        if path.exists():
-            if sys.platform != "win32":
-                with suppress(PermissionError):  # under sudo, the host must still be able to read and save its file
-                    os.chown(temporary, path.stat().st_uid, path.stat().st_gid)
-            shutil.copymode(path, temporary)
+    with draft_of(path, text.encode()) as draft:  # a new file is private to the user, since entries hold keys
 
         def swap() -> None:
             if not unchanged():
                 raise ConfigError(f"{path} was saved by another program just now: try again")
-            os.replace(temporary, path)
+            os.replace(draft, path)
 
         when_free(swap)
-    finally:
-        Path(temporary).unlink(missing_ok=True)
