@@ -32,7 +32,7 @@ def draft_of(path: Path, content: bytes, *, private: bool = False) -> Iterator[P
 
     It has the owner and mode of `path`. If there is none, or with `private`, only the user may read it.
     """
-    descriptor, draft = tempfile.mkstemp(".draft", ".", path.parent)
+    descriptor, draft = tempfile.mkstemp(".draft", f".{path.name}.", path.parent)
     try:
         with open(descriptor, "wb") as file:
             file.write(content)
