@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import httpx2
 import pytest
@@ -241,6 +242,14 @@ async def test_the_only_worker_of_a_parent_may_change_its_lists(http, how):
     with how[0](*how[1:]) as server:
         assert set((await call(http, server.url, "change")).values()) == {"done"}
         assert "new" in await listed(http, server.url)
+
+
+async def test_a_twin_process_that_has_no_socket_is_no_worker(http, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import os\nos.read(0, 1)\nos._exit(0)\n")
+    with uvicorn("app") as server:
+        command = Path(f"/proc/{server.popen.pid}/cmdline").read_text().split("\0")[:-1]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, env={"PYTHONPATH": str(tmp_path)}):
+            assert set((await call(http, server.url, "change")).values()) == {"done"}
 
 
 async def test_each_worker_follows_a_folder_of_skills(tmp_path):

@@ -46,9 +46,8 @@ class Listener:
         return self._shared
 
     def _is_shared_with(self, pid: str) -> bool:
-        theirs = {inode for _, inode in _sockets_of(pid)}
-        if theirs and not self._reuses_port():
-            return not theirs.isdisjoint(self.inodes.values())
+        if any(_files_of(pid)) and not self._reuses_port():
+            return any(inode in self.inodes.values() for _, inode in _sockets_of(pid))
         # With SO_REUSEPORT each worker has its own socket, and one that has changed its user hides its descriptors.
         with suppress(OSError):
             return Path("/proc", pid, "cmdline").read_bytes() == Path("/proc/self/cmdline").read_bytes()
@@ -63,11 +62,14 @@ class Listener:
 
 def _sockets_of(pid: str) -> Iterator[tuple[int, int]]:
     """Descriptors and their inodes."""
+    return ((descriptor, facts.st_ino) for descriptor, facts in _files_of(pid) if stat.S_ISSOCK(facts.st_mode))
+
+
+def _files_of(pid: str) -> Iterator[tuple[int, os.stat_result]]:
     folder = f"/proc/{pid}/fd"
     for name in _names_in(folder):
-        with suppress(OSError):  # closed meanwhile
-            if stat.S_ISSOCK((facts := os.stat(f"{folder}/{name}")).st_mode):
-                yield int(name), facts.st_ino
+        with suppress(OSError):  # closed meanwhile, or hidden
+            yield int(name), os.stat(f"{folder}/{name}")
 
 
 def _siblings() -> Iterator[str]:
