@@ -254,8 +254,9 @@ async def test_a_twin_process_that_has_no_socket_is_no_worker(http, tmp_path):
 
 async def test_each_worker_follows_a_folder_of_skills(tmp_path):
     async def check(http):
-        (tmp_path / "notes").mkdir(exist_ok=True)
-        (tmp_path / "notes/SKILL.md").write_text("---\nname: notes\ndescription: Takes notes.\n---\nWrite.\n")
+        if not (tmp_path / "notes").exists():  # once: writing it again would empty it while the other worker reads
+            (tmp_path / "notes").mkdir()
+            (tmp_path / "notes/SKILL.md").write_text("---\nname: notes\ndescription: Takes notes.\n---\nWrite.\n")
         assert "notes" in await listed(http, server.url, "resources/list")
 
     with uvicorn("app", "--workers", "2", SKILLS=tmp_path) as server:
