@@ -16,6 +16,7 @@ from mcp.shared.auth import AuthorizationCodeResult, OAuthClientMetadata
 from starlette.responses import PlainTextResponse
 
 from briskmcp import Client, MCPError, MCPServer, OAuth
+from tests.auth.official import Storage
 from tests.auth.proxying import KEYS, query_of
 from tests.conformance.suite import faults
 from tests.gateway.rig import write_config
@@ -113,22 +114,6 @@ async def test_two_users_have_their_own_rights_through_refreshes_and_a_replicas_
     assert not any("v1." in replica.log for replica in company.replicas)
 
 
-class Kept:
-    tokens = client = None
-
-    async def get_tokens(self):
-        return self.tokens
-
-    async def set_tokens(self, tokens):
-        self.tokens = tokens
-
-    async def get_client_info(self):
-        return self.client
-
-    async def set_client_info(self, client):
-        self.client = client
-
-
 @contextlib.asynccontextmanager
 async def talking_to(*command):
     process = await asyncio.create_subprocess_exec(*map(str, command), stdin=subprocess.PIPE, stdout=subprocess.PIPE)
@@ -152,7 +137,7 @@ async def test_the_official_clients_and_the_conformance_suite_log_in(company, ht
         return AuthorizationCodeResult(**ended)
 
     metadata = OAuthClientMetadata(client_name="Python", redirect_uris=[company.back])
-    auth = OAuthClientProvider(url, metadata, Kept(), open_browser, answer)
+    auth = OAuthClientProvider(url, metadata, Storage(), open_browser, answer)
     async with (
         httpx2.AsyncClient(auth=auth, timeout=60) as own,
         official.Client(streamable_http_client(url, http_client=own)) as client,

@@ -13,6 +13,7 @@ from joserfc.jwk import RSAKey
 from briskmcp import Client, ClientCredentials, IntrospectionVerifier, JWTVerifier, OAuth
 from briskmcp.auth.verify.verifiers import s256
 from tests.auth.issuer import edit_saved, protected, saved_files, whoami
+from tests.auth.official import Storage
 from tests.support.browser import chromium
 from tests.support.processes import Process, eventually
 from tests.support.programs import PEERS, node
@@ -110,22 +111,6 @@ async def test_of_a_login_with_no_resource_only_the_access_token_gets_in_from_a_
     verifier = IntrospectionVerifier(**settings, allow_no_audience_from=["desk"])
     assert (await verifier.verify_token(login.access_token)).subject == "ann"
     assert await verifier.verify_token(login.refresh_token) is None
-
-
-class Storage:
-    tokens = client = None
-
-    async def get_tokens(self):
-        return self.tokens
-
-    async def set_tokens(self, tokens):
-        self.tokens = tokens
-
-    async def get_client_info(self):
-        return self.client
-
-    async def set_client_info(self, client):
-        self.client = client
 
 
 async def test_the_official_client_logs_in_and_steps_up(provider):
