@@ -57,11 +57,17 @@ def _keys_of(member: Node) -> _Keys | None:
 def _yielding(choice: Any, own: _Keys | None, members: list[_Keys]) -> Any:
     if own is None or not own.ignores_others:
         return choice
-    rivals = [other for other in members if own.required <= other.known and other.known - own.known]
+    rivals = [
+        (other.known - own.known, own.known - other.known, other.required)
+        for other in members
+        if own.required <= other.known and other.known - own.known
+    ]
 
     def suits_a_rival(value: Any) -> bool:
-        return type(value) is dict and any(
-            rival.required <= value.keys() and value.keys() & own.known < value.keys() & rival.known for rival in rivals
-        )
+        if type(value) is dict:
+            for gained, lost, required in rivals:
+                if not gained.isdisjoint(value) and lost.isdisjoint(value) and required <= value.keys():
+                    return True
+        return False
 
     return refusing(choice_schema(choice), suits_a_rival, "Input suits another of the types") if rivals else choice
